@@ -1,0 +1,5 @@
+"""`python -m hgr` is the `hgr` command."""
+
+from hgr.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Counting and screening on a Dask cluster."""

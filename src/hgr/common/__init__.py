@@ -1,0 +1,1 @@
+"""Common information: local, exact, and as features of several views."""

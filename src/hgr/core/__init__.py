@@ -1,0 +1,1 @@
+"""From columns to level codes to pairwise counts."""

@@ -1,0 +1,31 @@
+"""The one way kernels are compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    # Kernels release the GIL and run on a thread pool. numba's own `prange` is no faster,
+    # kills forked children and aborts under concurrent calls.
+    options |= {"nogil": True, "error_model": "numpy"}
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # a read-only install with no writable cache folder
+        return cast(Function, numba.njit(**options)(function))
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first call and cache on disk.
+
+    The cache follows only the function's own file, so kernels that call each other share one.
+    """
+    return _compile(function)
+
+
+def vector_kernel(function: Function) -> Function:
+    """A `kernel` whose sums may be reordered, so that they vectorise. NaN keeps its meaning."""
+    return _compile(function, fastmath={"reassoc", "contract", "nsz"})

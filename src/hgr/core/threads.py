@@ -1,0 +1,60 @@
+"""Threads for kernels that release the GIL."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from hgr.core.progress import track
+from hgr.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_chosen: int | None = None
+
+
+def set_threads(count: int | None) -> None:
+    """Set how many threads hgr's kernels use. `None` means every core that the process may use."""
+    global _chosen
+    if count is not None and count < 1:
+        raise InputError(f"The number of threads must be at least 1, not {count}.")
+    _chosen = count
+
+
+def thread_count() -> int:
+    """The number of threads in force."""
+    if _chosen is not None:
+        return _chosen
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def thread_map(
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    *,
+    parallel: bool = True,
+    progress: str | None = None,
+) -> list[Result]:
+    """`function` of each item, in order. Keep each call short: Ctrl-C acts between them.
+
+    Pass `parallel=False` for work too small to repay starting threads (about 0.2 ms), and
+    `progress` to name the work on the command line's progress bar.
+    """
+    work = list(items)
+    workers = min(thread_count(), len(work)) if parallel else 1
+    if workers <= 1:
+        return [function(item) for item in track(work, progress, len(work))]
+    # A pool per call survives forks, nesting and concurrent callers.
+    pool = ThreadPoolExecutor(workers)
+    try:
+        return list(track(pool.map(function, work), progress, len(work)))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def spans(length: int, size: int) -> list[slice]:
+    """`range(length)` cut into slices of at most `size`."""
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]

@@ -1,0 +1,1 @@
+"""Genotypes: packed calls, studies, scans and scores."""

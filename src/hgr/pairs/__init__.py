@@ -1,0 +1,1 @@
+"""Dependence between two columns: exact modes, and the estimate from a sample."""

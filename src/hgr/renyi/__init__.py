@@ -1,0 +1,1 @@
+"""The minimum Rényi correlation principle: bound, joint distribution, selection."""
