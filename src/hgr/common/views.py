@@ -1,0 +1,71 @@
+"""Which columns make up each view."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+from numbers import Integral
+from typing import Any
+
+from hgr.errors import InputError
+
+Views = Mapping[Any, Any] | Sequence[Any] | None
+
+
+def resolve_views(views: Views, names: Sequence[str]) -> dict[str, list[str]]:
+    """The columns of each view, by name.
+
+    `views` maps a name to columns, or lists the views without names; `None` makes each column a
+    view. Columns are given as a name, a pattern such as "gene_*", a position, a slice, or a list
+    of those. Columns in no view are ignored.
+    """
+    if views is None:
+        resolved = {name: [name] for name in names}
+    elif isinstance(views, str) or not isinstance(views, Iterable):
+        raise InputError(f"`views` must map each view's name to its columns, not be {views!r}.")
+    else:
+        known = set(names)
+        named = views.items() if isinstance(views, Mapping) else _numbered(views)
+        resolved = {str(view): _columns(str(view), chosen, names, known) for view, chosen in named}
+    owners: dict[str, str] = {}
+    for view, columns in resolved.items():
+        if not columns:
+            raise InputError(f"The view {view!r} has no columns.")
+        for column in columns:
+            if owners.setdefault(column, view) != view:
+                raise InputError(
+                    f"The column {column!r} is in both the view {owners[column]!r} and the view "
+                    f"{view!r}, which would agree with each other by construction."
+                )
+    if len(resolved) < 2:
+        raise InputError(
+            f"Common features need at least two views, not {len(resolved)} "
+            f"(the data has n_features={len(names)})."
+        )
+    return resolved
+
+
+def _numbered(views: Iterable[Any]) -> list[tuple[str, Any]]:
+    return [(f"view{number}", chosen) for number, chosen in enumerate(views, 1)]
+
+
+def _columns(view: str, chosen: Any, names: Sequence[str], known: set[str]) -> list[str]:
+    if isinstance(chosen, slice):
+        return list(names[chosen])
+    if isinstance(chosen, str):
+        found = [chosen] if chosen in known else [n for n in names if fnmatchcase(n, chosen)]
+        if not found:
+            nearest = get_close_matches(chosen, names, 1)
+            hint = f"; the nearest is {nearest[0]!r}" if nearest else ""
+            raise InputError(f"No column matches {chosen!r} of the view {view!r}{hint}.")
+        return found
+    if isinstance(chosen, Integral) and not isinstance(chosen, bool):
+        position = int(chosen)
+        if not -len(names) <= position < len(names):
+            raise InputError(
+                f"The view {view!r} asks for column {position}, and there are {len(names)}."
+            )
+        return [names[position]]
+    if isinstance(chosen, Iterable):
+        every = (name for part in chosen for name in _columns(view, part, names, known))
+        return list(dict.fromkeys(every))
+    raise InputError(f"The view {view!r} holds {chosen!r}, which is no column name or position.")
