@@ -1,0 +1,205 @@
+"""A CSV file or a workbook's sheet as frames of text, a block at a time."""
+
+import csv
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import TextIO
+
+import polars as pl
+
+from hgr.errors import InputError
+from hgr.io.layout import Layout, find_layout
+from hgr.io.options import ReadOptions
+from hgr.io.spellings import form_of
+from hgr.io.workbook import WORKBOOKS, sheet_as_csv
+
+BLOCK_CHARACTERS = 16 << 20
+_HEAD_LINES = 100
+_HEAD_CHARACTERS = 1 << 17
+_TOTAL = re.compile(r"(grand |column )?totals?:?|sum(me)?:?|gesamt:?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Rows of text, with what the reader has to say about them."""
+
+    cells: pl.DataFrame
+    file: str
+    separator: str
+    unnamed: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+def read_blocks(path: Path, options: ReadOptions, row_labels: bool = False) -> Iterator[Block]:
+    """The file's rows. With `row_labels`, a first column of row numbers is kept."""
+    with _open_text(path, options) as text:
+        head = _first_lines(text, options.header_row or 0)
+        layout = find_layout(head, options, str(path))
+        names = [name or _spare_name(i, layout) for i, name in enumerate(layout.names)]
+        unnamed = (
+            tuple(name for name in names if name not in set(layout.names))
+            if "" in layout.names
+            else ()
+        )
+        notes, line = list(layout.notes), layout.skip + 1
+        if layout.numbered and not row_labels:
+            notes.append(f"{path}: the unnamed first column holds row numbers and is left out.")
+        block = _whole_records("".join(head[layout.skip :]), text)
+        while True:
+            following = _whole_records("", text)
+            if not following:
+                block = _without_footer(block, layout)
+            cells = _rows_of_data(_parse(block, layout, names, path, line), layout)
+            if not following and _ends_with_totals(cells):
+                cells = cells.head(-1)
+                notes.append(f"{path}: the last row holds totals and is left out.")
+            if layout.numbered and not row_labels:
+                cells = cells.drop(names[0])
+            yield Block(cells, str(path), layout.separator, unnamed, tuple(notes))
+            if not following:
+                return
+            block, notes, line = following, [], line + block.count("\n")
+
+
+@contextmanager
+def _open_text(path: Path, options: ReadOptions) -> Iterator[TextIO]:
+    suffix = path.suffix.lower()
+    if suffix in WORKBOOKS:
+        yield io.StringIO(sheet_as_csv(path, options.sheet))
+        return
+    opener = gzip.open if suffix == ".gz" else open
+    try:
+        with opener(path, "rt", encoding=options.encoding) as text:
+            yield text
+    except UnicodeError as error:
+        raise InputError(
+            f"{path} is not {options.encoding} text: name its encoding with --encoding, such as "
+            "cp1252 (Excel's CSV on Windows) or utf-16."
+        ) from error
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise InputError(f"{path} is damaged, or is not a gzip file.") from error
+    except LookupError as error:
+        if type(error) is not LookupError:
+            raise
+        raise InputError(f"--encoding {options.encoding} is not a known text encoding.") from error
+
+
+def _first_lines(text: TextIO, header_row: int) -> list[str]:
+    lines: list[str] = []
+    size = 0
+    while len(lines) < header_row + (_HEAD_LINES if size < _HEAD_CHARACTERS else 12):
+        if not (line := text.readline()):
+            break
+        lines.append(line if lines else line.removeprefix("\ufeff"))
+        size += len(line)
+    return lines
+
+
+def _spare_name(position: int, layout: Layout) -> str:
+    name = f"column_{position + 1}"
+    while name in layout.names:
+        name += "_"
+    return name
+
+
+def _whole_records(start: str, text: TextIO) -> str:
+    """About a block of text that ends at a line end outside quotes."""
+    block = start + text.read(BLOCK_CHARACTERS) + text.readline()
+    inside = '"' in block and block.count('"') % 2
+    more: list[str] = []
+    # A lone quote, as in 5'10", never closes: give up after more lines than any cell has.
+    while inside and len(more) < 10_000 and (line := text.readline()):
+        more.append(line)
+        inside ^= line.count('"') % 2
+    return block + "".join(more)
+
+
+def _without_footer(block: str, layout: Layout) -> str:
+    """The last block without a code fence, comments, or remarks under an empty line."""
+    if len(layout.names) == 1:
+        return block.rstrip().removesuffix("```")
+    kept = block.rsplit("\n", 12)
+    end = len(kept)
+    for position in reversed(range(len(kept))):
+        line = kept[position].strip().rstrip(layout.separator + " ")
+        if not line or (position == end - 1 and line.startswith(("```", "# ", "\x1a"))):
+            end = position
+        elif position == 0 or layout.separator in line or (" " not in line and ":" not in line):
+            break
+    return block if not "".join(kept[end:]) else "\n".join(kept[:end])
+
+
+def _parse(block: str, layout: Layout, names: list[str], path: Path, line: int) -> pl.DataFrame:
+    if layout.separator == " ":
+        block = re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]{2,}|\t", " ", block))
+    schema = dict.fromkeys(names, pl.String)
+    regular = not (layout.padded and '"' in block)
+    if regular and block.partition("\n")[0].count(layout.separator) >= len(names) - 1:
+        try:
+            return pl.read_csv(
+                block.encode(), has_header=False, separator=layout.separator, schema=schema
+            )
+        except pl.exceptions.PolarsError:
+            pass
+    # polars takes only regular text. The standard library is slower, but copes with stray
+    # quotes and uneven rows, and knows the line at fault.
+    rows = list(_irregular_rows(block, layout.separator, len(names), path, line))
+    return pl.DataFrame(rows, schema=schema, orient="row")
+
+
+def _irregular_rows(
+    block: str, separator: str, width: int, path: Path, first_line: int
+) -> Iterator[list[str | None]]:
+    end = "\0end"  # an open quote swallows this line
+    lines = chain(io.StringIO(block), [end])
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    line = first_line
+    try:
+        for cells in reader:
+            if cells == [end]:
+                return
+            if cells and cells[-1].endswith(end):
+                break
+            if any(map(str.strip, cells[width:])):
+                raise InputError(
+                    f"Line {line} of {path} has {len(cells)} fields where the header has {width}: "
+                    f"put quotes around cells that hold {separator!r}, or pass --separator or "
+                    "--header-row."
+                )
+            yield [cell or None for cell in cells[:width]] + [None] * (width - len(cells))
+            line = first_line + reader.line_num
+    except csv.Error:
+        pass
+    raise InputError(f"Line {line} of {path} opens a quote that never closes.")
+
+
+def _rows_of_data(cells: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+    """Without empty rows, and without the header where joined files repeat it."""
+    first = cells.to_series().str.strip_chars().fill_null("")
+    if not first.is_in(["", layout.names[0]]).any():
+        return cells
+    joined = pl.concat_str(pl.all().str.strip_chars(), ignore_nulls=True)
+    suspects = first.is_in(["", layout.names[0]]).arg_true()
+    spoken = cells[suspects].select(joined).to_series()
+    header = "".join(layout.names) if len(layout.names) > 1 else ""
+    unwanted = suspects.filter(spoken.is_in(["", header]))
+    return cells.filter(~pl.int_range(pl.len()).is_in(unwanted.implode()))
+
+
+def _ends_with_totals(cells: pl.DataFrame) -> bool:
+    """Whether the last row is the word Total, seen nowhere above it, and then only numbers."""
+    if cells.height < 3:
+        return False
+    last = [(i, cell.strip()) for i, cell in enumerate(cells.row(-1)) if cell and cell.strip()]
+    words = [(i, cell) for i, cell in last if form_of(cell).kind not in ("number", "gap")]
+    if len(words) != 1 or len(last) == 1 or not _TOTAL.fullmatch(words[0][1]):
+        return False
+    column = cells.to_series(words[0][0])
+    return (column == column[-1]).sum() == 1

@@ -1,0 +1,200 @@
+"""Where the table lies in a text file: its separator and header, found from the first lines."""
+
+import csv
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice, pairwise
+
+from hgr.errors import InputError
+from hgr.io.options import ReadOptions
+from hgr.io.spellings import form_of, tidy
+
+_SEPARATORS = ("\t", ";", ",", "|", " ")  # a tie goes to the one least likely inside a cell
+_HEAD_ROWS = 60
+_JUDGED_COLUMNS = 40
+_UNITS = re.compile(r"[(\[].*[)\]]|\D{1,12}[23]?")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The shape of a delimited file."""
+
+    separator: str
+    names: tuple[str, ...]  # "" where the header has none
+    skip: int  # lines above the first row of data
+    padded: bool  # a blank follows each separator
+    numbered: bool  # the first column is the row numbers that pandas and R write
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Row:
+    last_line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return len(self.cells) - self.cells.count("")
+
+    def cell(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
+
+def find_layout(lines: list[str], options: ReadOptions, file: str) -> Layout:
+    """The layout of the file called `file` that starts with `lines`."""
+    start = max((options.header_row or 1) - 1, 0)
+    separator = options.separator
+    if lines and (hint := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):  # as Excel writes
+        separator, start = separator or hint[1], max(start, 1)
+    separator = separator or _find_separator(lines, start)
+    rows = _rows(lines, start, separator)
+    if not rows:
+        raise InputError(f"{file} is empty" + (f" from line {start + 1} on." if start else "."))
+    width = _usual_width(rows)
+    notes: list[str] = []
+    if options.header_row == 0:
+        names, body, skip = [f"column_{i + 1}" for i in range(width)], rows, 0
+    else:
+        header, first = (0, 1) if options.header_row else _find_header(rows, width, file)
+        names, body, skip = rows[header].cells, rows[first:], rows[first - 1].last_line
+        if header or first > 1:
+            notes.append(
+                f"{file}: the column names are taken from line {rows[header].last_line} and the "
+                f"data from line {skip + 1} on; --header-row names another line."
+            )
+        names = [tidy(names[0].removeprefix("# ")), *map(tidy, names[1:])]
+        if len(names) == width - 1 and _has_row_names(body):
+            names = ["", *names]
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise InputError(f"{file} has more than one column named {repeated[0]!r}.")
+    firsts = [row.cell(0) for row in body]
+    numbered = not names[0] and all(map(str.isdigit, firsts)) and len(set(firsts)) == len(firsts)
+    padded = any(f'{separator} "' in line for line in lines) or f"{separator} " in lines[skip - 1]
+    return Layout(separator, tuple(names), skip, padded, numbered, tuple(notes))
+
+
+def _rows(lines: list[str], start: int, separator: str) -> list[_Row]:
+    """The first rows that hold anything."""
+    if separator == " ":
+        lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
+    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+    rows = (_Row(start + reader.line_num, list(map(str.strip, cells))) for cells in reader)
+    try:
+        return list(islice((r for r in rows if r.filled and r.cells[0][:3] != "```"), _HEAD_ROWS))
+    except csv.Error:  # a field too long to be one: this is not the separator
+        return []
+
+
+def _usual_width(rows: list[_Row]) -> int:
+    """The commonest number of fields. Later rows weigh more, since titles come first."""
+    votes: Counter[int] = Counter()
+    for position, row in enumerate(rows):
+        votes[len(row.cells)] += position + 1
+    return votes.most_common(1)[0][0]
+
+
+def _find_separator(lines: list[str], start: int) -> str:
+    """The separator that cuts the most lines, the header among them, into equally many fields."""
+    best, best_score = ",", (0.5, 0.0)
+    for separator in _SEPARATORS:
+        if separator == " " and best_score > (0.9, 0.0):
+            break
+        if not any(separator in line for line in lines):
+            continue
+        rows = [row for row in _rows(lines, start, separator) if row.cells[0][:2] != "# "]
+        if not rows or (width := _usual_width(rows)) == 1:
+            continue
+        even = [len(row.cells) == width for row in rows]
+        top = even.index(True)
+        if top and len(rows[top - 1].cells) == 1 and _is_one_column(rows[top], separator):
+            continue
+        # Rows may stop short of their last, empty fields; titles cost a little.
+        fits = sum(1.0 if same else 0.7 * (len(row.cells) > 1)
+                   for same, row in zip(even[top:], rows[top:], strict=True))  # fmt: skip
+        score = (fits / (len(rows) - top) - 0.01 * min(top, 5), 1.0)
+        if score > best_score and (separator != " " or (score[0] > 0.9 and best_score[1] == 0)):
+            best, best_score = separator, score
+    if best_score[1] or not any("," in line for line in lines):
+        return best
+    return "\t" if len(_rows(lines, start, ",")[0].cells) == 1 else ","
+
+
+def _is_one_column(row: _Row, separator: str) -> bool:
+    """Whether a row under a one-word header is a single cell, like 1,5 or New York."""
+    return separator == " " or form_of(separator.join(row.cells)).kind == "number"
+
+
+def _find_header(rows: list[_Row], width: int, file: str) -> tuple[int, int]:
+    """The positions of the header and of the first row of data."""
+    lower = rows[max(len(rows) // 2, len(rows) - 12) :]
+    measured = [c for c in range(min(width, _JUDGED_COLUMNS)) if _holds_values(lower, c)]
+
+    def kinds(row: _Row) -> set[str]:
+        return {"value" if _is_value(row.cell(c)) else form_of(row.cell(c)).kind for c in measured}
+
+    def names_values(row: _Row) -> bool:
+        return "value" not in kinds(row) and bool(kinds(row) - {"gap"})
+
+    used = max(row.filled for row in rows)
+    wide = [row.filled > used / 2 or row.filled == used - 1 > 1 for row in rows]
+    if not rows[0].cells[0] and used == 2:  # one column beside its row names
+        wide[0] = True
+    header = wide.index(True)
+    # A comment, a short line of metadata or a row of group names may stand above the header.
+    for below in range(header + 1, len(rows) - 1):
+        above, row = rows[header], rows[below]
+        is_title = len(above.cells) < width - 1 or (
+            above.cells[0].startswith("# ") and (names_values(row) or not measured)
+        )
+        is_fuller = len({*row.cells} - {""}) > len({*above.cells} - {""})
+        if is_title or (names_values(row) and is_fuller):
+            header = below
+        elif wide[below]:
+            break
+    if len(rows) > 1 and kinds(rows[header]) == {"value"} and not _names_columns(rows, header):
+        raise InputError(
+            f"Line {rows[header].last_line} of {file} holds values where column names should be: "
+            f"pass --header-row 0 if there are no names, or --header-row {rows[header].last_line} "
+            "if these are the names."
+        )
+    first = header + 1
+    if first < len(rows) - 1 and names_values(rows[first]) and _is_units(rows[first], measured):
+        first += 1
+    return header, first
+
+
+def _is_value(cell: str) -> bool:
+    return form_of(cell).kind in ("number", "date")
+
+
+def _holds_values(rows: list[_Row], column: int) -> bool:
+    cells = [row.cell(column) for row in rows if form_of(row.cell(column)).kind != "gap"]
+    return sum(map(_is_value, cells)) > len(cells) / 2
+
+
+def _names_columns(rows: list[_Row], header: int) -> bool:
+    """Whether a row of values is still a header: evenly rising years, or 0, 1, 2, or dates."""
+    cells = [cell for cell in rows[header].cells if _is_value(cell)]
+    if len(cells) < 2:
+        return False
+    if all(map(str.isdigit, cells)):
+        steps = {int(after) - int(before) for before, after in pairwise(cells)}
+        return len(steps) == 1 and min(steps) > 0 and (len(cells) > 2 or steps == {1})
+    below = [cell for cell in rows[-1].cells if form_of(cell).kind == "date"]
+    return not below and all(form_of(cell).kind == "date" for cell in cells)
+
+
+def _is_units(row: _Row, measured: list[int]) -> bool:
+    """Whether the row has short words over numbers, and little else."""
+    over_labels = [c for i, c in enumerate(row.cells[:_JUDGED_COLUMNS]) if i not in measured]
+    words = [row.cell(c) for c in measured if form_of(row.cell(c)).kind != "gap"]
+    bare = all(
+        form_of(c).kind == "gap" or c[0] in "([" or c.lower()[:4] == "unit" for c in over_labels
+    )
+    return all(map(_UNITS.fullmatch, words)) and (bare or len(set(words)) > 1)
+
+
+def _has_row_names(body: list[_Row]) -> bool:
+    """Whether rows one field longer than the header start with a name, as R writes them."""
+    return any(row.cells[-1] for row in body) and len({row.cells[0] for row in body}) == len(body)

@@ -1,0 +1,129 @@
+"""Parquet files as parts of one table."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
+
+import polars as pl
+
+from hgr.errors import InputError
+from hgr.io.options import ReadOptions, pick
+from hgr.io.paths import check_same_columns
+from hgr.io.readings import convert, decide
+from hgr.io.survey import survey
+
+
+@dataclass(frozen=True)
+class ParquetPart:
+    """Some rows of one file."""
+
+    file: Path
+    start: int
+    n_rows: int
+    types: dict[str, pl.DataType]  # the wanted columns, as the whole table has them
+    constants: dict[str, object]  # columns that folder names like year=2024 give
+    missing: tuple[str, ...]
+
+    def frames(self) -> Iterator[pl.DataFrame]:
+        with _reading(self.file):
+            rows = _scan(self.file).slice(self.start, self.n_rows)
+            rows = rows.with_columns(pl.lit(v).alias(name) for name, v in self.constants.items())
+            stored = rows.collect_schema().names()
+            frame = rows.select(pl.nth([stored.index(name) for name in self.types])).collect()
+        if self.missing or frame.dtypes != list(self.types.values()):
+            frame = pl.DataFrame([self._typed(column) for column in frame])
+        yield frame
+
+    def _typed(self, column: pl.Series) -> pl.Series:
+        if self.missing and (column.dtype.is_numeric() or column.dtype == pl.String):
+            gaps = pl.Series(self.missing).cast(column.dtype, strict=False).drop_nulls()
+            column = column.replace(gaps.unique(), None)
+        return column.cast(self.types[column.name], strict=False)
+
+
+def parquet_parts(files: list[Path], options: ReadOptions, cells: int | None) -> list[ParquetPart]:
+    """The files cut into parts of about `cells` values, or one part a file."""
+    folders = _folder_columns(files)
+    empty, heights = [], []
+    for file in files:
+        with _reading(file):
+            empty.append(_scan(file).clear().collect())
+            heights.append(_scan(file).select(pl.len()).collect().item())
+        check_same_columns(files[0], empty[0].columns, file, empty[-1].columns)
+    if not sum(heights):
+        raise InputError(f"{files[0]} has column names but no rows.")
+    folders = pick(folders, [name for name in folders.columns if name not in empty[0].columns])
+    stored = _common_types(files, empty) | dict(folders.schema)
+    types = {
+        name: _forced(stored[name], kind)
+        for name, kind in options.wanted(list(stored), str(files[0])).items()
+    }
+    parts = []
+    for index, (file, height) in enumerate(zip(files, heights, strict=True)):
+        constants = folders.row(index, named=True) if folders.width else {}
+        pieces = 1 if cells is None else max(1, round(height * len(types) / cells))
+        size = max(1, -(-height // pieces))
+        parts += [
+            ParquetPart(
+                file, start, min(size, height - start), types, constants, (*options.missing,)
+            )
+            for start in range(0, height, size)
+        ]
+    return parts
+
+
+def _scan(file: Path) -> pl.LazyFrame:
+    return pl.scan_parquet(file, glob=False, hive_partitioning=False)
+
+
+@contextmanager
+def _reading(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        file.open("rb").close()  # a file that is gone or forbidden says so itself
+        raise InputError(f"{file} is damaged, or is not a Parquet file.") from error
+
+
+def _common_types(files: list[Path], empty: list[pl.DataFrame]) -> dict[str, pl.DataType]:
+    """A type for each column that holds its values in every file."""
+    types = dict(empty[0].schema)
+    for file, frame in zip(files, empty, strict=True):
+        for name, theirs in frame.schema.items():
+            if (ours := types[name]) == theirs:
+                continue
+            if pl.Null not in (ours, theirs) and _family(ours) != _family(theirs):
+                raise InputError(f"Column {name!r} is {theirs} in {file} but {ours} before it.")
+            both = [pl.DataFrame(schema={"column": dtype}) for dtype in (ours, theirs)]
+            types[name] = (
+                pl.String()
+                if "text" in (_family(ours), _family(theirs))
+                else pl.concat(both, how="vertical_relaxed").dtypes[0]
+            )
+    return types
+
+
+def _family(dtype: pl.DataType) -> object:
+    if dtype in (pl.String, pl.Categorical, pl.Enum):
+        return "text"
+    return "number" if dtype.is_numeric() else dtype.base_type()
+
+
+def _forced(dtype: pl.DataType, kind: str | None) -> pl.DataType:
+    return pl.Float64() if kind == "numeric" and dtype == pl.String else dtype
+
+
+def _folder_columns(files: list[Path]) -> pl.DataFrame:
+    """One row a file: the values in folder names like year=2024, which the files leave out."""
+    rows = [
+        dict(unquote(folder).split("=", 1) for folder in file.parts[:-1] if "=" in folder)
+        for file in files
+    ]
+    if len(files) == 1 or not any(rows):
+        return pl.DataFrame()
+    cells = pl.DataFrame(rows, infer_schema_length=None)
+    cells = cells.select(pl.all().replace("__HIVE_DEFAULT_PARTITION__", None))
+    exact = ReadOptions(exact_labels=True)
+    return convert(cells, decide(survey(cells), (), exact, ",", str(files[0].parent)))

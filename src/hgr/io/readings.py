@@ -1,0 +1,242 @@
+"""From a survey of each column to the one way it is read, or to the question that settles it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import polars as pl
+
+from hgr.errors import InputError
+from hgr.io.options import ReadOptions, note, pick
+from hgr.io.spellings import GAPS, Form, label_key, tidy
+from hgr.io.survey import DAY_FIRST, EITHER_FIRST, MONTH_FIRST, Survey, parse_dates
+
+_ORDERS = (DAY_FIRST, MONTH_FIRST, EITHER_FIRST)
+_MANY_VALUES = 30  # more than any list of chromosomes, grades or sizes
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a column of text becomes values."""
+
+    kind: Literal["whole", "number", "date", "time", "truth", "label"]
+    decimal: str = "."
+    plain: bool = True
+    formats: tuple[str, ...] = ()
+    order: str = "dmy"
+    # New spellings of labels. None means that there were too many labels to list.
+    renamed: tuple[tuple[str, str | None], ...] | None = ()
+
+    def convert(self, text: pl.Expr) -> pl.Expr:
+        """The values of the cells."""
+        if self.kind == "label":
+            if self.renamed is None:
+                text = text.str.normalize("NFC").str.replace_all("\xa0", " ", literal=True)
+                text = text.str.strip_chars().str.strip_chars("\0\u200b\ufeff")
+                return text.replace(list(GAPS), None)
+            return text.replace(dict(self.renamed)) if self.renamed else text
+        if self.kind == "truth":
+            words = text.str.strip_chars().str.to_lowercase()
+            return words.replace_strict({"true": True, "false": False}, default=None)
+        if self.kind == "date":
+            moments = parse_dates(text, self.formats, self.order)
+            return (
+                moments if any("%M" in pattern for pattern in self.formats) else moments.dt.date()
+            )
+        if self.kind == "time":
+            parts = text.str.strip_chars().str.split_exact(":", 2).struct
+            hours, minutes, seconds = (parts[i].cast(pl.Float64, strict=False) for i in range(3))
+            total = hours * 3600 + minutes * 60 + seconds.fill_null(0)
+            return (total * 1e6).round().cast(pl.Int64, strict=False).cast(pl.Duration("us"))
+        if not self.plain:
+            text = _bare_number(text, self.decimal)
+        if self.kind == "whole":
+            return text.cast(pl.Int64, strict=False)
+        if self.decimal == ",":
+            text = text.str.replace(",", ".", literal=True)
+        return text.cast(pl.Float64, strict=False).fill_nan(None)
+
+
+def _bare_number(text: pl.Expr, decimal: str) -> pl.Expr:
+    """Without units, grouping or accountants' signs."""
+    text = text.str.normalize("NFKC").str.replace("−", "-", literal=True).str.strip_chars()
+    negative = text.str.contains(r"^[^\d]*[-(]|\d-")
+    digits = text.str.extract(r"([.,]?\d(?:[\d.,'’]| \d)*(?:[eE][-+]?\d+)?|(?i:inf))")
+    digits = digits.str.replace_all("[ '’.]" if decimal == "," else "[ '’,]", "")
+    # Neither #DIV/0! nor "under 5" is a number.
+    digits = pl.when(
+        text.str.contains(r"^[-+( ]*([A-Z]{0,3}[$€£¥₹₩ ][-+( ]*)?([.,]?\d|(?i:inf))")
+    ).then(digits)
+    return pl.when(negative).then("-" + digits).otherwise(digits)
+
+
+def convert(cells: pl.DataFrame, readings: dict[str, Reading]) -> pl.DataFrame:
+    """The typed frame."""
+    # Columns read alike share one expression, which keeps wide tables quick. They are named
+    # by position, since polars takes a name like ^a$ or * for a pattern.
+    position = {name: index for index, name in enumerate(cells.columns)}
+    alike: defaultdict[tuple[Reading, str], list[int]] = defaultdict(list)
+    for name, reading in readings.items():
+        alike[reading, name if reading.kind in ("date", "time") else ""].append(position[name])
+    columns = [reading.convert(pl.nth(group)).name.keep() for (reading, _), group in alike.items()]
+    typed = cells.with_columns(columns)
+    return typed if list(readings) == cells.columns else pick(typed, readings)
+
+
+@dataclass
+class _Judge:
+    """Decides each column with the whole file as evidence."""
+
+    surveys: dict[str, Survey]
+    options: ReadOptions
+    separator: str
+    file: str
+    seen: set[Form] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        for found in self.surveys.values():
+            if not any(form.kind in ("text", "code") for form in found.forms):
+                self.seen.update(found.forms)
+
+    def reading(self, name: str, forced: str | None) -> Reading:
+        found = self.surveys[name]
+        forms = [form for form in found.forms if form.kind != "gap"]
+        kinds = {form.kind for form in forms}
+        numbers = [form for form in forms if form.kind == "number"]
+        units = {form.unit for form in numbers} - {""}
+        if forced == "categorical":
+            return self._labels(name)
+        if forced == "numeric" and "date" not in kinds and kinds != {"time"}:
+            return replace(self._numbers(name, numbers), kind="number")
+        if kinds == {"number"} and len(units) <= 1:
+            return self._numbers(name, numbers)
+        if kinds == {"date"} or (forced and "date" in kinds):
+            return self._dates(name)
+        if kinds == {"time"}:
+            return Reading("time")
+        if kinds == {"truth"}:
+            return Reading("truth")
+        if "code" not in kinds:
+            self._refuse_spoiled(name, forms)
+        return self._labels(name)
+
+    def _refuse_spoiled(self, name: str, forms: list[Form]) -> None:
+        """A few odd cells among many values must not turn the values into labels unasked."""
+        found = self.surveys[name]
+        votes: Counter[tuple[str, str]] = Counter()
+        for form in forms:
+            votes[form.kind, form.unit] += found.forms[form]
+        if not votes or (leader := votes.most_common(1)[0])[0][0] not in ("number", "date"):
+            return
+        (kind, unit), count = leader
+        odd = [form for form in forms if form.kind != kind or form.unit not in ("", unit)]
+        odd_count = sum(found.forms[form] for form in odd)
+        measured = count > _MANY_VALUES or any(form.style for form in forms if form not in odd)
+        if measured and (odd_count * 3 <= count or all(form.kind == kind for form in odd)):
+            usual = next(form for form in forms if (form.kind, form.unit) == (kind, unit))
+            cell = found.examples[odd[0]]
+            raise InputError(
+                f"Column {name!r} of {self.file} holds {kind}s like {found.examples[usual]!r} but "
+                f"also {cell!r}: pass --missing {cell!r} if that means no value, or "
+                f"--numeric {name!r} or --categorical {name!r}."
+            )
+
+    def _numbers(self, name: str, forms: list[Form]) -> Reading:
+        styles = {form.style for form in forms} - {""}
+        decimal = self._decimal(name, forms) if styles - {"float"} else "."
+        fractions = {decimal, decimal + "?", "float"}
+        plain = styles <= fractions and all(form.plain for form in forms)
+        return Reading("number" if styles & fractions else "whole", decimal, plain)
+
+    def _decimal(self, name: str, forms: list[Form]) -> str:
+        examples = {form.style: self.surveys[name].examples[form] for form in forms}
+        marks = examples.keys() & {".", ","}
+        if len(marks) == 2:
+            raise InputError(
+                f"Column {name!r} of {self.file} has both decimal marks, in {examples['.']!r} and "
+                f"{examples[',']!r}: correct the file, or pass --categorical {name!r}."
+            )
+        if self.options.decimal and marks - {self.options.decimal}:
+            raise InputError(
+                f"Column {name!r} of {self.file} holds {examples[marks.pop()]!r}, which does not "
+                f"fit --decimal {self.options.decimal!r}."
+            )
+        marks = marks or {form.style for form in self.seen if form.kind == "number"} & {".", ","}
+        if self.options.decimal or len(marks) == 1:
+            return self.options.decimal or marks.pop()
+        # Fields split by commas go with a decimal point, and so does a column of 1.250s.
+        if self.separator == "," or (self.separator != ";" and examples.keys() == {".?"}):
+            return "."
+        raise InputError(
+            f"{examples.get('.?') or examples[',?']!r} in column {name!r} of {self.file} may have "
+            "decimals or thousands: name the decimal mark with --decimal '.' or --decimal ','."
+        )
+
+    def _dates(self, name: str) -> Reading:
+        found = self.surveys[name]
+        formats = tuple(f.style for f in found.forms if f.kind == "date" and f not in _ORDERS)
+        own = {form.style: found.examples[form] for form in _ORDERS[:2] if form in found.forms}
+        given = self.options.dates
+        if len(own) == 2 or (given and own.keys() - {given}):
+            raise InputError(
+                f"The dates {' and '.join(map(repr, own.values()))} in column {name!r} of "
+                f"{self.file} do not fit {f'--dates {given}' if given else 'one order'}: correct "
+                f"that, or pass --categorical {name!r}."
+            )
+        orders = set(own) or {form.style for form in _ORDERS[:2] if form in self.seen}
+        if not given and len(orders) != 1 and EITHER_FIRST in found.forms:
+            raise InputError(
+                f"{found.examples[EITHER_FIRST]!r} in column {name!r} of {self.file} may have the "
+                "day or the month first: pass --dates dmy or --dates mdy."
+            )
+        return Reading("date", formats=formats, order=given or min(orders, default="dmy"))
+
+    def _labels(self, name: str) -> Reading:
+        labels = self.surveys[name].labels
+        if labels is None:
+            return Reading("label", renamed=None)
+        clean = {cell: tidy(cell) for cell in labels}
+        usual = {} if self.options.exact_labels else self._usual_spellings(name, labels, clean)
+        final = {cell: None if new in GAPS else usual.get(new, new) for cell, new in clean.items()}
+        if any(form.kind == "gap" for form in self.surveys[name].forms):
+            final |= {"NaN": None, "nan": None}  # polars took these for numbers
+        return Reading("label", renamed=tuple(pair for pair in final.items() if pair[0] != pair[1]))
+
+    def _usual_spellings(
+        self, name: str, labels: Counter[str], clean: dict[str, str]
+    ) -> dict[str, str]:
+        """The commonest spelling of each word, for its other spellings."""
+        words: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for cell, label in clean.items():
+            if label not in GAPS:
+                words[label_key(label)][label] += labels[cell]
+        usual = {}
+        for spellings in words.values():
+            if len(spellings) > 1:
+                first, *rest = sorted(spellings, key=lambda s: (-spellings[s], s.isupper(), s))
+                usual |= dict.fromkeys(rest, first)
+        if usual:
+            other = min(usual)
+            note(
+                f"{self.file}: in column {name!r}, spellings like {other!r} are read as "
+                f"{usual[other]!r}; --exact-labels keeps them apart."
+            )
+        return usual
+
+
+def decide(
+    surveys: dict[str, Survey],
+    unnamed: Collection[str],
+    options: ReadOptions,
+    separator: str,
+    file: str,
+) -> dict[str, Reading]:
+    """A reading for each column that is wanted. Those with neither name nor values are not."""
+    wanted = options.wanted(list(surveys), file)
+    judge = _Judge(surveys, options, separator, file)
+    return {
+        name: judge.reading(name, forced)
+        for name, forced in wanted.items()
+        if name not in unnamed or any(form.kind != "gap" for form in surveys[name].forms)
+    }
