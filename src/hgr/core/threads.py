@@ -1,6 +1,7 @@
 """Threads for kernels that release the GIL."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -12,6 +13,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _chosen: int | None = None
+_POOL_NAME = "hgr-pool"
 
 
 def set_threads(count: int | None) -> None:
@@ -44,11 +46,12 @@ def thread_map(
     `progress` to name the work on the command line's progress bar.
     """
     work = list(items)
-    workers = min(thread_count(), len(work)) if parallel else 1
+    nested = threading.current_thread().name.startswith(_POOL_NAME)  # the cores are taken
+    workers = min(thread_count(), len(work)) if parallel and not nested else 1
     if workers <= 1:
         return [function(item) for item in track(work, progress, len(work))]
-    # A pool per call survives forks, nesting and concurrent callers.
-    pool = ThreadPoolExecutor(workers)
+    # A pool per call survives forks and concurrent callers.
+    pool = ThreadPoolExecutor(workers, _POOL_NAME)
     try:
         return list(track(pool.map(function, work), progress, len(work)))
     finally:

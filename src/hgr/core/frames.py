@@ -1,0 +1,300 @@
+"""pandas, polars, Arrow and NumPy columns, each read as plain numbers or plain labels."""
+
+import datetime
+import decimal
+import difflib
+import numbers
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+
+from hgr.core.arrays import Array, Floats
+from hgr.errors import InputError
+
+Label = str | bool | int | float
+Unit = Literal["number", "date", "duration"]
+
+_PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """Ordered values. NaN is missing; dates are seconds since 1970 and durations are seconds."""
+
+    values: Floats
+    unit: Unit = "number"
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Row i holds `names[index[i]]`, and -1 is missing. Some names may go unused."""
+
+    index: Array
+    names: list[Label]
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+
+Values = Numbers | Labels
+
+
+@dataclass(frozen=True)
+class Table:
+    """Named columns that are read one at a time, so a frame is never copied whole."""
+
+    names: tuple[str, ...]
+    n_rows: int
+    fetch: Callable[[int], Any]
+
+    def __post_init__(self) -> None:
+        positions = {name: position for position, name in enumerate(self.names)}
+        if len(positions) < len(self.names):
+            twice = Counter(self.names).most_common(1)[0][0]
+            raise InputError(f"The column name {twice!r} is used more than once.")
+        object.__setattr__(self, "_positions", positions)
+
+    def column(self, name: str) -> Values:
+        """The column of exactly this name."""
+        position = vars(self)["_positions"].get(name)
+        if position is None:
+            raise InputError(_no_such_column(name, self.names))
+        return read_column(self.fetch(position), name)
+
+    def find(self, name: object) -> str:
+        """The name that a user means; see `find_name`."""
+        return find_name(name, self.names)
+
+
+def find_name(name: object, names: Sequence[str]) -> str:
+    """`name` among `names` whatever its letter case, or an error that suggests the nearest."""
+    wanted = str(name)
+    if wanted in names:
+        return wanted
+    matches = [other for other in names if other.strip().casefold() == wanted.strip().casefold()]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise InputError(
+            f"{wanted!r} could mean {matches[0]!r} or {matches[1]!r}: type it exactly."
+        )
+    raise InputError(_no_such_column(wanted, names))
+
+
+def _no_such_column(name: str, names: Sequence[str]) -> str:
+    folded = {other.casefold(): other for other in names}
+    if near := difflib.get_close_matches(name.casefold(), folded, n=1):
+        return f"There is no column {name!r}; did you mean {folded[near[0]]!r}?"
+    listed = ", ".join(map(repr, names[:8])) + (" and more" if len(names) > 8 else "")
+    return f"There is no column {name!r}; the columns are {listed}."
+
+
+def as_table(data: Any) -> Table:
+    """Wrap a frame, a mapping of columns or a 2-D array (whose columns are named x0, x1, ...)."""
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, pl.LazyFrame):
+        data = data.collect()
+    if isinstance(data, pl.DataFrame):
+        return Table(tuple(data.columns), data.height, data.to_series)
+    if _library(data) == "pandas" and data.ndim == 2:
+        return Table(tuple(map(str, data.columns)), len(data), lambda j: data[data.columns[j]])
+    if _library(data) == "pyarrow" and hasattr(data, "column_names"):
+        return Table(tuple(data.column_names), data.num_rows, data.column)
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        data = {name: data[name] for name in data.dtype.names}
+    if isinstance(data, Mapping):
+        columns = list(data.values())
+        lengths = sorted({len(column) for column in columns}) or [0]
+        if len(lengths) > 1:
+            raise InputError(f"The columns differ in length: {lengths[0]} and {lengths[-1]} rows.")
+        return Table(tuple(map(str, data)), lengths[0], columns.__getitem__)
+    array = data if isinstance(data, np.ndarray) else np.asarray(data, dtype=object)
+    if array.ndim != 2:
+        raise InputError(
+            f"Expected a frame or a 2-D array of rows, not a {array.ndim}-D {type(data).__name__}."
+        )
+    array = np.asarray(array) if isinstance(array, np.matrix) else array
+    return Table(tuple(f"x{j}" for j in range(array.shape[1])), len(array), lambda j: array[:, j])
+
+
+def read_column(values: Any, name: str = "values") -> Values:
+    """One vector of any kind as numbers or labels."""
+    if isinstance(values, Numbers | Labels):
+        return values
+    if _library(values) == "pyarrow":
+        values = pl.Series(values)
+    if isinstance(values, pl.Series):
+        return _read_polars(values, name)
+    if _library(values) == "pandas" and getattr(values, "ndim", 0) == 1:
+        return _read_pandas(values, name)
+    # Through `object`, so that NumPy does not turn a NaN among labels into the text "nan".
+    array = np.asarray(values, dtype=None if hasattr(values, "__array__") else object)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        raise InputError(
+            f"{name!r} must hold one value a row, not an array of shape {array.shape}."
+        )
+    if isinstance(values, np.ma.MaskedArray):
+        return _read_objects(values.ravel().tolist(), name)
+    return _read_numpy(array, name)
+
+
+def as_labels(values: Values) -> Labels:
+    """Each distinct number as a label of its own."""
+    if isinstance(values, Labels):
+        return values
+    series = pl.Series(values.values, nan_to_null=True)
+    distinct = series.drop_nulls().unique().sort()
+    index = series.replace_strict(distinct, np.arange(len(distinct)), default=-1).fill_null(-1)
+    names = [label_of(value, values.unit) for value in distinct]
+    return Labels(index.to_numpy().astype(np.int64, copy=False), names)
+
+
+def as_numbers(values: Values, name: str) -> Numbers:
+    """Labels that spell numbers, as those numbers."""
+    if isinstance(values, Numbers):
+        return values
+    parsed = np.full(len(values.names) + 1, np.nan)
+    for position in np.flatnonzero(np.bincount(values.index + 1)[1:]):
+        try:
+            parsed[position] = float(values.names[position])
+        except ValueError:
+            label = values.names[position]
+            raise InputError(f"Column {name!r} should hold numbers but has {label!r}.") from None
+    return Numbers(parsed[values.index])
+
+
+def label_of(value: float, unit: Unit) -> Label:
+    """A number as people write it: whole numbers without a point, dates and durations as text."""
+    if unit == "date":
+        return str(np.datetime64(round(value * 1e6), "us").item()).removesuffix(" 00:00:00")
+    if unit == "duration":
+        return str(datetime.timedelta(seconds=value))
+    return int(value) if float(value).is_integer() else float(value)
+
+
+def _library(value: object) -> str:
+    # By name, so that hgr never imports a frame library that the user did not.
+    libraries = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+    return next(iter(libraries & {"pandas", "pyarrow"}), "")
+
+
+def _read_polars(series: pl.Series, name: str) -> Values:
+    dtype = series.dtype
+    if dtype.is_numeric() or dtype == pl.Null:
+        return Numbers(series.cast(pl.Float64).to_numpy())
+    if dtype.is_temporal():
+        ticks = series.to_physical().cast(pl.Float64).to_numpy()
+        if isinstance(dtype, pl.Datetime | pl.Duration):
+            unit: Unit = "date" if isinstance(dtype, pl.Datetime) else "duration"
+            return Numbers(ticks / _PER_SECOND[dtype.time_unit], unit)
+        return (
+            Numbers(ticks * 86400, "date") if dtype == pl.Date else Numbers(ticks / 1e9, "duration")
+        )
+    if dtype == pl.Boolean:
+        return Labels(series.cast(pl.Int8).fill_null(-1).to_numpy(), [False, True])
+    if dtype == pl.Object or dtype == pl.Binary or dtype.is_nested():
+        return _read_objects(series.to_list(), name)
+    if len(series) < 200:  # polars' fixed costs exceed a Python loop's
+        return _index_labels(series.to_list())
+    if not isinstance(dtype, pl.Enum):
+        # Not the codes of a Categorical: they are shared between unrelated series.
+        dtype = pl.Enum(series.drop_nulls().unique().cast(pl.String))
+        series = series.cast(dtype)
+    index = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+    return Labels(index, dtype.categories.to_list())
+
+
+def _read_pandas(series: Any, name: str) -> Values:
+    kind = series.dtype.kind
+    if hasattr(series.dtype, "pyarrow_dtype"):
+        return read_column(series.array.__arrow_array__(), name)
+    if series.dtype.name == "category":
+        categories = series.array.categories
+        return Labels(series.array.codes.astype(np.int32), [_label(c, name) for c in categories])
+    if kind in "fiu":
+        return Numbers(series.to_numpy(dtype=np.float64, na_value=np.nan))
+    if kind in "Mm":
+        dtype = "datetime64[us]" if kind == "M" else "timedelta64[us]"
+        return _read_numpy(series.to_numpy(dtype=dtype), name)
+    try:
+        index, distinct = series.factorize()
+    except TypeError:
+        return _read_objects(series, name)
+    return _type_objects(index, list(distinct.tolist()), name)
+
+
+def _read_numpy(array: Array, name: str) -> Values:
+    kind = array.dtype.kind
+    if kind in "fiu":
+        return Numbers(np.ascontiguousarray(array, dtype=np.float64))
+    if kind == "M":
+        return Numbers((array - np.datetime64(0, "s")) / np.timedelta64(1, "s"), "date")
+    if kind == "m":
+        return Numbers(array / np.timedelta64(1, "s"), "duration")
+    if kind == "b":
+        return Labels(array.astype(np.int8), [False, True])
+    if kind == "U":
+        return _read_polars(pl.Series(array), name)
+    return _read_objects(array.tolist(), name)
+
+
+def _index_labels(items: Iterable[Any]) -> Labels:
+    positions: dict[Any, int] = {None: -1}
+    index = [positions.setdefault(item, len(positions) - 1) for item in items]
+    return Labels(np.array(index, dtype=np.int64), list(positions)[1:])
+
+
+def _read_objects(items: Iterable[Any], name: str) -> Values:
+    try:
+        labels = _index_labels(items)
+    except TypeError as error:
+        raise InputError(
+            f"Column {name!r} holds lists or records; each cell must be one number or label."
+        ) from error
+    return _type_objects(labels.index, labels.names, name)
+
+
+def _type_objects(index: Array, distinct: list[Any], name: str) -> Values:
+    """Python objects are numbers, dates or durations when all of them are, and else labels."""
+    if all(type(item) is str for item in distinct):
+        return Labels(index, distinct)
+    present = np.array([not _is_missing(item) for item in distinct] + [False])
+    index = np.where(present, np.cumsum(present) - 1, -1)[index]
+    kept = [item for item, is_present in zip(distinct, present, strict=False) if is_present]
+    if all(isinstance(x, numbers.Real | decimal.Decimal) and type(x) is not bool for x in kept):
+        return Numbers(np.array([*kept, np.nan], dtype=np.float64)[index])
+    if all(isinstance(item, datetime.date | np.datetime64) for item in kept):
+        moments = [_in_utc(item) for item in kept]
+        return _read_numpy(np.array([*moments, "NaT"], dtype="datetime64[us]")[index], name)
+    if all(isinstance(item, datetime.timedelta) for item in kept):
+        return _read_numpy(np.array([*kept, "NaT"], dtype="timedelta64[us]")[index], name)
+    return Labels(index, [_label(item, name) for item in kept])
+
+
+def _in_utc(moment: Any) -> Any:
+    aware = getattr(moment, "tzinfo", None) is not None
+    return moment.astimezone(datetime.UTC).replace(tzinfo=None) if aware else moment
+
+
+def _is_missing(item: Any) -> bool:
+    return type(item).__name__ == "NAType" or bool(item != item)
+
+
+def _label(item: Any, name: str) -> Label:
+    if isinstance(item, np.generic):
+        item = item.item()
+    if isinstance(item, complex):
+        raise InputError(f"Complex data not supported: column {name!r} holds complex numbers.")
+    if isinstance(item, bytes):
+        return item.decode(errors="backslashreplace")
+    return item if isinstance(item, Label) else str(item)
