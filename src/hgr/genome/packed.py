@@ -1,0 +1,331 @@
+"""The design over packed genotypes: .bed bytes are used where they lie, two bits a call.
+
+A SNP has four levels: 0, 1 and 2 copies of allele A1, then a missing call.
+"""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from hgr.core.arrays import Array, Bools, Floats, Ints
+from hgr.core.threads import spans, thread_count, thread_map
+from hgr.errors import InputError
+from hgr.genome import bits, sweep
+from hgr.genome.contrasts import snp_contrasts
+
+LEVELS = 4
+MISSING = 3
+_LEVEL_OF_BITS = np.array([2, MISSING, 1, 0], np.uint8)
+_BITS_OF_LEVEL = np.array([3, 2, 0, 1], np.uint8)
+_LEVELS_OF_BYTE = _LEVEL_OF_BITS[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3]
+_TASK_BYTES = 1 << 24  # calls in one task: a millisecond or so for each pass
+_PARALLEL_BYTES = 1 << 22  # less work than this does not repay starting threads
+_PER_SNP = ("level_counts", "contrasts", "sizes", "has_gaps")
+
+
+@dataclass(frozen=True)
+class Bed:
+    """Calls [SNP, byte] in .bed coding. `path` is set if they are that whole file's."""
+
+    calls: Array
+    path: Path | None = None
+
+
+@dataclass(frozen=True)
+class Digits:
+    """Vectors as signed bytes: vector `owners[d]` is the sum of `scales[d]` times digit row d."""
+
+    laid: Array
+    totals: Ints
+    owners: Ints
+    scales: Floats
+    n_vectors: int
+
+
+def pack(codes: Array) -> Array:
+    """Levels [SNP, person] as .bed bytes."""
+    n_snps, n_people = codes.shape
+    pairs = np.zeros((n_snps, -(-n_people // 4) * 4), np.uint8)
+    pairs[:, :n_people] = _BITS_OF_LEVEL[codes]
+    calls: Array = pairs[:, ::4] | pairs[:, 1::4] << 2 | pairs[:, 2::4] << 4 | pairs[:, 3::4] << 6
+    return calls
+
+
+class PackedDesign:
+    """Chosen people and SNPs of one or more .bed files that hold the same people."""
+
+    def __init__(
+        self,
+        beds: Sequence[Bed],
+        n_people: int,
+        names: Sequence[str] | None = None,
+        min_count: int = 10,
+    ) -> None:
+        row_bytes = -(-n_people // 4)
+        if any(b.calls.dtype != np.uint8 or b.calls.shape[1:] != (row_bytes,) for b in beds):
+            raise InputError(f"Calls of {n_people:,} people must take {row_bytes:,} bytes a SNP.")
+        self.beds = tuple(beds)
+        self.n_people = n_people
+        self.min_count = min_count
+        self.row_bytes = max(row_bytes, sweep.CHUNK)
+        self.starts = np.cumsum([0, *(len(bed.calls) for bed in beds)])
+        self.people = np.arange(n_people)
+        self.snps = np.arange(self.starts[-1])
+        self._all_names = names
+        self._calls = [_readable(bed.calls) for bed in beds]
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.people)
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.snps)
+
+    @property
+    def names(self) -> Sequence[str]:
+        return _Names(self._all_names, self.snps)
+
+    @property
+    def offsets(self) -> Ints:
+        return np.arange(self.n_columns + 1) * LEVELS
+
+    def take(self, rows: ArrayLike) -> Self:
+        """The design of these people, in this order."""
+        people = self.people[np.asarray(rows)]
+        if np.bincount(people).max(initial=0) > 1:
+            raise InputError("Packed genotypes can hold each person only once.")
+        if np.array_equal(people, self.people):
+            return self
+        view = self._without(*_PER_SNP, "_slots", "_kept_bits")
+        view.people = people
+        return view
+
+    def keep(self, columns: ArrayLike) -> Self:
+        """The design of these SNPs, in this order. What has been counted is not counted again."""
+        chosen = np.asarray(columns)
+        view = self._without()
+        view.snps = self.snps[chosen]
+        if np.array_equal(view.snps, self.snps):
+            return self
+        vars(view).update({key: vars(self)[key][chosen] for key in _PER_SNP if key in vars(self)})
+        return view
+
+    def with_min_count(self, min_count: int) -> Self:
+        """The same design under another rule for rare genotypes."""
+        view = self._without("contrasts", "sizes")
+        view.min_count = min_count
+        return view
+
+    def _without(self, *cached: str) -> Self:
+        view = copy.copy(self)
+        for key in cached:
+            vars(view).pop(key, None)
+        return view
+
+    @cached_property
+    def level_counts(self) -> Ints:
+        """People [SNP, level]."""
+        ones = self.as_digits(np.ones((1, self.n_rows), np.int8))
+        counts = np.empty((self.n_columns, LEVELS), np.int64)
+
+        def count(span: slice) -> None:
+            snps = self.snps[span]
+            counts[span] = self._sweep(ones, snps, np.ones(len(snps), np.bool_))[:, :, 0]
+
+        thread_map(count, self.tasks(self.n_columns), progress="Counting genotypes")
+        return counts
+
+    @cached_property
+    def has_gaps(self) -> Bools:
+        """Whether each SNP has a missing call."""
+        return self.level_counts[:, MISSING] > 0
+
+    @cached_property
+    def contrasts(self) -> Floats:
+        """Whitened features [SNP, 2, level] under the rule for rare genotypes."""
+        return snp_contrasts(self.level_counts, self.min_count)
+
+    @cached_property
+    def sizes(self) -> Ints:
+        """How many of its two features each SNP uses."""
+        used = self.contrasts[:, :, 0] != self.contrasts[:, :, 2]
+        return used[:, 0].astype(np.int64) + (self.contrasts[:, 1, 1] != 0)
+
+    def sums(self, vectors: Floats, columns: ArrayLike | None = None, digits: int = 6) -> Floats:
+        """Sums [level, k] of `vectors` [person, k], each first rounded to `digits` bytes."""
+        chosen = self._chosen(columns)
+        cut = self.cut(vectors, digits)
+        out = np.zeros((len(chosen), LEVELS, cut.n_vectors))
+        gaps = self.has_gaps[chosen]
+        thread_map(
+            lambda span: self._sweep(cut, self.snps[chosen[span]], gaps[span], out[span]),
+            self.tasks(len(chosen), len(cut.laid)),
+            progress="Reading genotypes",
+        )
+        return out.reshape(len(chosen) * LEVELS, cut.n_vectors)
+
+    def digit_sums(self, digits: Digits, columns: Ints) -> Floats:
+        """Sums [SNP, level, vector] on the calling thread: one task of a larger job."""
+        return self._sweep(digits, self.snps[columns], self.has_gaps[columns])
+
+    def tasks(self, n_columns: int, passes: int = 1) -> list[slice]:
+        """Spans of SNPs that are short enough to interrupt, and that share out evenly."""
+        work = n_columns * self.row_bytes * max(passes, 1)
+        count = thread_count() * -(-work // (_TASK_BYTES * thread_count()))
+        return spans(
+            n_columns, max(-(-n_columns // count) if work > _PARALLEL_BYTES else n_columns, 1)
+        )
+
+    def cut(self, vectors: Floats, digits: int) -> Digits:
+        """Each of `vectors` [person, k] in as few signed bytes as hold it, `digits` at most."""
+        if vectors.ndim != 2 or len(vectors) != self.n_rows or not np.isfinite(vectors).all():
+            raise InputError(f"Expected finite values for each of {self.n_rows:,} people.")
+        rows, owners, scales = [], [], []
+        for owner, vector in enumerate(vectors.T):
+            rest = vector.astype(np.float64)
+            for _ in range(digits):
+                largest = np.abs(rest).max(initial=0)
+                if largest < 1e-300:
+                    break
+                scale = 2.0 ** np.ceil(np.log2(largest / 127.49))  # a power of two loses nothing
+                digit = np.rint(rest / scale)
+                rest -= scale * digit
+                rows.append(digit.astype(np.int8))
+                owners.append(owner)
+                scales.append(scale)
+        plain = self.as_digits(np.array(rows, np.int8).reshape(len(rows), self.n_rows))
+        return Digits(
+            plain.laid, plain.totals, np.array(owners, np.int64), np.array(scales), vectors.shape[1]
+        )
+
+    def as_digits(self, rows: Array) -> Digits:
+        """Vectors [k, person] that are signed bytes already."""
+        laid = sweep.lay_out(rows, self._slots, self.row_bytes)
+        count = len(rows)
+        return Digits(laid, rows.sum(1, dtype=np.int64), np.arange(count), np.ones(count), count)
+
+    @cached_property
+    def _slots(self) -> Ints:
+        return sweep.digit_slots(self.people, self.row_bytes)
+
+    def _sweep(self, digits: Digits, snps: Ints, gaps: Bools, out: Floats | None = None) -> Floats:
+        if out is None:
+            out = np.zeros((len(snps), LEVELS, digits.n_vectors))
+        for calls, rows, span in self._runs(snps):
+            sweep.add_level_sums(
+                calls, rows, gaps[span], digits.laid, digits.totals, digits.owners, digits.scales,
+                out[span],
+            )  # fmt: skip
+        return out
+
+    def _runs(self, snps: Ints) -> list[tuple[Array, Ints, slice]]:
+        """Stretches of `snps` that lie in one file: its calls, their rows and the stretch."""
+        if len(self._calls) == 1:
+            return [(self._calls[0], snps, slice(None))]
+        files = np.searchsorted(self.starts, snps, side="right") - 1
+        edges = [*np.flatnonzero(np.diff(files, prepend=-1)), len(snps)]
+        return [
+            (self._calls[files[a]], snps[a:b] - self.starts[files[a]], slice(a, b))
+            for a, b in zip(edges, edges[1:], strict=False)
+        ]
+
+    def _gather(self, columns: Ints, multiple: int = 1) -> Array:
+        """A copy of these SNPs' bytes, each row padded to a multiple of `multiple`."""
+        out = np.zeros((len(columns), -(-self.row_bytes // multiple) * multiple), np.uint8)
+        for calls, rows, span in self._runs(self.snps[columns]):
+            out[span, : self.row_bytes] = calls[rows]
+        return out
+
+    def _chosen(self, columns: ArrayLike | None) -> Ints:
+        return np.arange(self.n_columns) if columns is None else np.asarray(columns, np.int64)
+
+    def codes(self, columns: ArrayLike | None = None) -> Array:
+        """Levels [SNP, person]."""
+        calls = self._gather(self._chosen(columns))
+        levels = _LEVELS_OF_BYTE.view(np.uint32)[:, 0][calls].view(np.uint8)
+        return levels.take(self.people, axis=1)
+
+    def scores(self, coefficients: Floats, columns: ArrayLike | None = None) -> Floats:
+        """Each person's sum [person, k] of `coefficients` [level, k] over the SNPs."""
+        chosen, k = self._chosen(columns), coefficients.shape[1]
+        values = np.array(coefficients, np.float64, order="C").reshape(len(chosen), LEVELS, k)
+        used = np.flatnonzero(values.any(axis=(1, 2)))
+        # Threads take whole vectors, so that no sum depends on their number.
+        shares = spans(k, max(-(-k // thread_count()), 1))
+        out = np.zeros((k, 4, self.row_bytes))
+        for span in spans(len(used), max(4 * _TASK_BYTES // (self.row_bytes * max(k, 4)), 1)):
+            calls, part = self._gather(chosen[used[span]]), values[used[span]]
+            thread_map(
+                lambda s, calls=calls, part=part: bits.add_scores(  # type: ignore[misc]
+                    calls, np.ascontiguousarray(part[:, :, s]), out[s]
+                ),
+                shares,
+                parallel=calls.size * k > _PARALLEL_BYTES // 4,
+            )
+        places = (self.people & 3) * self.row_bytes + (self.people >> 2)
+        return out.reshape(k, 4 * self.row_bytes).take(places, axis=1).T
+
+    @cached_property
+    def _kept_bits(self) -> Array:
+        flags = np.zeros(-(-self.row_bytes // 128) * 1024, np.bool_)
+        flags[2 * self.people] = True
+        return np.packbits(flags, bitorder="little").view(np.uint64)
+
+    def planes(self, columns: Ints, depth: int) -> Array:
+        """Bit rows [SNP, depth, word] of levels 0, 1 and missing; SNPs are padded to a BLOCK."""
+        words = self._gather(columns, 128).view(np.uint64)
+        shape = (-(-len(columns) // bits.BLOCK) * bits.BLOCK, depth, words.shape[1] // 2)
+        spare = np.zeros(np.prod(shape) + 8, np.uint64)
+        skip = -spare.ctypes.data % 64 // 8  # aligned loads are twice as fast
+        planes = spare[skip : skip + len(spare) - 8].reshape(shape)
+        bits.fill_planes(words, self._kept_bits, planes)
+        return planes
+
+    def counts(self, left: ArrayLike, right: ArrayLike | None = None) -> Floats:
+        """People [level, level] in each pair of levels of the `left` and `right` SNPs."""
+        rows, columns = self._chosen(left), self._chosen(left if right is None else right)
+        a, b = self.planes(rows, 3), self.planes(columns, 3)
+        pairs = np.empty((len(a), 3, len(b), 3), np.int32)
+        thread_map(
+            lambda span: bits.overlaps(a[span], b, pairs[span]),
+            spans(len(a), 16 * bits.BLOCK),
+        )
+        out = np.zeros((len(rows), LEVELS, len(columns), LEVELS))
+        for u, level in enumerate((0, 1, MISSING)):
+            out[:, level][:, :, [0, 1, MISSING]] = pairs[: len(rows), u, : len(columns)]
+        out[:, :, :, 2] = self.level_counts[rows][:, :, None] - out.sum(axis=3)
+        out[:, 2] = 0
+        out[:, 2] = self.level_counts[columns] - out.sum(axis=1)
+        return out.reshape(len(rows) * LEVELS, len(columns) * LEVELS)
+
+
+def _readable(calls: Array) -> Array:
+    """The calls as the kernels take them: contiguous, read-only, and a whole chunk wide."""
+    if calls.shape[1] < sweep.CHUNK:
+        calls = np.pad(calls, ((0, 0), (0, sweep.CHUNK - calls.shape[1])))
+    view = np.ascontiguousarray(calls).view(np.ndarray)
+    view.flags.writeable = False
+    return view
+
+
+class _Names(Sequence[str]):
+    """The names of chosen SNPs, looked up on demand: there may be millions."""
+
+    def __init__(self, names: Sequence[str] | None, snps: Ints) -> None:
+        self._names, self._snps = names, snps
+
+    def __len__(self) -> int:
+        return len(self._snps)
+
+    def __getitem__(self, index: int | slice) -> "str | _Names":  # type: ignore[override]
+        if isinstance(index, slice):
+            return _Names(self._names, self._snps[index])
+        snp = int(self._snps[index])
+        return f"snp{snp}" if self._names is None else self._names[snp]

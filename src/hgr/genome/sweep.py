@@ -1,0 +1,193 @@
+"""Sums of vectors by genotype, straight from .bed bytes.
+
+Why this is fast: a vector is cut into signed bytes ("digits"), and a bit of each call becomes a
+byte that is 0 or 1, so one instruction multiplies and adds up to 64 people. Four digit vectors
+share each pass over the calls. The sums are exact integers, so they are the same on every CPU.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from hgr.core.arrays import Array, Floats, Ints
+from hgr.core.jit import kernel
+
+CHUNK = 64  # bytes of calls read at a time; no row may be shorter
+PASS = 4  # digit vectors that share one pass
+_GROUP = 32  # SNPs that share a tile of digits while it is in the first-level cache
+
+_I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
+
+
+def digit_slots(people: Ints, row_bytes: int) -> Ints:
+    """Where each person's first digit lies in a pass laid out as [chunk, bit pair, PASS, byte].
+
+    The last chunk ends with the row and overlaps the one before, so no read leaves the row.
+    """
+    byte, pair = people >> 2, people & 3
+    chunk = byte // CHUNK
+    start = np.minimum(chunk * CHUNK, row_bytes - CHUNK)
+    slots: Ints = (chunk * 4 + pair) * (PASS * CHUNK) + byte - start
+    return slots
+
+
+def lay_out(digits: Array, slots: Ints, row_bytes: int) -> Array:
+    """Digit vectors [count, people] as the kernel reads them; other people get zeros."""
+    passes, length = -(-len(digits) // PASS), -(-row_bytes // CHUNK) * 4 * PASS * CHUNK
+    spare = np.zeros(passes * length + CHUNK, np.int8)
+    skip = -spare.ctypes.data % CHUNK  # aligned loads are twice as fast
+    laid = spare[skip : skip + passes * length].reshape(passes, length)
+    for index, vector in enumerate(digits):
+        laid[index // PASS, index % PASS * CHUNK :][slots] = vector
+    return laid
+
+
+def _splat(element: Any, lanes: int, value: int) -> Any:
+    return ir.Constant(ir.VectorType(element, lanes), [value] * lanes)
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def _add_vnni(builder: Any, total: Any, bits: Any, digits: Any) -> Any:
+    operands = (builder.bitcast(vector, total.type) for vector in (bits, digits))
+    return _call(builder, "llvm.x86.avx512.vpdpbusd.512", total.type, total, *operands)
+
+
+def _add_avx2(builder: Any, total: Any, bits: Any, digits: Any) -> Any:
+    return builder.add(total, _call(builder, "llvm.x86.avx2.pmadd.ub.sw", total.type, bits, digits))
+
+
+def _add_portable(builder: Any, total: Any, bits: Any, digits: Any) -> Any:
+    pairs = builder.bitcast(builder.and_(digits, builder.neg(bits)), total.type)
+    eight = _splat(_I16, total.type.count, 8)
+    first, second = builder.ashr(builder.shl(pairs, eight), eight), builder.ashr(pairs, eight)
+    return builder.add(total, builder.add(first, second))
+
+
+def _instructions(context: Any) -> tuple[Any, int, Any, int]:
+    """For the CPU compiled for: the multiply-add, its bytes, its lane type and chunks in a tile.
+
+    A tile's digits fit the first-level cache, and its sums cannot overflow a lane.
+    """
+    features = context.codegen().magic_tuple()[2].split(",")
+    if "+avx512vnni" in features and "+avx512bw" in features:
+        return _add_vnni, 64, _I32, 40
+    if "+avx2" in features:
+        return _add_avx2, 32, _I16, 16
+    return _add_portable, 16, _I16, 8
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _tile_chunks(typing: Any) -> Any:
+    return types.int64(), lambda context, *_: _I64(_instructions(context)[3])
+
+
+@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
+def _add_tile(
+    typing: Any, planes: Any, row: Any, ahead: Any, row_bytes: Any, digits: Any, first: Any,
+    last: Any, sums: Any,
+) -> Any:  # fmt: skip
+    """Add chunks `first:last` of one SNP to `sums[plane, PASS]`. Arrays come as addresses.
+
+    The planes are the low bit of a call, its high bit and, if there are three, both bits.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        _, row, ahead, row_bytes, digits, first, last, sums = arguments
+        add, width, lane, _ = _instructions(context)
+        lanes = width * 8 // lane.width
+        byte_vector, wide = ir.VectorType(_I8, width), ir.VectorType(_I32, lanes)
+
+        def at(address: Any, offset: Any, kind: Any) -> Any:
+            return builder.inttoptr(builder.add(address, offset), kind.as_pointer())
+
+        def load(address: Any, offset: int) -> Any:
+            return builder.load(at(address, _I64(offset), byte_vector), align=1)
+
+        def bit(calls: Any, position: int) -> Any:
+            words = builder.bitcast(calls, ir.VectorType(_I16, width // 2))
+            shifted = builder.lshr(words, _splat(_I16, width // 2, position))
+            return builder.and_(builder.bitcast(shifted, byte_vector), _splat(_I8, width, 1))
+
+        totals = [
+            cgutils.alloca_once_value(builder, _splat(lane, lanes, 0))
+            for _ in range(planes.literal_value * PASS)
+        ]
+        steps = _I64(CHUNK // width)
+        with cgutils.for_range(builder, builder.mul(last, steps), builder.mul(first, steps)) as at_:
+            chunk = builder.udiv(at_.index, steps)
+            inside = builder.mul(builder.urem(at_.index, steps), _I64(width))
+            start, final = builder.mul(chunk, _I64(CHUNK)), builder.sub(row_bytes, _I64(CHUNK))
+            start = builder.add(_call(builder, "llvm.smin.i64", _I64, start, final), inside)
+            hint = (at(ahead, start, _I8), _I32(0), _I32(2), _I32(1))
+            _call(builder, "llvm.prefetch.p0", ir.VoidType(), *hint)
+            calls = load(builder.add(row, start), 0)
+            here = builder.add(builder.mul(chunk, _I64(4 * PASS * CHUNK)), inside)
+            for pair in range(4):
+                low, high = bit(calls, 2 * pair), bit(calls, 2 * pair + 1)
+                bits = (low, high, builder.and_(low, high))
+                for vector in range(PASS):
+                    values = load(builder.add(digits, here), (pair * PASS + vector) * CHUNK)
+                    for plane, total in zip(bits, totals[vector::PASS], strict=False):
+                        builder.store(add(builder, builder.load(total), plane, values), total)
+        for index, total in enumerate(totals):
+            widened = builder.sext(builder.load(total), wide)
+            value = _call(builder, f"llvm.vector.reduce.add.v{lanes}i32", _I32, widened)
+            target = at(sums, _I64(8 * index), _I64)
+            builder.store(builder.add(builder.load(target), builder.sext(value, _I64)), target)
+
+    return types.void(planes, *[types.int64] * 7), generate
+
+
+@kernel
+def add_level_sums(
+    calls: Array,
+    rows: Ints,
+    gaps: Array,
+    laid: Array,
+    totals: Ints,
+    owners: Ints,
+    scales: Floats,
+    out: Floats,
+) -> None:
+    """Add `scales[d]` times the sums of digit vector d by level to `out[SNP, level, owners[d]]`.
+
+    `gaps` says which of the `rows` may hold a missing call; the others take a third less work.
+    `totals` are the digit vectors' sums over everybody.
+    """
+    row_bytes = calls.shape[1]
+    chunks, tile = (row_bytes + CHUNK - 1) // CHUNK, _tile_chunks()
+    base = np.int64(calls.ctypes.data)
+    sums = np.empty((_GROUP, 3, PASS), np.int64)
+    for group in range(0, len(rows), _GROUP):
+        size = min(_GROUP, len(rows) - group)
+        for sweep in range(len(laid)):
+            digits = np.int64(laid.ctypes.data) + sweep * laid.shape[1]
+            sums.fill(0)
+            for first in range(0, chunks, tile):
+                last = min(first + tile, chunks)
+                for i in range(size):
+                    row = base + rows[group + i] * row_bytes
+                    ahead = base + rows[min(group + i + 2, len(rows) - 1)] * row_bytes
+                    into = np.int64(sums.ctypes.data) + i * 3 * PASS * 8
+                    if gaps[group + i]:
+                        _add_tile(3, row, ahead, row_bytes, digits, first, last, into)
+                    else:
+                        _add_tile(2, row, ahead, row_bytes, digits, first, last, into)
+            for i in range(size):
+                j = group + i
+                for d in range(sweep * PASS, min((sweep + 1) * PASS, len(owners))):
+                    low, high = sums[i, 0, d % PASS], sums[i, 1, d % PASS]
+                    both = sums[i, 2, d % PASS] if gaps[j] else low
+                    # In a .bed, 11 is no copy of A1, 10 is one, 00 is two and 01 is missing.
+                    out[j, 0, owners[d]] += scales[d] * both
+                    out[j, 1, owners[d]] += scales[d] * (high - both)
+                    out[j, 2, owners[d]] += scales[d] * (totals[d] - high - low + both)
+                    out[j, 3, owners[d]] += scales[d] * (low - both)
