@@ -1,0 +1,59 @@
+"""Starting a local Dask cluster, or joining one that runs."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from hgr.core.threads import thread_count
+from hgr.errors import InputError, require
+
+Client = Any  # distributed.Client, which is an optional dependency
+
+_CONNECT_SECONDS = 3
+
+
+@contextmanager
+def connect(
+    scheduler: str | None = None, workers: int | None = None, threads: int | None = None
+) -> Iterator[Client | None]:
+    """A client of the scheduler at an address, or of `workers` new local processes, or None.
+
+    Local workers listen on loopback only, and share the cores unless each is given `threads`.
+    """
+    if scheduler is None and workers is None:
+        yield None
+        return
+    if scheduler is not None and workers is not None:
+        raise InputError("Give --scheduler to join a cluster or --workers to start one, not both.")
+    if workers is not None and workers < 1:
+        raise InputError(f"--workers must be at least 1, not {workers}.")
+    distributed = require("distributed", "cluster")
+    with ExitStack() as stack:
+        if workers is not None:
+            cluster = _local_cluster(workers, threads or max(1, thread_count() // workers))
+            scheduler = stack.enter_context(cluster).scheduler_address
+        try:
+            client = distributed.Client(scheduler, timeout=_CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(f"No Dask scheduler answers at {scheduler}.") from error
+        stack.callback(client.close, timeout=30)
+        yield client
+
+
+def _local_cluster(workers: int, threads: int) -> Any:
+    from distributed import LocalCluster
+
+    pools = ("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=threads,
+        env=dict.fromkeys(pools, str(threads)),
+        silence_logs=logging.CRITICAL,
+        # Dask's dashboard would listen on every interface, and workers in this process or a
+        # wildcard host would probe a public address.
+        processes=True,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    )
