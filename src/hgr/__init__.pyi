@@ -4,12 +4,14 @@ from .common.wyner import wyner as wyner
 from .core.marginals import Marginals as Marginals
 from .core.schema import Schema as Schema
 from .core.threads import set_threads as set_threads
+from .data import example as example
 from .errors import ConvergenceWarning as ConvergenceWarning
 from .errors import InputError as InputError
 from .errors import UnseenLevelWarning as UnseenLevelWarning
 from .estimators.classifier import RenyiClassifier as RenyiClassifier
 from .estimators.common_features import CommonFeatures as CommonFeatures
 from .estimators.selector import RenyiSelector as RenyiSelector
+from .genome.genotypes import Genotypes as Genotypes
 from .genome.read import read_genotypes as read_genotypes
 from .io.saved import load as load
 from .io.saved import save as save

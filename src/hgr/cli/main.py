@@ -1,0 +1,62 @@
+"""The `hgr` command. Each subcommand loads only when it is called."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import NoReturn
+
+from cyclopts import App, CycloptsError, Parameter
+
+from hgr import __version__
+from hgr.cli.output import note
+from hgr.core.progress import show_progress
+from hgr.errors import InputError, MissingExtraError
+
+_COMMANDS = {
+    "report": "Show what depends on what, and which columns predict a target.",
+    "select": "Find the few columns or SNPs that predict a target.",
+    "scan": "Test each column or SNP against a target, one at a time.",
+    "fit": "Fit a model and save it.",
+    "predict": "Apply a saved model to new rows or another cohort.",
+    "common": "Extract the features that several views share.",
+    "schema": "Agree on the levels and bins under which several sites count.",
+    "count": "Save a table's pairwise counts, without its rows.",
+    "merge": "Add up saved counts.",
+}
+
+app = App(
+    name="hgr",
+    help="Find what depends on what in a table or a genome, how, and which few columns matter.",
+    version=__version__,
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+    suppress_keyboard_interrupt=False,
+)
+for _place, (_name, _summary) in enumerate(_COMMANDS.items()):
+    app.command(f"hgr.cli.{_name}:{_name}", name=_name, help=_summary, sort_key=_place)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. Whatever the user can mend ends in one sentence and exit code 2."""
+    try:
+        with warnings.catch_warnings(), show_progress():
+            warnings.showwarning = lambda message, *_, **__: note(str(message))
+            app(arguments, exit_on_error=False, print_error=False)
+            sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has what it wanted
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)
+    except (InputError, MissingExtraError, CycloptsError) as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
+    except MemoryError:
+        _fail("There is not enough memory for this input.")
+    except KeyboardInterrupt:
+        _fail("Interrupted.", 130)
+
+
+def _fail(message: str, code: int = 2) -> NoReturn:
+    note(f"hgr: {message}")
+    sys.exit(code)
