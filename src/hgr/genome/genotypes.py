@@ -1,0 +1,159 @@
+"""Genotypes as PLINK packs them, with their people, their variants and the rules of the study."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from hgr.core.arrays import Floats, Ints
+from hgr.errors import InputError
+
+if TYPE_CHECKING:
+    from hgr.genome.packed import PackedDesign
+
+COPIES = np.array([0.0, 1.0, 2.0, np.nan])  # of allele A1, at each level of a SNP
+MALE, FEMALE = 1, 2
+VARIANT_SCHEMA = pl.Schema(
+    {
+        "chromosome": pl.String,
+        "id": pl.String,
+        "position": pl.Int64,
+        "a1": pl.String,
+        "a2": pl.String,
+    }
+)
+
+MAX_PCS = 100
+MAX_UNPACKED_CALLS = 500_000_000
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Which people and SNPs an analysis keeps, and what it adjusts for. See `read_genotypes`."""
+
+    pcs: int = 0
+    min_maf: float = 0.0
+    min_call_rate: float = 0.9
+    min_person_call_rate: float = 0.0
+    min_count: int = 10
+    adjust_sex: bool = True
+
+    def __post_init__(self) -> None:
+        for what, value, low, high in (
+            ("number of principal components", self.pcs, 0, MAX_PCS),
+            ("lowest minor allele frequency", self.min_maf, 0, 0.5),
+            ("lowest call rate of a SNP", self.min_call_rate, 0, 1),
+            ("lowest call rate of a person", self.min_person_call_rate, 0, 1),
+        ):
+            if not low <= value <= high:
+                raise InputError(f"The {what} must be from {low} to {high}, not {value}.")
+        if self.min_count < 1:
+            raise InputError(f"The lowest genotype count must be 1 or more, not {self.min_count}.")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Genotypes:
+    """People by SNPs. `genotypes[people]` and `genotypes[people, snps]` copy no calls.
+
+    `people` has FID, IID, SEX (1 male, 2 female) and the phenotypes and covariates. `variants` has
+    chromosome, id, position and the alleles a1 and a2, of which a1 is the one counted.
+    """
+
+    design: "PackedDesign"
+    people: pl.DataFrame
+    stored_variants: pl.DataFrame  # all that the files hold
+    files: tuple[Path, ...] = ()
+    trait_names: tuple[str, ...] = ()
+    covariate_names: tuple[str, ...] = ()
+    rules: Rules = field(default_factory=Rules)
+    notes: tuple[str, ...] = ()
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.design.n_rows, self.design.n_columns
+
+    @cached_property
+    def variants(self) -> pl.DataFrame:
+        snps = self.design.snps
+        whole = np.array_equal(snps, np.arange(len(self.stored_variants)))
+        return self.stored_variants if whole else self.stored_variants[snps]
+
+    @property
+    def names(self) -> pl.Series:
+        """The variants' IDs, all different."""
+        return self.variants["id"]
+
+    def __len__(self) -> int:
+        return self.design.n_rows
+
+    def __repr__(self) -> str:
+        traits = ", ".join(self.trait_names[:5]) + (", ..." if len(self.trait_names) > 5 else "")
+        size = "{:,} people x {:,} SNPs".format(*self.shape)
+        return f"Genotypes({size}; phenotypes: {traits or 'none'})"
+
+    def __getitem__(self, key: Any) -> "Genotypes":
+        people, snps = key if isinstance(key, tuple) else (key, ...)
+        chosen = self.take(people)
+        if _is_everything(snps):
+            return chosen
+        index = _positions(self._named(snps), self.shape[1], "SNPs")
+        return replace(chosen, design=chosen.design.keep(index))
+
+    def take(self, people: ArrayLike | slice, axis: int = 0) -> "Genotypes":
+        """Some of the people, by position, slice or mask; with `axis=1`, some of the SNPs."""
+        if axis == 1:
+            return self[:, people]
+        if _is_everything(people):
+            return self
+        index = _positions(people, len(self), "people")
+        return replace(self, people=self.people[index], design=self.design.take(index))
+
+    def with_rules(self, **changes: Any) -> "Genotypes":
+        """The same genotypes under other rules, such as `with_rules(pcs=10, min_maf=0.01)`."""
+        rules = replace(self.rules, **changes)
+        return replace(self, rules=rules, design=self.design.with_min_count(rules.min_count))
+
+    def to_numpy(self) -> Floats:
+        """Copies of allele a1, people by SNPs, with NaN for a missing call."""
+        if len(self) * self.shape[1] > MAX_UNPACKED_CALLS:
+            raise InputError(
+                f"{self!r} is past the limit of {MAX_UNPACKED_CALLS:,} calls for one array: "
+                "take some SNPs first, as in genotypes[:, :1000]."
+            )
+        return COPIES[self.design.codes().T]
+
+    def principal_components(self, k: int = 10) -> pl.DataFrame:
+        """FID, IID and the `k` leading components of ancestry, each of variance 1."""
+        from hgr.genome.components import principal_components
+
+        scores = principal_components(self, replace(self.rules, pcs=k).pcs)
+        named = {f"PC{i + 1}": column for i, column in enumerate(scores.T)}
+        return self.people.select("FID", "IID", **named)
+
+    def _named(self, snps: Any) -> Any:
+        wanted = [snps] if isinstance(snps, str) else snps
+        if isinstance(wanted, slice) or np.asarray(wanted).dtype.kind not in "UO":
+            return wanted
+        places = self.variants.select("id").with_row_index()
+        found = pl.DataFrame({"id": list(wanted)}).join(places, "id", "left", maintain_order="left")
+        unknown = found.filter(pl.col("index").is_null())["id"]
+        if len(unknown):
+            raise InputError(f"There is no SNP named {unknown[0]!r}.")
+        return found["index"].to_numpy()
+
+
+def _is_everything(key: object) -> bool:
+    return key is ... or (isinstance(key, slice) and key == slice(None))
+
+
+def _positions(key: Any, length: int, what: str) -> Ints:
+    if not isinstance(key, slice):
+        key = np.atleast_1d(key) if np.size(key) else slice(0)
+    try:
+        return np.arange(length, dtype=np.int64)[key].ravel()
+    except IndexError as error:
+        raise InputError(f"Cannot take these from {length:,} {what}: {error}.") from error

@@ -1,0 +1,217 @@
+"""What a model remembers of its SNPs: enough to describe them and to score another cohort."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from hgr.core.arrays import Array, Floats, Ints
+from hgr.core.frames import Values
+from hgr.errors import InputError, UnseenLevelWarning
+from hgr.genome.alleles import Alignment, align
+from hgr.genome.covariates import Term, is_known, term_matrix
+from hgr.genome.genotypes import COPIES, VARIANT_SCHEMA, Genotypes
+from hgr.genome.linkage import linkage_partners
+from hgr.genome.packed import LEVELS, MISSING, PackedDesign
+from hgr.genome.quality import allele_frequencies
+from hgr.genome.study import PC_TERM, SEX_TERM, Study, covariate_columns, sex_labels
+
+MIN_MATCHED = 0.5
+_N_MARKERS = 200
+_SWAP = np.array([2, 1, 0, MISSING], np.uint8)
+# By copies of the minor allele, so that the names do not depend on which allele a file counts.
+_PATTERNS = {
+    "additive": (0, 1, 2),
+    "dominant": (0, 1, 1),
+    "recessive": (0, 0, 1),
+    "over-dominant": (0, 1, 0),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """A model's SNPs and covariates. It holds nothing of any one person."""
+
+    variants: pl.DataFrame
+    counts: Ints  # [SNP, level] among the people of the fit
+    terms: tuple[Term, ...]
+    markers: pl.DataFrame  # SNPs from all over the genome, which show another cohort's strand
+    partners: tuple[str, ...]
+
+    @classmethod
+    def of(cls, study: Study, columns: Ints, partners: bool) -> Self:
+        design, stored = study.design, study.genotypes.stored_variants
+        spread = design.snps[:: -(-design.n_columns // _N_MARKERS)]
+        return cls(
+            stored[design.snps[columns]],
+            design.level_counts[columns],
+            study.terms,
+            stored[spread],
+            linkage_partners(study.genotypes, columns) if partners else ("",) * len(columns),
+        )
+
+    @property
+    def names(self) -> list[str]:
+        return self.variants["id"].to_list()
+
+    def match(self, genotypes: Genotypes, covariates: Any = None) -> "Cohort":
+        """Line another cohort up with the model. What it lacks counts as average."""
+        if not isinstance(genotypes, Genotypes):
+            raise InputError("This model was fitted on genotypes, so it needs genotypes to score.")
+        found = align(self.variants, allele_frequencies(self.counts), self.markers, genotypes)
+        present = found.places >= 0
+        if present.sum() < MIN_MATCHED * len(present):
+            raise InputError(
+                f"{found.summary()}; scoring needs at least {MIN_MATCHED:.0%} of them, found by ID "
+                "or by position on the same genome build."
+            )
+        notes = [f"{found.summary()}."] if len(present) else []
+        if found.n_palindromes:
+            notes.append(
+                f"{found.n_palindromes:,} A/T or C/G SNPs took their strand from the cohort's other "
+                "SNPs and from their frequency."
+            )
+        columns, doubts = self._covariates(genotypes, covariates)
+        if not present.all():
+            lost = self.variants["id"].filter(~present)
+            more = " and more" if len(lost) > 5 else ""
+            doubts.append(
+                f"{len(lost):,} of the model's SNPs count as average: {', '.join(lost[:5])}{more}."
+            )
+        for doubt in doubts:
+            warnings.warn(doubt, UnseenLevelWarning, stacklevel=3)
+        matrix = term_matrix(self.terms, columns, len(genotypes))
+        return Cohort(genotypes.design.keep(found.places[present]), found, matrix, tuple(notes))
+
+    def _covariates(self, genotypes: Genotypes, given: Any) -> tuple[dict[str, Values], list[str]]:
+        """The cohort's values of the model's covariates. Components belong to the fit's people."""
+        names = list(dict.fromkeys(term.column for term in self.terms))
+        names = [name for name in names if name != SEX_TERM and not name.startswith(PC_TERM)]
+        own = [name for name in names if name in genotypes.people.columns]
+        columns = covariate_columns(genotypes, own)
+        if given is not None:
+            columns |= covariate_columns(genotypes, given)
+        lacking = [
+            name for name in names if name not in columns or not is_known(columns[name]).all()
+        ]
+        doubts = [f"Covariates count as average where not given: {', '.join(lacking[:8])}."]
+        return columns | {SEX_TERM: sex_labels(genotypes)}, doubts if lacking else []
+
+    def describe(
+        self, coefficients: Floats, classes: Sequence[object] | None = None
+    ) -> pl.DataFrame:
+        """Each SNP's alleles, the effect of each genotype about the average, and their pattern.
+
+        `coefficients` are [4 * SNP] or [4 * SNP, output]; several outputs give a row for each class.
+        """
+        width = 1 if coefficients.ndim == 1 else coefficients.shape[1]
+        values = coefficients.reshape(len(self.counts), LEVELS, width)
+        frequency = allele_frequencies(self.counts)
+        a1, a2 = self.variants["a1"], self.variants["a2"]
+        turned = (frequency > 0.5) | ((frequency == 0.5) & (a1 > a2).to_numpy())
+        counts = np.where(turned[:, None], self.counts[:, 2::-1], self.counts[:, :3])
+        effects = np.where(turned[:, None, None], values[:, 2::-1], values[:, :3])
+        effects = effects - values[:, MISSING:]
+        snps = self.variants.select(
+            "id",
+            "chromosome",
+            "position",
+            major=a1.zip_with(pl.Series(turned), a2),
+            minor=a2.zip_with(pl.Series(turned), a1),
+            maf=np.where(turned, 1 - frequency, frequency),
+        )
+        rows = np.repeat(np.arange(len(snps)), width)
+        flat = effects.transpose(0, 2, 1).reshape(-1, 3)
+        frame = snps[rows]
+        if width > 1:
+            labels = [str(label) for label in (range(width) if classes is None else classes)]
+            frame = frame.with_columns(pl.Series("class", labels * len(snps), pl.String))
+        return frame.with_columns(
+            pl.Series("major/major", flat[:, 0]),
+            pl.Series("major/minor", flat[:, 1]),
+            pl.Series("minor/minor", flat[:, 2]),
+            pl.Series("pattern", list(map(pattern_of, flat, counts[rows])), pl.String),
+            pl.Series("partners (r²)", self.partners, pl.String).gather(rows),
+        )
+
+    def to_state(self) -> dict[str, Any]:
+        return {
+            "variants": self.variants.to_dict(as_series=False),
+            "counts": self.counts,
+            "terms": [asdict(term) for term in self.terms],
+            "markers": self.markers.to_dict(as_series=False),
+            "partners": list(self.partners),
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        try:
+            variants, markers = (
+                pl.DataFrame(state[key], VARIANT_SCHEMA).select(VARIANT_SCHEMA.names())
+                for key in ("variants", "markers")
+            )
+        except pl.exceptions.PolarsError as error:
+            raise ValueError("The lists of SNPs are damaged.") from error
+        counts, partners = np.asarray(state["counts"], np.int64), tuple(map(str, state["partners"]))
+        terms = tuple(Term(**term) for term in state["terms"])
+        if (
+            any(column.has_nulls() for column in (*variants, *markers))
+            or counts.shape != (len(variants), LEVELS)
+            or len(partners) != len(variants)
+            or (counts < 0).any()
+            or not counts[:, :MISSING].any(axis=1).all()
+            or not all(isinstance(t.column, str) and np.isfinite(float(t.mean)) for t in terms)
+            or not all(isinstance(x, str | None) for t in terms for x in (t.level, t.reference))
+        ):
+            raise ValueError("The SNPs, their counts and the covariates do not fit together.")
+        return cls(variants, counts, terms, markers, partners)
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """Another cohort's calls at a model's SNPs, with the model's allele counted."""
+
+    design: PackedDesign  # the SNPs that were found
+    alignment: Alignment
+    covariates: Floats
+    notes: tuple[str, ...]
+
+    def scores(self, coefficients: Floats) -> Floats:
+        """Each person's sum [person, k] of `coefficients` [4 * SNP, k]."""
+        width = coefficients.shape[1]
+        values = coefficients.reshape(len(self.alignment.places), LEVELS, width)
+        values = np.where(self.alignment.swapped[:, None, None], values[:, _SWAP], values)
+        present = self.alignment.places >= 0
+        total = self.design.scores(values[present].reshape(LEVELS * present.sum(), width))
+        scores: Floats = total + values[~present, MISSING].sum(axis=0)
+        return scores
+
+    @property
+    def levels(self) -> Array:
+        """Levels [person, SNP]: 0, 1 or 2 copies of the model's a1, or 3 for no call."""
+        present, swapped = self.alignment.places >= 0, self.alignment.swapped
+        levels = np.full((len(present), self.design.n_rows), MISSING, np.uint8)
+        levels[present] = self.design.codes()
+        levels[swapped] = _SWAP[levels[swapped]]
+        return levels.T
+
+    @property
+    def allele_counts(self) -> Floats:
+        """Copies [person, SNP] of the model's a1, with NaN for no call."""
+        return COPIES[self.levels]
+
+
+def pattern_of(effects: Floats, counts: Ints) -> str:
+    """The mode of inheritance that correlates best, over people, with three genotypes' effects."""
+    if not effects.any():
+        return "none"
+    if effects[1] == effects[2]:  # the homozygotes were too few to have an effect of their own
+        return "additive or dominant"
+    shapes = np.array([*_PATTERNS.values(), effects], np.float64)
+    shapes -= (shapes @ counts / counts.sum())[:, None]
+    products = shapes * counts @ shapes.T
+    fits = np.abs(products[-1, :-1]) / np.sqrt(np.maximum(products.diagonal()[:-1], 1e-12))
+    return list(_PATTERNS)[np.argmax(fits >= fits.max() * (1 - 1e-9))]

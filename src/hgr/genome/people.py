@@ -1,0 +1,235 @@
+"""Phenotypes and covariates, in PLINK's conventions or as any table, joined to people by ID."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from hgr.core.frames import Numbers, Table, as_labels, as_table
+from hgr.errors import InputError
+from hgr.genome.genotypes import FEMALE, MALE
+from hgr.io.delimited import read_blocks
+from hgr.io.options import ReadOptions, pick
+from hgr.io.paths import is_parquet
+from hgr.io.spellings import form_of
+from hgr.io.tables import read_files, type_blocks
+
+MISSING_CODE = -9
+SEX_NAMES = ("sex", "gender")
+_SEXES = dict.fromkeys(("1", "m", "male"), MALE) | dict.fromkeys(("2", "f", "female"), FEMALE)
+_IID_NAMES = ("iid", "id", "eid", "sample", "sampleid", "id2", "individual", "individualid")
+_FID_NAMES = ("fid", "id1")
+
+
+def typed_people(text: pl.DataFrame, file: Path) -> pl.DataFrame:
+    """The columns of a .fam or .psam, with SEX as 1, 2 or null and the phenotypes typed."""
+    _refuse_duplicates(text.select("FID", "IID"), str(file))
+    traits = []
+    for column in text[:, 3:]:
+        present = column.replace(["NA", "na", "nan", "NaN", "NONE", "."], None)
+        numbers = present.cast(pl.Float64, strict=False)
+        numeric = numbers.null_count() == present.null_count()
+        traits.append(_without_missing_code(numbers if numeric else present))
+    return text.select("FID", "IID", _coded_sex(text["SEX"]), *traits)
+
+
+def read_sex(known: pl.Series, column: pl.Series) -> pl.Series:
+    """`known` sexes, with the gaps filled from a column of 1/2, M/F or male/female."""
+    text = column.cast(pl.String).str.strip_suffix(".0")
+    if "0" in text and "2" not in text:
+        # 0/1 does not say who is male. Adjusting needs only the two groups, so 1 is taken to be.
+        if known.null_count() < len(known):
+            return known
+        text = text.replace("0", str(FEMALE))
+    return known.fill_null(_coded_sex(text))
+
+
+def _coded_sex(text: pl.Series) -> pl.Series:
+    return text.str.to_lowercase().replace_strict(_SEXES, default=None, return_dtype=pl.Int8)
+
+
+def has_ids(table: Table) -> bool:
+    """Whether a frame names its people, so that its rows need not be in their order."""
+    return any(_plain(name) == "iid" for name in table.names)
+
+
+def columns_by_id(
+    people: pl.DataFrame, source: Any, role: str, options: ReadOptions | None = None
+) -> tuple[pl.DataFrame, list[str]]:
+    """The columns of a file or frame with a row for each of `people`, and what was not matched."""
+    if isinstance(source, str | os.PathLike):
+        where = str(source)
+        ids, values = _read_file(Path(source).expanduser(), people, role, options or ReadOptions())
+    else:
+        where = f"the frame of {role}"
+        ids, values = _read_frame(as_table(source), where)
+    if not values.width:
+        raise InputError(f"{where} has IDs but no {role}.")
+    rows = _match(people, ids, where)
+    absent, unused = rows.null_count(), len(ids) - rows.count()
+    notes = [f"{absent:,} of the {len(people):,} genotyped people are not in {where}."] * (
+        absent > 0
+    )
+    notes += [f"{unused:,} people in {where} have no genotypes."] * (unused > 0)
+    return pl.DataFrame([_without_missing_code(column).gather(rows) for column in values]), notes
+
+
+def _read_file(
+    path: Path, people: pl.DataFrame, role: str, options: ReadOptions
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    if is_parquet(path):
+        return _read_frame(as_table(read_files([path], options)), str(path))
+    if options.header_row is None and _lacks_header(path, people, options):
+        options = replace(options, header_row=0)
+    blocks = list(read_blocks(path, options, row_labels=True))
+    names = blocks[0].cells.columns
+    if options.header_row == 0:
+        second = blocks[0].cells[:, min(1, len(names) - 1)].str.strip_chars()
+        two_ids = len(names) > 2 and _share_known(second, people) >= min(
+            _share_known(blocks[0].cells[:, 0], people), 0.5
+        )
+        id_names = dict(zip(("FID", "IID") if two_ids else ("IID",), names, strict=False))
+        stem = "PHENO" if role == "phenotypes" else "COVAR"
+        renamed = {name: f"{stem}{i + 1}" for i, name in enumerate(names[len(id_names) :])}
+    else:
+        id_names, renamed = _id_columns(names) or _ids_by_content(blocks[0].cells, people, path), {}
+    ids = pl.concat([pick(block.cells, id_names.values()) for block in blocks])
+    ids.columns = list(id_names)
+    rest = [name for name in names if name not in {*id_names.values(), "PAT", "MAT", "SID"}]
+    if not rest:
+        return ids, pl.DataFrame()
+    typed = type_blocks(
+        [replace(block, cells=pick(block.cells, rest).rename(renamed)) for block in blocks],
+        # The code must go before typing, or -9 would be one more label among words.
+        replace(
+            options,
+            missing=(*options.missing, str(MISSING_CODE)),
+            **{
+                key: _among(getattr(options, key), rest)
+                for key in ("numeric", "categorical", "drop")
+            },
+        ),
+    )
+    return ids.select(pl.all().str.strip_chars()), typed
+
+
+def _among(wanted: tuple[str, ...], names: list[str]) -> list[str]:
+    """One set of options serves both files, so it may name columns of the other."""
+    folded = {name.casefold() for name in names}
+    return [name for name in wanted if name.casefold() in folded]
+
+
+def _lacks_header(path: Path, people: pl.DataFrame, options: ReadOptions) -> bool:
+    """PLINK's files need no header: then the first line is a person."""
+    with suppress(InputError, StopIteration):  # the reading proper will name the fault
+        cells = next(read_blocks(path, replace(options, header_row=0))).cells
+        first = [(cell or "").strip() for row in cells.head(1).rows() for cell in row]
+        if _id_columns(first) or len(first) < 2:
+            return False
+        is_person = any(cell in people["IID"] for cell in first[:2])
+        return is_person or (all(first) and form_of(first[-1]).kind in ("number", "gap"))
+    return False
+
+
+def _read_frame(table: Table, where: str) -> tuple[pl.DataFrame, pl.DataFrame]:
+    id_names = _id_columns(list(table.names))
+    if not id_names:
+        raise InputError(
+            f"There is no IID column in {where}, so it cannot be joined to the people."
+        )
+
+    def series(name: str, as_text: bool) -> pl.Series:
+        values = table.column(name)
+        if isinstance(values, Numbers) and not as_text:
+            return pl.Series(name, values.values, nan_to_null=True)
+        labels = as_labels(values)
+        distinct = pl.Series(name, [*map(str, labels.names), None], pl.String)
+        return distinct.gather(np.asarray(labels.index, np.int64))
+
+    ids = pl.DataFrame({key: series(name, True) for key, name in id_names.items()})
+    rest = [series(name, False) for name in table.names if name not in id_names.values()]
+    return ids, pl.DataFrame(rest)
+
+
+def _plain(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))
+
+
+def _id_columns(names: list[str]) -> dict[str, str]:
+    """The columns that play FID and IID, by their names."""
+    by_plain = {_plain(name): name for name in reversed(names)}
+    found = {
+        key: next((by_plain[name] for name in known if name in by_plain), "")
+        for key, known in (("FID", _FID_NAMES), ("IID", _IID_NAMES))
+    }
+    return {key: name for key, name in found.items() if name} if found["IID"] else {}
+
+
+def _ids_by_content(cells: pl.DataFrame, people: pl.DataFrame, path: Path) -> dict[str, str]:
+    """Under other names, the IDs must lead, as they do in PLINK's files."""
+    leading = cells.columns[:2]
+    known = [_share_known(cells[name], people) for name in leading]
+    if len(cells.columns) > 2 and known[1] > 0.5:
+        return {"FID": leading[0], "IID": leading[1]}
+    if not known[0]:
+        raise InputError(
+            f"{path} has no IID column, and its first column, {leading[0]!r}, has no people in "
+            "common with the genotypes."
+        )
+    return {"IID": leading[0]}
+
+
+def _share_known(column: pl.Series, people: pl.DataFrame) -> float:
+    """How much of a column is different people: ages or 1/2 may look like numbered IDs."""
+    found = column.str.strip_chars().unique().is_in(people["IID"].implode()).sum()
+    return float(found / max(min(len(column), people["IID"].n_unique()), 1))
+
+
+def _match(people: pl.DataFrame, ids: pl.DataFrame, where: str) -> pl.Series:
+    """Each person's row among `ids`, or null. FID counts where both sides have real families."""
+    ids = ids.with_row_index().drop_nulls("IID")
+    keys = ["FID", "IID"] if _has_families(people) and _has_families(ids) else ["IID"]
+    if "FID" in ids.columns and not ids["IID"].is_in(people["IID"].implode()).any():
+        joined = ids.with_columns(IID=pl.format("{}_{}", "FID", "IID"))  # as PLINK writes a VCF
+        if joined["IID"].is_in(people["IID"].implode()).any():
+            ids, keys = joined, ["IID"]
+    _refuse_duplicates(ids.select(keys), where)
+    if keys == ["IID"] and people["IID"].n_unique() < len(people):
+        raise InputError(f"The genotypes use one IID in several families, so {where} needs FIDs.")
+    rows = people.select(keys).join(ids, keys, "left", maintain_order="left")["index"]
+    if not rows.count():
+        theirs, ours = (
+            " ".join(map(str, side.select(keys).row(0))) if len(side) else ""
+            for side in (ids, people)
+        )
+        raise InputError(
+            f"{where} has no people in common with the genotypes: its IDs look like {theirs!r}, "
+            f"and theirs like {ours!r}."
+        )
+    return rows
+
+
+def _has_families(ids: pl.DataFrame) -> bool:
+    return "FID" in ids.columns and bool(((ids["FID"] != "0") & (ids["FID"] != ids["IID"])).any())
+
+
+def _refuse_duplicates(ids: pl.DataFrame, where: str) -> None:
+    repeated = ids.filter(ids.is_duplicated())
+    if len(repeated):
+        raise InputError(
+            f"{where} has duplicate IDs: {' '.join(map(str, repeated.row(0)))!r} is listed more "
+            "than once."
+        )
+
+
+def _without_missing_code(column: pl.Series) -> pl.Series:
+    if column.dtype.is_numeric() or column.dtype == pl.String:
+        code = str(MISSING_CODE) if column.dtype == pl.String else MISSING_CODE
+        return column.set(column.eq_missing(code), None)
+    return column
