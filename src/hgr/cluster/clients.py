@@ -11,6 +11,7 @@ from hgr.errors import InputError, require
 Client = Any  # distributed.Client, which is an optional dependency
 
 _CONNECT_SECONDS = 3
+_WORKER_SECONDS = 30
 
 
 @contextmanager
@@ -39,6 +40,16 @@ def connect(
             raise InputError(f"No Dask scheduler answers at {scheduler}.") from error
         stack.callback(client.close, timeout=30)
         yield client
+
+
+def check_workers(client: Client) -> None:
+    """Refuse a cluster that has no worker, where tasks would wait for ever."""
+    try:
+        client.wait_for_workers(1, timeout=_WORKER_SECONDS)
+    except TimeoutError as error:
+        raise InputError(
+            f"The Dask cluster at {client.scheduler.address} has no workers."
+        ) from error
 
 
 def _local_cluster(workers: int, threads: int) -> Any:

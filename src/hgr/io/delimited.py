@@ -37,11 +37,11 @@ class Block:
     notes: tuple[str, ...]
 
 
-def read_blocks(path: Path, options: ReadOptions, row_labels: bool = False) -> Iterator[Block]:
-    """The file's rows. With `row_labels`, a first column of row numbers is kept."""
+def read_blocks(path: Path, options: ReadOptions, counts: bool = False) -> Iterator[Block]:
+    """The file's rows. A table of `counts` keeps row numbers, and may have numbers for names."""
     with _open_text(path, options) as text:
         head = _first_lines(text, options.header_row or 0)
-        layout = find_layout(head, options, str(path))
+        layout = find_layout(head, options, str(path), counts)
         names = [name or _spare_name(i, layout) for i, name in enumerate(layout.names)]
         unnamed = (
             tuple(name for name in names if name not in set(layout.names))
@@ -49,7 +49,7 @@ def read_blocks(path: Path, options: ReadOptions, row_labels: bool = False) -> I
             else ()
         )
         notes, line = list(layout.notes), layout.skip + 1
-        if layout.numbered and not row_labels:
+        if layout.numbered and not counts:
             notes.append(f"{path}: the unnamed first column holds row numbers and is left out.")
         block = _whole_records("".join(head[layout.skip :]), text)
         while True:
@@ -60,7 +60,7 @@ def read_blocks(path: Path, options: ReadOptions, row_labels: bool = False) -> I
             if not following and _ends_with_totals(cells):
                 cells = cells.head(-1)
                 notes.append(f"{path}: the last row holds totals and is left out.")
-            if layout.numbered and not row_labels:
+            if layout.numbered and not counts:
                 cells = cells.drop(names[0])
             yield Block(cells, str(path), layout.separator, unnamed, tuple(notes))
             if not following:

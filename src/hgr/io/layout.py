@@ -41,8 +41,11 @@ class _Row:
         return self.cells[column] if column < len(self.cells) else ""
 
 
-def find_layout(lines: list[str], options: ReadOptions, file: str) -> Layout:
-    """The layout of the file called `file` that starts with `lines`."""
+def find_layout(lines: list[str], options: ReadOptions, file: str, counts: bool) -> Layout:
+    """The layout of the file called `file` that starts with `lines`.
+
+    In a table of `counts`, names may be numbers.
+    """
     start = max((options.header_row or 1) - 1, 0)
     separator = options.separator
     if lines and (hint := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):  # as Excel writes
@@ -56,7 +59,9 @@ def find_layout(lines: list[str], options: ReadOptions, file: str) -> Layout:
     if options.header_row == 0:
         names, body, skip = [f"column_{i + 1}" for i in range(width)], rows, 0
     else:
-        header, first = (0, 1) if options.header_row else _find_header(rows, width, file)
+        header, first = (
+            (0, 1) if options.header_row else _find_header(rows, width, None if counts else file)
+        )
         names, body, skip = rows[header].cells, rows[first:], rows[first - 1].last_line
         if header or first > 1:
             notes.append(
@@ -125,8 +130,8 @@ def _is_one_column(row: _Row, separator: str) -> bool:
     return separator == " " or form_of(separator.join(row.cells)).kind == "number"
 
 
-def _find_header(rows: list[_Row], width: int, file: str) -> tuple[int, int]:
-    """The positions of the header and of the first row of data."""
+def _find_header(rows: list[_Row], width: int, file: str | None) -> tuple[int, int]:
+    """The positions of the header and of the first data. A `file` is refused if it has none."""
     lower = rows[max(len(rows) // 2, len(rows) - 12) :]
     measured = [c for c in range(min(width, _JUDGED_COLUMNS)) if _holds_values(lower, c)]
 
@@ -152,7 +157,12 @@ def _find_header(rows: list[_Row], width: int, file: str) -> tuple[int, int]:
             header = below
         elif wide[below]:
             break
-    if len(rows) > 1 and kinds(rows[header]) == {"value"} and not _names_columns(rows, header):
+    if (
+        file
+        and len(rows) > 1
+        and kinds(rows[header]) == {"value"}
+        and not _names_columns(rows, header)
+    ):
         raise InputError(
             f"Line {rows[header].last_line} of {file} holds values where column names should be: "
             f"pass --header-row 0 if there are no names, or --header-row {rows[header].last_line} "

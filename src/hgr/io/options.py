@@ -1,13 +1,14 @@
 """The choices that settle how a table file is read."""
 
 import warnings
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import partial
-from typing import Literal, TypedDict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypedDict
 
 import polars as pl
 
+from hgr.core.frames import find_name
 from hgr.errors import InputError
 
 
@@ -83,26 +84,51 @@ class ReadOptions:
         if self.header_row is not None and self.header_row < 0:
             raise InputError(f"--header-row takes a line number or 0, not {self.header_row}.")
 
-    def wanted(self, names: Sequence[str], file: str) -> dict[str, str | None]:
-        """The columns to read, each with the kind forced on it, if any."""
-        find = partial(find_name, names, where=file)
-        kinds: dict[str, str | None] = dict.fromkeys(
-            map(find, self.columns) if self.columns else names
+    def types(self, names: Sequence[str]) -> dict[str, str]:
+        """The kinds that the user named for the columns that were read, as `encode` takes them."""
+        kinds = {}
+        for kind in ("numeric", "categorical"):
+            for word in _split(getattr(self, kind), names):
+                with suppress(InputError):  # the column was dropped
+                    kinds[find_name(word, names)] = kind
+        return kinds
+
+    def with_types(self, types: Mapping[Any, str]) -> "ReadOptions":
+        """With more columns named as "numeric", "categorical" or "ignore"."""
+        named = {
+            "numeric": [*self.numeric],
+            "categorical": [*self.categorical],
+            "ignore": [*self.drop],
+        }
+        for name, kind in types.items():
+            if kind not in named:
+                raise InputError(
+                    f"The type of {name!r} must be one of {tuple(named)}, not {kind!r}."
+                )
+            named[kind].append(name)
+        return replace(
+            self, numeric=named["numeric"], categorical=named["categorical"], drop=named["ignore"]
         )
-        for name in map(find, self.drop):
+
+    def wanted(self, names: Sequence[str]) -> dict[str, str | None]:
+        """The columns to read, each with the kind forced on it, if any."""
+
+        def find(words: Sequence[str]) -> list[str]:
+            return [find_name(word, names) for word in _split(words, names)]
+
+        kinds: dict[str, str | None] = dict.fromkeys(find(self.columns) if self.columns else names)
+        for name in find(self.drop):
             kinds.pop(name, None)
-        forced = dict.fromkeys(map(find, self.numeric), "numeric")
-        for name in map(find, self.categorical):
+        forced = dict.fromkeys(find(self.numeric), "numeric")
+        for name in find(self.categorical):
             if forced.setdefault(name, "categorical") != "categorical":
                 raise InputError(f"Column {name!r} cannot be both numeric and categorical.")
         return kinds | {name: kind for name, kind in forced.items() if name in kinds}
 
 
-def find_name(names, name, where):
-    for n in names:
-        if n.casefold() == name.casefold():
-            return name if name in names else n
-    raise InputError(f"{where} has no column {name!r}.")
+def _split(words: Sequence[str], names: Sequence[str]) -> list[str]:
+    """a,b is two columns, unless a column has that name."""
+    return [part for word in words for part in ([word] if word in names else word.split(","))]
 
 
 def pick(frame: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:

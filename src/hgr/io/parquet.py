@@ -1,6 +1,6 @@
 """Parquet files as parts of one table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,13 +26,14 @@ class ParquetPart:
     constants: dict[str, object]  # columns that folder names like year=2024 give
     missing: tuple[str, ...]
 
-    def frames(self) -> Iterator[pl.DataFrame]:
+    def frames(self, names: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
+        names = names or list(self.types)
         with _reading(self.file):
             rows = _scan(self.file).slice(self.start, self.n_rows)
             rows = rows.with_columns(pl.lit(v).alias(name) for name, v in self.constants.items())
             stored = rows.collect_schema().names()
-            frame = rows.select(pl.nth([stored.index(name) for name in self.types])).collect()
-        if self.missing or frame.dtypes != list(self.types.values()):
+            frame = rows.select(pl.nth([stored.index(name) for name in names])).collect()
+        if self.missing or frame.dtypes != [self.types[name] for name in names]:
             frame = pl.DataFrame([self._typed(column) for column in frame])
         yield frame
 
@@ -57,8 +58,7 @@ def parquet_parts(files: list[Path], options: ReadOptions, cells: int | None) ->
     folders = pick(folders, [name for name in folders.columns if name not in empty[0].columns])
     stored = _common_types(files, empty) | dict(folders.schema)
     types = {
-        name: _forced(stored[name], kind)
-        for name, kind in options.wanted(list(stored), str(files[0])).items()
+        name: _forced(stored[name], kind) for name, kind in options.wanted(list(stored)).items()
     }
     parts = []
     for index, (file, height) in enumerate(zip(files, heights, strict=True)):

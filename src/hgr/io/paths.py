@@ -2,6 +2,7 @@
 
 import glob
 import os
+import zipfile
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
@@ -12,24 +13,36 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 PARQUET = (".parquet", ".pq", ".parq")
 _TEXT = (".csv", ".tsv", ".gz", *WORKBOOKS)
+_SAVED = (".hgr", ".npz")
 
 
 def table_files(source: Paths) -> list[Path]:
-    """The files, each once. They are all Parquet or all text."""
+    """The files, each once. They are all Parquet, all text or all saved by hgr."""
     given = [source] if isinstance(source, str | os.PathLike) else list(source)
     found = [file for path in given for file in _expand(Path(path).expanduser())]
     files = list({os.path.realpath(file): file for file in found}.values())
     if not files:
         raise InputError("No input file was given.")
-    if len({is_parquet(file) for file in files}) > 1:
-        other = next(file for file in files if is_parquet(file) != is_parquet(files[0]))
-        raise InputError(f"{files[0]} and {other} are in different formats: give files of one.")
+    for other in files[1:]:
+        if (is_parquet(other), is_saved(other)) != (is_parquet(files[0]), is_saved(files[0])):
+            raise InputError(f"{files[0]} and {other} are in different formats: give files of one.")
     return files
 
 
 def is_parquet(path: Path) -> bool:
     """Whether the name says Parquet."""
     return path.suffix.lower() in PARQUET
+
+
+def is_saved(path: Path) -> bool:
+    """Whether this is a file from `hgr.save`, which may have any name."""
+    suffix = path.suffix.lower()
+    if suffix in _SAVED or suffix in PARQUET + _TEXT:
+        return suffix in _SAVED
+    if not (path.is_file() and zipfile.is_zipfile(path)):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return "header.npy" in archive.namelist()
 
 
 def check_same_columns(
@@ -54,6 +67,7 @@ def _expand(path: Path) -> list[Path]:
             )
         ]
         tables = [file for file in files if file.suffix.lower() in PARQUET + _TEXT]
+        tables = tables or [file for file in files if file.suffix.lower() in _SAVED]
         if not tables:
             raise InputError(f"The folder {path} holds no Parquet, CSV or workbook file.")
         return sorted(tables)

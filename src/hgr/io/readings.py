@@ -7,6 +7,7 @@ from typing import Literal
 
 import polars as pl
 
+from hgr.core.schema import Schema
 from hgr.errors import InputError
 from hgr.io.options import ReadOptions, note, pick
 from hgr.io.spellings import GAPS, Form, label_key, tidy
@@ -92,6 +93,7 @@ class _Judge:
     options: ReadOptions
     separator: str
     file: str
+    known: dict[str, list[str]]  # the labels that a schema has for each column
     seen: set[Form] = field(default_factory=set)
 
     def __post_init__(self) -> None:
@@ -105,7 +107,7 @@ class _Judge:
         kinds = {form.kind for form in forms}
         numbers = [form for form in forms if form.kind == "number"]
         units = {form.unit for form in numbers} - {""}
-        if forced == "categorical":
+        if forced == "categorical" or self.known.get(name):
             return self._labels(name)
         if forced == "numeric" and "date" not in kinds and kinds != {"time"}:
             return replace(self._numbers(name, numbers), kind="number")
@@ -211,11 +213,14 @@ class _Judge:
         for cell, label in clean.items():
             if label not in GAPS:
                 words[label_key(label)][label] += labels[cell]
+        known = set(self.known.get(name, ()))
+        for label in known:
+            words[label_key(label)][label] += 1 << 62
         usual = {}
         for spellings in words.values():
             if len(spellings) > 1:
                 first, *rest = sorted(spellings, key=lambda s: (-spellings[s], s.isupper(), s))
-                usual |= dict.fromkeys(rest, first)
+                usual |= {label: first for label in rest if label not in known}
         if usual:
             other = min(usual)
             note(
@@ -231,10 +236,12 @@ def decide(
     options: ReadOptions,
     separator: str,
     file: str,
+    schema: Schema | None = None,
 ) -> dict[str, Reading]:
     """A reading for each column that is wanted. Those with neither name nor values are not."""
-    wanted = options.wanted(list(surveys), file)
-    judge = _Judge(surveys, options, separator, file)
+    wanted = options.wanted(list(surveys))
+    known = {c.name: [x for x in c.levels if isinstance(x, str)] for c in schema or ()}
+    judge = _Judge(surveys, options, separator, file, known)
     return {
         name: judge.reading(name, forced)
         for name, forced in wanted.items()

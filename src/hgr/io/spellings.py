@@ -21,7 +21,8 @@ _CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩]|(?:USD|EUR|GBP|CHF) )"
 _NUMBER = re.compile(
     rf"(?P<open>\()?[-+]?(?P<currency>{_CURRENCY})? ?[-+(]?"
     r"(?P<digits>\d{1,3}(?:[ ']\d{3})+(?:[.,]\d+)?|[.,]?\d[\d.,]*)(?P<exponent>[eE][-+]?\d+)?\)?-?"
-    r"(?P<unit> ?[%‰€$£]| ?°[CF]?| [^\W\d_][^\s\d.,]{0,7}[23]?|[kmcμ]?[gml]|lbs?|ms|min)?(?(open)\)?)",
+    r"(?P<unit> ?[%‰€$£]| ?°[CF]?| [^\W\d_][^\s\d.,]{0,7}[23]?|[kmcμ]?[gml]|lbs?|ms|min)?"
+    r"(?(open)\)?)"
 )
 _WITH_POINT = re.compile(r"(\d*|[1-9]\d{0,2}((,\d\d)*,\d{3}|([, ']\d{3})+))(\.\d*)?")
 _WITH_COMMA = re.compile(r"(\d*|[1-9]\d{0,2}([. ']\d{3})+)(,\d+)?")

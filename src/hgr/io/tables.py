@@ -1,6 +1,6 @@
 """Table files as typed frames, whole or part by part."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -9,6 +9,8 @@ from typing import Unpack
 
 import polars as pl
 
+from hgr.core.progress import track
+from hgr.core.schema import BINS, Schema
 from hgr.errors import InputError
 from hgr.io.delimited import Block, read_blocks
 from hgr.io.options import ReadKeywords, ReadOptions, note
@@ -16,7 +18,10 @@ from hgr.io.parquet import parquet_parts
 from hgr.io.paths import Paths, check_same_columns, is_parquet, table_files
 from hgr.io.readings import Reading, convert, decide
 from hgr.io.survey import Survey, survey, without_missing
+from hgr.io.workbook import WORKBOOKS
 
+LARGE_CELLS = 64_000_000
+_HUGE_CELLS = 500_000_000
 _MOST_NOTES = 6
 
 
@@ -30,19 +35,43 @@ def read_table(path: Paths, **options: Unpack[ReadKeywords]) -> pl.DataFrame:
     return read_files(table_files(path), ReadOptions(**options))
 
 
-def read_files(files: list[Path], options: ReadOptions, row_labels: bool = False) -> pl.DataFrame:
-    """The files' rows, in memory. With `row_labels`, a first column of row numbers is kept."""
+def read_files(
+    files: list[Path], options: ReadOptions, schema: Schema | None = None
+) -> pl.DataFrame:
+    """The files' rows, in memory. Where `schema` has labels, text stays labels."""
     if is_parquet(files[0]):
         parts = parquet_parts(files, options, cells=None)
         return pl.concat(frame for part in parts for frame in part.frames())
-    blocks = [block for file in files for block in read_blocks(file, options, row_labels)]
-    return type_blocks(blocks, options)
+    blocks = [block for file in files for block in read_blocks(file, options)]
+    return type_blocks(blocks, options, schema)
 
 
-def type_blocks(blocks: list[Block], options: ReadOptions) -> pl.DataFrame:
+def type_blocks(
+    blocks: list[Block], options: ReadOptions, schema: Schema | None = None
+) -> pl.DataFrame:
     """The blocks of text as one typed frame."""
-    readings = reduce(add, (TextSurvey.of(block, options) for block in blocks)).readings(options)
+    found = reduce(add, (TextSurvey.of(block, options) for block in blocks))
+    readings = found.readings(options, schema)
     return pl.concat(convert(without_missing(b.cells, options.missing), readings) for b in blocks)
+
+
+def is_large(
+    files: list[Path], options: ReadOptions, cells: float = LARGE_CELLS, by_size_alone: bool = False
+) -> bool:
+    """Whether the table has more than about this many values.
+
+    Unless `by_size_alone`, a table so wide that its pair counts would outweigh it is not large.
+    """
+    if is_parquet(files[0]):
+        parts = parquet_parts(files, options, cells=None)
+        size, width = sum(part.n_rows for part in parts) * len(parts[0].types), len(parts[0].types)
+    else:
+        # A value takes about 8 bytes of text, 2 of gzip, and twice the memory that Parquet's does.
+        size = sum(f.stat().st_size // (1 if f.suffix.lower() == ".gz" else 4) for f in files)
+        if size <= cells or files[0].suffix.lower() in WORKBOOKS:
+            return False
+        width = next(read_blocks(files[0], options)).cells.width
+    return size > max(cells, 0 if by_size_alone else min((width * BINS) ** 2, _HUGE_CELLS))
 
 
 @dataclass(frozen=True)
@@ -74,11 +103,11 @@ class TextSurvey:
             (self.notes + other.notes)[:_MOST_NOTES],
         )
 
-    def readings(self, options: ReadOptions) -> dict[str, Reading]:
+    def readings(self, options: ReadOptions, schema: Schema | None) -> dict[str, Reading]:
         """How each column is read. The user hears here what the reader left out."""
         if not self.n_rows:
             raise InputError(f"{self.file} has column names but no rows.")
-        readings = decide(self.columns, self.unnamed, options, self.separator, self.file)
+        readings = decide(self.columns, self.unnamed, options, self.separator, self.file, schema)
         for text in self.notes:
             note(text)
         return readings
@@ -86,7 +115,8 @@ class TextSurvey:
 
 def survey_file(file: Path, options: ReadOptions) -> TextSurvey:
     """Survey a text file in bounded memory."""
-    return reduce(add, (TextSurvey.of(b, options) for b in read_blocks(file, options)))
+    blocks = track(read_blocks(file, options), "Reading types", None)
+    return reduce(add, (TextSurvey.of(block, options) for block in blocks))
 
 
 @dataclass(frozen=True)
@@ -97,6 +127,7 @@ class TextPart:
     options: ReadOptions
     readings: dict[str, Reading]
 
-    def frames(self) -> Iterator[pl.DataFrame]:
+    def frames(self, names: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
+        readings = {name: self.readings[name] for name in names or self.readings}
         for block in read_blocks(self.file, self.options):
-            yield convert(without_missing(block.cells, self.options.missing), self.readings)
+            yield convert(without_missing(block.cells, self.options.missing), readings)

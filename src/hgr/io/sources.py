@@ -1,0 +1,101 @@
+"""Pairwise counts from wherever a table lies."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Unpack
+
+import polars as pl
+
+from hgr.cluster.clients import Client
+from hgr.core.encoding import Types, encode, read_types
+from hgr.core.frames import as_table
+from hgr.core.marginals import Marginals
+from hgr.core.schema import Schema
+from hgr.errors import InputError
+from hgr.io.agreement import HasSchema, schema_of
+from hgr.io.options import ReadKeywords, ReadOptions
+from hgr.io.paths import table_files
+from hgr.io.privacy import MIN_COUNT, Fitter
+from hgr.io.tables import LARGE_CELLS, is_large, read_files
+from hgr.streaming.parts import LazyPart, parts_of
+from hgr.streaming.passes import count_parts
+
+
+def marginals(
+    data: Any,
+    schema: HasSchema | None = None,
+    *,
+    weights: Any = None,
+    types: Types | None = None,
+    client: Client | None = None,
+    min_count: int = MIN_COUNT,
+    **options: Unpack[ReadKeywords],
+) -> Marginals:
+    """Count every pair of levels. Files and lazy frames are read in bounded memory.
+
+    Parameters
+    ----------
+    data
+        A frame or an array; a polars LazyFrame; or a file, folder, glob or list of files.
+    schema
+        Levels and bins to count under, so that results add: a schema, marginals or a saved file.
+    weights
+        A column's name, or for data in memory one number a row.
+    types
+        How to read the named columns: "numeric", "categorical" or "ignore".
+    client
+        A Dask client whose workers count the files' parts.
+    min_count
+        `hgr.save` pools labels and bins of fewer rows, and leaves out identifiers. 1 keeps all.
+    options
+        As for `read_table`.
+    """
+    given = None if schema is None else schema_of(schema)
+    if _names_files(data):
+        reading = ReadOptions(**options)
+        return count_files(table_files(data), reading, given, weights, types, client, min_count)
+    if options:
+        raise InputError(f"`{next(iter(options))}` applies to files, and this data is not one.")
+    if isinstance(data, Marginals):
+        if given not in (None, data.schema) or weights is not None or types:
+            raise InputError("These marginals are counted already: count the rows again instead.")
+        return data
+    if isinstance(data, pl.LazyFrame) and isinstance(weights, str | None):
+        return count_parts([LazyPart(data)], given, weights, lambda _: types, client, min_count)
+    table = as_table(data)
+    fitter = Fitter(read_types(table, types), min_count)
+    return Marginals.of(encode(table, given, weights, types, fit=fitter))
+
+
+def count_files(
+    files: list[Path],
+    options: ReadOptions,
+    schema: Schema | None = None,
+    weights: Any = None,
+    types: Types | None = None,
+    client: Client | None = None,
+    min_count: int = MIN_COUNT,
+    stream: bool | None = None,
+) -> Marginals:
+    """The files' marginals. They are streamed if `stream`, and by default if they are large."""
+    options = options.with_types(types or {})
+    if schema is not None:  # other columns need not even be readable
+        named = [weights] if isinstance(weights, str) else []
+        options = replace(options, columns=[*schema.names, *named])
+    if stream is None:
+        large = client is not None or is_large(files, options, LARGE_CELLS / 10)
+        stream = large and isinstance(weights, str | None)
+    if not stream:
+        frame = read_files(files, options, schema)
+        if schema is not None:
+            frame.columns = list(options.columns)  # in the schema's letter case
+        kinds = options.types(frame.columns)
+        return marginals(frame, schema, weights=weights, types=kinds, min_count=min_count)
+    parts = parts_of(files, options, schema, client)
+    return count_parts(parts, schema, weights, options.types, client, min_count)
+
+
+def _names_files(data: Any) -> bool:
+    paths = data if isinstance(data, list | tuple) and data else [data]
+    return all(isinstance(path, str | os.PathLike) for path in paths)

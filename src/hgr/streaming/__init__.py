@@ -1,0 +1,1 @@
+"""Counting a table that is larger than memory, a part at a time."""

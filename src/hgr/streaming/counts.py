@@ -1,0 +1,138 @@
+"""Pair counts of a part, made before all of the table's levels are known.
+
+A column of few values is counted under the values that the part happens to hold, and lists of
+values are joined as parts are added. So such columns are read once, not once for their levels
+and again for their counts.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from hgr.core.arrays import Array, Codes, Floats
+from hgr.core.design import TableDesign
+from hgr.core.encoding import write_codes
+from hgr.core.frames import Labels, Values, read_column
+from hgr.core.marginals import MAX_TOTAL_LEVELS, Marginals, check_total_levels
+from hgr.core.schema import MAX_REPEATED_VALUES, Column, Schema, offsets_of, spelling
+from hgr.core.threads import thread_map
+from hgr.streaming.factorize import factorize
+
+FEW = MAX_REPEATED_VALUES + 1  # with the missing value
+_SPARE = 2  # a column of labels has two more codes than labels
+
+
+class TooManyValuesError(Exception):
+    """A column without fixed levels has more than a few values."""
+
+
+@dataclass(frozen=True)
+class PartCounts:
+    """Counts over each column's fixed levels, or over the values that it has shown so far."""
+
+    levels: tuple[Column | pl.Series, ...]
+    matrix: Floats
+
+    @classmethod
+    def of(
+        cls, columns: list[pl.Series], fixed: dict[str, Column], weights: Floats | None
+    ) -> "PartCounts":
+        codes = np.empty((len(columns), len(columns[0])), dtype=np.uint16)
+
+        def encode(j: int) -> Column | pl.Series:
+            if (column := fixed.get(columns[j].name)) is None:
+                return _few_values(columns[j], codes[j])
+            _write_fixed(column, columns[j], codes[j])
+            return column
+
+        levels = tuple(thread_map(encode, range(len(columns)), parallel=codes.size > 200_000))
+        _check_size(levels)
+        schema = Schema(tuple(map(_as_column, levels)))
+        return cls(levels, TableDesign(schema, codes, weights).counts(range(len(schema))))
+
+    def __add__(self, other: "PartCounts") -> "PartCounts":
+        levels, ours, theirs = [], [], []
+        for own, new in zip(self.levels, other.levels, strict=True):
+            if isinstance(own, pl.Series) and isinstance(new, pl.Series):
+                codes = np.empty(len(own) + len(new), dtype=np.uint16)
+                levels.append(_few_values(pl.concat([own, new]), codes))
+                spare = len(levels[-1]) + np.arange(_SPARE)
+                ours.append(np.append(codes[: len(own)], spare))
+                theirs.append(np.append(codes[len(own) :], spare))
+            else:
+                levels.append(own)
+                ours.append(np.arange(_width(own)))
+                theirs.append(ours[-1])
+        _check_size(levels)
+        widths = list(map(_width, levels))
+        total = regroup(self.matrix, ours, widths) + regroup(other.matrix, theirs, widths)
+        return PartCounts(tuple(levels), total)
+
+    def values_of(self, position: int) -> tuple[Values, Floats]:
+        """The values of a column without fixed levels, and the weight of each."""
+        series = self.levels[position]
+        assert isinstance(series, pl.Series)
+        start = sum(map(_width, self.levels[:position]))
+        return read_column(series, series.name), self.matrix.diagonal()[start : start + len(series)]
+
+    def under(self, schema: Schema) -> Marginals:
+        """The counts under a schema of the same columns that has the fixed ones as they are."""
+        check_total_levels(schema)
+        groups = []
+        for own, column in zip(self.levels, schema, strict=True):
+            groups.append(np.arange(_width(own), dtype=np.uint16))
+            if isinstance(own, pl.Series):
+                groups[-1][-_SPARE:] = 0
+                write_codes(column, read_column(own, own.name), groups[-1][:-_SPARE])
+        return Marginals(schema, regroup(self.matrix, groups, [c.width for c in schema]))
+
+
+def regroup(matrix: Floats, groups: list[Array], widths: list[int]) -> Floats:
+    """Pair counts after level i of column j becomes its level `groups[j][i]` of `widths[j]`."""
+    offsets = offsets_of(widths)
+    new = np.concatenate([start + own for start, own in zip(offsets, groups, strict=False)])
+    if np.array_equal(new, np.arange(offsets[-1])):
+        return matrix
+    out = np.zeros((offsets[-1], offsets[-1]))
+    for level in np.flatnonzero(matrix.diagonal()):
+        out[new[level]] += np.bincount(new, matrix[level], len(out))
+    return out
+
+
+def _few_values(series: pl.Series, out: Codes) -> pl.Series:
+    if (values := factorize(series, FEW, out)) is None:
+        raise TooManyValuesError
+    return values
+
+
+def _write_fixed(column: Column, series: pl.Series, out: Codes) -> None:
+    if column.kind == "numeric" or series.dtype != pl.String:
+        write_codes(column, read_column(series, column.name), out)
+    elif (values := factorize(series, 2 * column.width, out)) is not None:
+        codes = np.empty(len(values), dtype=np.uint16)
+        write_codes(column, read_column(values), codes)
+        out[:] = codes[out]
+    else:  # labels by the million are looked up in polars, never listed in Python
+        known = list(dict.fromkeys(map(spelling, column.levels)))
+        index = series.cast(pl.Enum(known), strict=False).to_physical().cast(pl.Int32)
+        index = index.fill_null(len(known)).set(series.is_null(), -1)
+        write_codes(column, Labels(index.to_numpy(), [*known, "\0other"]), out)
+
+
+def _width(levels: Column | pl.Series) -> int:
+    return levels.width if isinstance(levels, Column) else len(levels) + _SPARE
+
+
+def _as_column(levels: Column | pl.Series) -> Column:
+    if isinstance(levels, Column):
+        return levels
+    return Column(levels.name, "categorical", tuple(range(len(levels))))
+
+
+def _check_size(levels: tuple[Column | pl.Series, ...] | list[Column | pl.Series]) -> None:
+    if sum(map(_width, levels)) <= MAX_TOTAL_LEVELS:
+        return
+    if not all(isinstance(own, Column) for own in levels):
+        raise TooManyValuesError
+    check_total_levels(Schema(tuple(map(_as_column, levels))))

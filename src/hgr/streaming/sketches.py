@@ -1,0 +1,112 @@
+"""A column's distinct values and their weights in bounded memory. Sketches add across parts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from hgr.core.arrays import Bools, Floats
+from hgr.core.frames import Numbers, Unit
+from hgr.core.schema import BINS, tally
+
+MOST_CELLS = 1 << 15
+MOST_LABELS = 100_000
+
+
+@dataclass(frozen=True)
+class NumberSketch:
+    """Sorted cells of numbers that agree in all but the last `shift` bits.
+
+    The shift is the least that leaves at most `MOST_CELLS` cells. So the sketch is exact for
+    that many distinct values, and never depends on the order of the rows or on where parts end.
+    """
+
+    lows: Floats
+    highs: Floats
+    weights: Floats
+    rows: Floats
+    unit: Unit
+    shift: int = 0
+
+    @classmethod
+    def of(cls, numbers: Numbers, weights: Floats | None) -> "NumberSketch":
+        counted = tally(numbers, weights)
+        rows = counted if weights is None else tally(numbers, np.sign(weights))
+        values = np.asarray(counted.values) + 0.0  # -0.0 has other bits than 0.0
+        return cls(values, values, counted.weights, rows.weights, numbers.unit)._merged()
+
+    def __add__(self, other: "NumberSketch") -> "NumberSketch":
+        return self._joined(other)._merged()
+
+    def _joined(self, other: "NumberSketch") -> "NumberSketch":
+        order = np.argsort(np.concatenate([self.lows, other.lows]), kind="stable")
+        lows, highs, weights, rows = (
+            np.concatenate([getattr(self, field), getattr(other, field)])[order]
+            for field in ("lows", "highs", "weights", "rows")
+        )
+        return NumberSketch(lows, highs, weights, rows, self.unit, max(self.shift, other.shift))
+
+    def _merged(self) -> "NumberSketch":
+        if not len(self.lows):
+            return self
+        bits = self.lows.view(np.uint64)
+        changes = bits[1:] ^ bits[:-1]
+        shift = self.shift
+        if len(changes) >= MOST_CELLS:
+            shift = max(shift, int(np.partition(changes, -MOST_CELLS)[-MOST_CELLS]).bit_length())
+        starts = np.append(0, np.flatnonzero(changes >= np.uint64(1 << shift)) + 1)
+        weights = np.add.reduceat(self.weights, starts)
+        rows = weights if self.rows is self.weights else np.add.reduceat(self.rows, starts)
+        highs = np.maximum.reduceat(self.highs, starts)
+        return NumberSketch(self.lows[starts], highs, weights, rows, self.unit, shift)
+
+    def crowded(self) -> "NumberSketch":
+        """The cells that are too heavy to place bin edges well, and can be split.
+
+        They occur where most values lie close together and the rest are spread far.
+        """
+        spread = self.lows < self.highs
+        return self.where(spread & (self.weights > self.weights[spread].sum() / (20 * BINS)))
+
+    def where(self, keep: Bools) -> "NumberSketch":
+        parts = (self.lows[keep], self.highs[keep], self.weights[keep], self.rows[keep])
+        return NumberSketch(*parts, self.unit, self.shift)
+
+    def holds(self, values: Floats) -> Bools:
+        """Which of the values fall in a cell."""
+        cells = np.searchsorted(self.lows, values, side="right") - 1
+        inside: Bools = (cells >= 0) & (values <= self.highs[cells])
+        return inside
+
+    def refined(self, finer: "NumberSketch") -> "NumberSketch":
+        """With `finer`, a sketch of the rows in the crowded cells, in their place."""
+        return self.where(~self.crowded().holds(self.lows))._joined(finer)
+
+
+@dataclass(frozen=True)
+class LabelSketch:
+    """The heaviest labels, in a frame of `label`, `weight` and `rows`."""
+
+    counts: pl.DataFrame
+
+    @classmethod
+    def of(cls, series: pl.Series, weights: Floats | None) -> "LabelSketch":
+        if weights is None:
+            counts = series.alias("label").value_counts(name="rows")
+            counts = counts.select("label", weight=pl.col("rows").cast(pl.Float64), rows="rows")
+            return cls._pruned(counts.cast({"rows": pl.Int64}))
+        rows = pl.DataFrame({"label": series, "weight": weights, "rows": np.sign(weights)})
+        return cls._pruned(rows.cast({"rows": pl.Int64}).group_by("label").sum())
+
+    def __add__(self, other: "LabelSketch") -> "LabelSketch":
+        return self._pruned(pl.concat([self.counts, other.counts]).group_by("label").sum())
+
+    @classmethod
+    def _pruned(cls, counts: pl.DataFrame) -> "LabelSketch":
+        # Ties go by hash, so that every part keeps the same labels and their weights can add up.
+        if len(counts) > MOST_LABELS:
+            counts = counts.top_k(MOST_LABELS, by=["weight", pl.col("label").hash()])
+        return cls(counts)
+
+
+Sketch = NumberSketch | LabelSketch
