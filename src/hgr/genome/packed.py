@@ -7,8 +7,9 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,9 +19,11 @@ from hgr.core.threads import spans, thread_count, thread_map
 from hgr.errors import InputError
 from hgr.genome import bits, sweep
 from hgr.genome.contrasts import snp_contrasts
+from hgr.genome.screen import Found, Query, screen
 
 LEVELS = 4
 MISSING = 3
+_HEADER_BYTES = 3
 _LEVEL_OF_BITS = np.array([2, MISSING, 1, 0], np.uint8)
 _BITS_OF_LEVEL = np.array([3, 2, 0, 1], np.uint8)
 _LEVELS_OF_BYTE = _LEVEL_OF_BITS[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3]
@@ -29,12 +32,36 @@ _PARALLEL_BYTES = 1 << 22  # less work than this does not repay starting threads
 _PER_SNP = ("level_counts", "contrasts", "sizes", "has_gaps")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Bed:
     """Calls [SNP, byte] in .bed coding. `path` is set if they are that whole file's."""
 
     calls: Array
     path: Path | None = None
+
+    @cached_property
+    def readable(self) -> Array:
+        """The calls as the kernels take them: contiguous, read-only, and a whole chunk wide."""
+        calls = self.calls
+        if calls.shape[1] < sweep.CHUNK:
+            calls = np.pad(calls, ((0, 0), (0, sweep.CHUNK - calls.shape[1])))
+        view = np.ascontiguousarray(calls).view(np.ndarray)
+        view.flags.writeable = False
+        return view
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Another process maps the file itself.
+        if self.path is None:
+            return Bed, (self.calls,)
+        return _map_again, (self.path, self.calls.shape, self.calls[[0, -1]].tobytes())
+
+
+def _map_again(path: Path, shape: tuple[int, int], ends: bytes) -> Bed:
+    if path.stat().st_size == _HEADER_BYTES + shape[0] * shape[1]:
+        calls = np.memmap(path, np.uint8, "r", _HEADER_BYTES, shape)
+        if calls[[0, -1]].tobytes() == ends:
+            return Bed(calls, path)
+    raise InputError(f"{path} is not the file that was read: it has changed, or differs here.")
 
 
 @dataclass(frozen=True)
@@ -78,7 +105,6 @@ class PackedDesign:
         self.people = np.arange(n_people)
         self.snps = np.arange(self.starts[-1])
         self._all_names = names
-        self._calls = [_readable(bed.calls) for bed in beds]
 
     @property
     def n_rows(self) -> int:
@@ -98,7 +124,7 @@ class PackedDesign:
 
     def take(self, rows: ArrayLike) -> Self:
         """The design of these people, in this order."""
-        people = self.people[np.asarray(rows)]
+        people = self.people[_index(rows)]
         if np.bincount(people).max(initial=0) > 1:
             raise InputError("Packed genotypes can hold each person only once.")
         if np.array_equal(people, self.people):
@@ -109,7 +135,7 @@ class PackedDesign:
 
     def keep(self, columns: ArrayLike) -> Self:
         """The design of these SNPs, in this order. What has been counted is not counted again."""
-        chosen = np.asarray(columns)
+        chosen = _index(columns)
         view = self._without()
         view.snps = self.snps[chosen]
         if np.array_equal(view.snps, self.snps):
@@ -132,6 +158,9 @@ class PackedDesign:
     @cached_property
     def level_counts(self) -> Ints:
         """People [SNP, level]."""
+        return self._count_levels()
+
+    def _count_levels(self) -> Ints:
         ones = self.as_digits(np.ones((1, self.n_rows), np.int8))
         counts = np.empty((self.n_columns, LEVELS), np.int64)
 
@@ -174,6 +203,10 @@ class PackedDesign:
     def digit_sums(self, digits: Digits, columns: Ints) -> Floats:
         """Sums [SNP, level, vector] on the calling thread: one task of a larger job."""
         return self._sweep(digits, self.snps[columns], self.has_gaps[columns])
+
+    def screen(self, query: Query) -> Found:
+        """The SNPs that may matter to a batch of residuals."""
+        return screen(self, query)
 
     def tasks(self, n_columns: int, passes: int = 1) -> list[slice]:
         """Spans of SNPs that are short enough to interrupt, and that share out evenly."""
@@ -227,16 +260,16 @@ class PackedDesign:
 
     def _runs(self, snps: Ints) -> list[tuple[Array, Ints, slice]]:
         """Stretches of `snps` that lie in one file: its calls, their rows and the stretch."""
-        if len(self._calls) == 1:
-            return [(self._calls[0], snps, slice(None))]
+        if len(self.beds) == 1:
+            return [(self.beds[0].readable, snps, slice(None))]
         files = np.searchsorted(self.starts, snps, side="right") - 1
         edges = [*np.flatnonzero(np.diff(files, prepend=-1)), len(snps)]
         return [
-            (self._calls[files[a]], snps[a:b] - self.starts[files[a]], slice(a, b))
-            for a, b in zip(edges, edges[1:], strict=False)
+            (self.beds[files[a]].readable, snps[a:b] - self.starts[files[a]], slice(a, b))
+            for a, b in pairwise(edges)
         ]
 
-    def _gather(self, columns: Ints, multiple: int = 1) -> Array:
+    def gather(self, columns: Ints, multiple: int = 1) -> Array:
         """A copy of these SNPs' bytes, each row padded to a multiple of `multiple`."""
         out = np.zeros((len(columns), -(-self.row_bytes // multiple) * multiple), np.uint8)
         for calls, rows, span in self._runs(self.snps[columns]):
@@ -248,7 +281,7 @@ class PackedDesign:
 
     def codes(self, columns: ArrayLike | None = None) -> Array:
         """Levels [SNP, person]."""
-        calls = self._gather(self._chosen(columns))
+        calls = self.gather(self._chosen(columns))
         levels = _LEVELS_OF_BYTE.view(np.uint32)[:, 0][calls].view(np.uint8)
         return levels.take(self.people, axis=1)
 
@@ -261,7 +294,7 @@ class PackedDesign:
         shares = spans(k, max(-(-k // thread_count()), 1))
         out = np.zeros((k, 4, self.row_bytes))
         for span in spans(len(used), max(4 * _TASK_BYTES // (self.row_bytes * max(k, 4)), 1)):
-            calls, part = self._gather(chosen[used[span]]), values[used[span]]
+            calls, part = self.gather(chosen[used[span]]), values[used[span]]
             thread_map(
                 lambda s, calls=calls, part=part: bits.add_scores(  # type: ignore[misc]
                     calls, np.ascontiguousarray(part[:, :, s]), out[s]
@@ -280,7 +313,7 @@ class PackedDesign:
 
     def planes(self, columns: Ints, depth: int) -> Array:
         """Bit rows [SNP, depth, word] of levels 0, 1 and missing; SNPs are padded to a BLOCK."""
-        words = self._gather(columns, 128).view(np.uint64)
+        words = self.gather(columns, 128).view(np.uint64)
         shape = (-(-len(columns) // bits.BLOCK) * bits.BLOCK, depth, words.shape[1] // 2)
         spare = np.zeros(np.prod(shape) + 8, np.uint64)
         skip = -spare.ctypes.data % 64 // 8  # aligned loads are twice as fast
@@ -306,13 +339,10 @@ class PackedDesign:
         return out.reshape(len(rows) * LEVELS, len(columns) * LEVELS)
 
 
-def _readable(calls: Array) -> Array:
-    """The calls as the kernels take them: contiguous, read-only, and a whole chunk wide."""
-    if calls.shape[1] < sweep.CHUNK:
-        calls = np.pad(calls, ((0, 0), (0, sweep.CHUNK - calls.shape[1])))
-    view = np.ascontiguousarray(calls).view(np.ndarray)
-    view.flags.writeable = False
-    return view
+def _index(positions: ArrayLike) -> Array:
+    """Positions or a mask as an array; an empty list would be one of floats."""
+    index = np.asarray(positions)
+    return index if index.size else index.astype(np.int64)
 
 
 class _Names(Sequence[str]):

@@ -1,0 +1,185 @@
+"""Block coordinate descent for the group lasso, on the lower triangle of a Gram matrix.
+
+Why this is fast: an epoch reads each stored entry once, and uses it both ways. A row's product
+with the new coefficients before it gives `left`; adding the row, times its own new coefficient,
+gives `rest`, the part from the diagonal block on. Their sum is the Gram matrix times the
+coefficients, so the duality gap is known after every epoch for nothing. All three are linear in
+the coefficients, so Anderson's extrapolation from earlier epochs needs no pass of its own either.
+"""
+
+import numpy as np
+
+from hgr.core.arrays import Array, Floats, Ints
+from hgr.core.jit import kernel, vector_kernel
+
+_MEMORY = 8  # epochs that an extrapolation combines
+# A column enters only if it passes its threshold by more than rounding, so that of two equal
+# columns only the first is used.
+_ENTRY = 1 + 1e-6
+
+
+@vector_kernel
+def _epoch(
+    triangle: Array, starts: Ints, cross: Floats, limits: Floats, old: Array, new: Array, move: bool
+) -> None:
+    """From state `old` to `new`, each [coefficients, left, rest][component, feature].
+
+    Without `move` the coefficients stay, and only their products are filled in.
+    """
+    beta, left, rest = new[0], new[1], new[2]
+    components, at = len(beta), 0
+    for k in range(components):
+        for f in range(beta.shape[1]):
+            rest[k, f] = 0
+    for j in range(len(starts) - 1):
+        start, stop = starts[j], starts[j + 1]
+        square, was_active = 0.0, False
+        for f in range(start, stop):
+            row = triangle[at + (f - start) * stop :][:start]
+            for k in range(components):
+                before, total = beta[k], rest[k, f]  # still zero, and of the right type
+                for g in range(len(row)):
+                    total += row[g] * before[g]
+                left[k, f] = total
+                step = cross[k, f] - total - old[2, k, f] if move else 0.0
+                beta[k, f] = old[0, k, f] + step
+                square += np.float64(beta[k, f]) ** 2
+                was_active |= old[0, k, f] != 0
+        # No diagonal block exceeds the identity, so this shrink never raises the objective.
+        norm, keep = np.sqrt(square), 1.0
+        if move:
+            keep = 1 - limits[j] / norm if norm > limits[j] * (1 if was_active else _ENTRY) else 0.0
+        for f in range(start, stop):
+            row = triangle[at + (f - start) * stop :][:stop]
+            for k in range(components):
+                beta[k, f] *= keep
+                value, sums = beta[k, f], rest[k]
+                if value != 0:
+                    for g in range(len(row)):
+                        sums[g] += value * row[g]
+        at += (stop - start) * stop
+
+
+@vector_kernel
+def _measure(
+    starts: Ints, cross: Floats, variance: float, limits: Floats, state: Array
+) -> tuple[float, float]:
+    """The objective, and the duality gap relative to it."""
+    explained = along = penalty = 0.0
+    worst = 1.0
+    for j in range(len(starts) - 1):
+        size = slope = 0.0
+        for k in range(len(cross)):
+            for f in range(np.uint64(starts[j]), np.uint64(starts[j + 1])):
+                value = np.float64(state[0, k, f])
+                gradient = cross[k, f] - state[1, k, f] - state[2, k, f]
+                explained += value * cross[k, f]
+                along += value * gradient
+                size += value * value
+                slope += gradient * gradient
+        penalty += limits[j] * np.sqrt(size)
+        worst = max(worst, np.sqrt(slope) / limits[j])
+    product = variance - explained
+    square = product - along
+    primal = square / 2 + penalty
+    # The residual, scaled down until no column passes its limit, is a point of the dual.
+    return primal, 1 - (product / worst - square / (2 * worst * worst)) / primal
+
+
+@vector_kernel
+def _extrapolate(
+    states: Array, steps: Floats, products: Floats, newest: int, used: int, out: Array
+) -> None:
+    """The mix of `states` whose mix of `steps` is shortest, with shares that sum to 1."""
+    for a in range(used):
+        total = 0.0
+        for f in range(steps.shape[1]):
+            total += steps[a, f] * steps[newest, f]
+        products[a, newest] = products[newest, a] = total
+    system = np.ones((used, used + 1))
+    for a in range(used):
+        for b in range(used):
+            system[a, b] = products[a, b]
+        system[a, a] = products[a, a] * (1 + 1e-8) + 1e-200
+    for a in range(used):
+        for b in range(used):
+            ratio = system[b, a] / system[a, a] if b != a else 0.0
+            for c in range(used + 1):
+                system[b, c] -= ratio * system[a, c]
+    total = 0.0
+    for a in range(used):
+        total += system[a, used] / system[a, a]
+    for f in range(len(out)):
+        out[f] = states[newest, f]
+    for a in range(used):
+        share = system[a, used] / system[a, a] / total
+        for f in range(len(out)):
+            out[f] += share * (states[a, f] - states[newest, f])
+
+
+@vector_kernel
+def descend(
+    triangle: Array,
+    starts: Ints,
+    cross: Floats,
+    variance: float,
+    limits: Floats,
+    coefficients: Array,
+    tolerance: float,
+    epochs: int,
+) -> tuple[float, int]:
+    """Improve `coefficients` [component, feature] in place; give the gap and the epochs run.
+
+    Column j owns the features `starts[j]:starts[j + 1]`, and its norm costs `limits[j]`.
+    """
+    size = coefficients.size
+    shape = (3, len(coefficients), coefficients.shape[1])
+    flat = coefficients.reshape(size)
+    states = np.empty((_MEMORY, 3 * size), coefficients.dtype)
+    point = np.zeros(3 * size, coefficients.dtype)
+    steps, products = np.empty((_MEMORY, size)), np.empty((_MEMORY, _MEMORY))
+    for f in range(size):
+        point[f] = flat[f]
+    gap, count = np.inf, 0
+    for epoch in range(epochs + 1):
+        newest = count % _MEMORY
+        state = states[newest]
+        _epoch(
+            triangle, starts, cross, limits, point.reshape(shape), state.reshape(shape), epoch > 0
+        )
+        if epoch > 0:
+            objective, gap = _measure(starts, cross, variance, limits, state.reshape(shape))
+            for f in range(size):
+                steps[newest, f], flat[f] = state[f] - point[f], state[f]
+            if gap <= tolerance:
+                return gap, epoch
+            count += 1
+            if count > 1:
+                _extrapolate(states, steps, products, newest, min(count, _MEMORY), point)
+                if _measure(starts, cross, variance, limits, point.reshape(shape))[0] <= objective:
+                    continue
+        for f in range(3 * size):
+            point[f] = state[f]
+    return gap, epochs
+
+
+@kernel
+def append_rows(gram: Floats, lengths: Ints, out: Array) -> None:
+    """Write the first `lengths[f]` entries of each row of `gram` one after another."""
+    at = 0
+    for f in range(len(lengths)):
+        row, target = gram[f], out[at : at + lengths[f]]
+        for g in range(len(target)):
+            target[g] = row[g]
+        at += lengths[f]
+
+
+@kernel
+def keep_rows(triangle: Array, sources: Ints, kept: Ints, lengths: Ints) -> None:
+    """Close up a triangle around the `kept` features, whose rows start at `sources`."""
+    at = 0
+    for f in range(len(kept)):
+        row, target = triangle[sources[f] :], triangle[at : at + lengths[f]]
+        for g in range(len(target)):
+            target[g] = row[np.uint64(kept[g])]
+        at += lengths[f]

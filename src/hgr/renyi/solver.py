@@ -1,0 +1,267 @@
+"""The one group-lasso solver, for tables, marginals, genotypes and clusters.
+
+It minimises `mean(residual²) / 2 + penalty · Σ w_j · sd(f_j)` along falling penalties. Several
+penalties are solved on a working set of likely columns, and then held against every column in
+one pass. That pass proves their duality gaps, or finds the columns that were missed, and it ranks
+the columns for the next batch.
+"""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtri
+
+from hgr.core.arrays import Floats, Ints
+from hgr.core.progress import track
+from hgr.core.schema import offsets_of, stacked_indices
+from hgr.errors import ConvergenceWarning, InputError
+from hgr.genome.features import SnpFeatures
+from hgr.renyi.regression import Check, Problem, RowProblem
+from hgr.renyi.working_set import MAX_GRAM_BYTES, Solution, WorkingSet
+
+TOLERANCE = 1e-4
+MAX_PENALTIES = 10_000
+_ROOM = 400  # inactive columns in the working set, besides a share of the active ones
+_MARGIN = 0.97  # a column this near its threshold may cross it
+_MAX_BATCH, _BATCH_CELLS = 32, 1 << 23  # penalties checked at once, and their residuals' size
+
+
+@dataclass(frozen=True, eq=False)
+class Solutions:
+    """The path. `columns` are those ever active, in order of entry.
+
+    `penalties` are on the target's scale. `coefficients` [penalty, feature, component] and their
+    `norms` [penalty, column] are for the whitened target.
+    """
+
+    penalties: Floats
+    weights: Floats
+    columns: Ints
+    coefficients: Floats
+    norms: Floats
+    gaps: Floats
+
+
+def penalty_weights(problem: Problem, chance: float = 0.05) -> Floats:
+    """w_j: the root of what a χ² with column j's degrees of freedom passes with `chance` / p."""
+    sizes = problem.sizes
+    by_size = np.zeros(sizes.max() + 1)
+    met = np.flatnonzero(np.bincount(sizes)[1:]) + 1
+    by_size[met] = np.sqrt(chdtri(met * problem.target.width, chance / len(sizes)))
+    return by_size[sizes]
+
+
+def solve_path(
+    problem: Problem,
+    penalties: Floats | None = None,
+    n_penalties: int = 100,
+    min_ratio: float | None = None,
+    max_active: int | None = None,
+    tolerance: float = TOLERANCE,
+) -> Solutions:
+    """Solve at `penalties`, or from the one that selects nothing down to `min_ratio` times it.
+
+    The path ends early once `max_active` columns are active.
+    """
+    _check_options(n_penalties, min_ratio, max_active, tolerance)
+    walk = _Walk(problem, tolerance)
+    if penalties is None:
+        ratio = _default_ratio(problem, walk) if min_ratio is None else min_ratio
+        grid = walk.largest * np.geomspace(1, ratio, n_penalties)
+    else:
+        grid = np.array(penalties, np.float64, ndmin=1) / problem.target.scale
+        falling = grid.ndim == 1 and 0 < len(grid) <= MAX_PENALTIES and (np.diff(grid) < 0).all()
+        if not (falling and grid[-1] > 0 and np.isfinite(grid[0])):
+            raise InputError(f"Give 1 to {MAX_PENALTIES:,} positive penalties, largest first.")
+    path = list(track(walk.along(grid, max_active), "Solving the path", len(grid)))
+    solutions, gaps = [solution for solution, _ in path], np.array([gap for _, gap in path])
+    if gaps.max() > tolerance:
+        warnings.warn(
+            f"The lasso did not converge at {np.count_nonzero(gaps > tolerance)} of {len(gaps)} "
+            f"penalties: the largest relative duality gap is {gaps.max():.1e}.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    columns, coefficients, norms = _tabulate(problem, solutions, walk.weights)
+    shown = grid[: len(path)] * problem.target.scale
+    return Solutions(shown, walk.weights, columns, coefficients, norms, gaps.clip(min=0))
+
+
+def _check_options(
+    count: int, ratio: float | None, max_active: int | None, tolerance: float
+) -> None:
+    if not (isinstance(count, int | np.integer) and 1 <= count <= MAX_PENALTIES):
+        raise InputError(
+            f"n_penalties must be a whole number from 1 to {MAX_PENALTIES:,}, not {count}."
+        )
+    if ratio is not None and not 0 < ratio < 1:
+        raise InputError(f"min_ratio must be between 0 and 1, not {ratio}.")
+    if max_active is not None and max_active < 1:
+        raise InputError(f"max_active must be at least 1, not {max_active}.")
+    if not 0 < tolerance < 1:
+        raise InputError(f"The tolerance must be between 0 and 1, not {tolerance}.")
+
+
+def _default_ratio(problem: Problem, walk: "_Walk") -> float:
+    if problem.offsets[-1] < problem.n:
+        return 1e-3
+    if not isinstance(problem.features, SnpFeatures):
+        return 0.05
+    # Down to where chance alone would let in a SNP for every ten people, or a thousand SNPs.
+    by_chance = min(problem.n / 10, 1000, len(problem.sizes) / 2)
+    widest = np.argmax(problem.sizes)
+    shrink = penalty_weights(problem, by_chance)[widest] / walk.weights[widest]
+    noise = np.sqrt(problem.variance.trace() / problem.target.width / problem.n)
+    return float(np.clip(shrink * noise / walk.largest, 1e-3, 0.9))
+
+
+class _Walk:
+    """The state that passes from one batch of penalties to the next."""
+
+    def __init__(self, problem: Problem, tolerance: float) -> None:
+        self.problem, self.tolerance = problem, tolerance
+        self.weights = penalty_weights(problem)
+        self.members = WorkingSet(problem, self.weights)
+        self.usable = np.count_nonzero(problem.sizes)
+        rows = len(problem.y) if isinstance(problem, RowProblem) else problem.offsets[-1]
+        self.batch = int(np.clip(_BATCH_CELLS // (rows * problem.target.width), 1, _MAX_BATCH))
+        none = np.empty(0, np.int64)
+        self.zero = Solution(none, none, np.empty((0, problem.target.width)))
+        # `ranked` are the likely columns, best first, and `scores` the penalties they enter at.
+        if self.usable <= _ROOM:
+            columns = np.flatnonzero(problem.sizes)
+            self._rank(columns, problem.norms(problem.cross(columns), columns, 1)[:, 0])
+        else:
+            self._check([self.zero], np.array([np.inf]))
+        self.largest = max(float(self.scores.max(initial=0)), 1e-12)
+
+    def along(self, grid: Floats, max_active: int | None) -> Iterator[tuple[Solution, float]]:
+        """Each penalty's solution and its gap over all columns."""
+        done: list[Solution] = []
+        drafts: list[Solution] = []  # solved, but with a column missing
+        missed = np.empty(0, np.int64)
+        while len(done) < len(grid):
+            active = (done[-1] if done else self.zero).columns
+            penalties = self._prepare(grid[len(done) :], active, missed)
+            if not len(penalties):
+                _stop_for_memory(len(done))
+                return
+            trial, gaps = list(done), []
+            for index, penalty in enumerate(penalties):
+                guess = drafts[index] if index < len(drafts) else None
+                solution, gap = self._solve(trial, grid, penalty, guess)
+                trial.append(solution)
+                gaps.append(gap)
+                if max_active is not None and len(solution.columns) >= max_active:
+                    break
+            drafts, missed, good = trial[len(done) :], missed[:0], len(gaps)
+            if len(self.members.columns) < self.usable:
+                gaps, missed, good = self._verify(drafts, penalties[: len(drafts)])
+            for solution, gap in zip(drafts[:good], gaps, strict=False):
+                done.append(solution)
+                yield solution, gap
+                if max_active is not None and len(solution.columns) >= max_active:
+                    return
+            drafts = drafts[good:]
+
+    def _prepare(self, ahead: Floats, active: Ints, missed: Ints) -> Floats:
+        """Choose the next penalties, none if memory forbids, and set the working set for them."""
+        members, room = self.members, _room(len(active))
+        idle = ~np.isin(self.ranked, active)
+        candidates, scores = self.ranked[idle], self.scores[idle]
+        if len(candidates) + len(active) == self.usable and len(candidates) <= room:
+            penalties, wanted = ahead, candidates
+        else:
+            floor = scores[min(room, len(scores) - 1)] if len(scores) else 0.0
+            penalties = ahead[: np.clip(np.count_nonzero(_MARGIN * ahead > floor), 1, self.batch)]
+            wanted = candidates[scores >= _MARGIN * penalties[-1]][: 2 * room]
+        wanted = np.concatenate([missed[: 2 * room], wanted[~np.isin(wanted, missed[: 2 * room])]])
+        useful = np.isin(members.columns, np.concatenate([active, wanted]))
+        # Nothing leaves while a penalty is being redone, or the two could take turns for ever.
+        if not len(missed) and np.count_nonzero(~useful) > len(useful) // 10:
+            members.keep(useful)
+        fresh = wanted[~np.isin(wanted, members.columns)]
+        if not members.fits(np.concatenate([members.columns, fresh])):
+            return ahead[:0]
+        members.add(fresh)
+        return penalties if len(members.columns) == self.usable else penalties[: self.batch]
+
+    def _solve(
+        self, before: list[Solution], grid: Floats, penalty: float, draft: Solution | None
+    ) -> tuple[Solution, float]:
+        guess = self.members.place(draft or (before[-1] if before else self.zero))
+        if draft is None and len(before) > 1:
+            # The path is nearly straight between neighbouring penalties.
+            earlier, last = grid[len(before) - 2 : len(before)]
+            change = (guess - self.members.place(before[-2])) * (guess != 0)
+            guess += change * min((last - penalty) / (earlier - last), 1)
+        return self.members.solve(penalty, guess, 0.9 * self.tolerance)
+
+    def _verify(self, drafts: list[Solution], penalties: Floats) -> tuple[list[float], Ints, int]:
+        """The gaps over all columns, the columns missed, and how many drafts missed none."""
+        check = self._check(drafts, penalties)
+        excess = check.norms / (self.weights[check.columns, None] * penalties)
+        worst = excess.max(axis=0, initial=1)
+        costs = [self.weights[d.columns] @ _norms(self.problem, d) for d in drafts]
+        primal = check.squares / 2 + penalties * costs
+        gaps = 1 - (check.products / worst - check.squares / (2 * worst**2)) / primal
+        outside = ~np.isin(check.columns, self.members.columns)
+        beyond = excess[outside] > np.where(gaps > self.tolerance, 1, 1 + self.tolerance)
+        failed = np.flatnonzero(beyond.any(axis=0))
+        worst_first = np.argsort(-excess[outside].max(axis=1), kind="stable")
+        missed = check.columns[outside][worst_first][beyond.any(axis=1)[worst_first]]
+        return gaps.tolist(), missed, failed[0] if len(failed) else len(drafts)
+
+    def _check(self, solutions: list[Solution], penalties: Floats) -> Check:
+        members, active = self.members, len(solutions[-1].columns)
+        coefficients = np.stack([members.place(solution) for solution in solutions])
+        count = active + 2 * _room(active)
+        check = self.problem.check(members.columns, coefficients, self.weights, penalties, count)
+        self._rank(check.columns, check.norms[:, -1])
+        return check
+
+    def _rank(self, columns: Ints, norms: Floats) -> None:
+        scores = norms / self.weights[columns]
+        # Rounded, so that equal columns stay in their own order.
+        order = np.argsort(-scores.astype(np.float32), kind="stable")
+        self.ranked, self.scores = columns[order], scores[order]
+
+
+def _room(active: int) -> int:
+    return _ROOM + active // 4
+
+
+def _stop_for_memory(solved: int) -> None:
+    reason = f"the columns in play need more than {MAX_GRAM_BYTES / 1e9:g} GB"
+    if not solved:
+        raise InputError(f"The lasso cannot start: {reason}.")
+    message = f"The path stops after {solved} penalties: {reason}."
+    warnings.warn(message, ConvergenceWarning, stacklevel=5)
+
+
+def _norms(problem: Problem, solution: Solution) -> Floats:
+    return problem.norms(solution.coefficients, solution.columns, 1)[:, 0]
+
+
+def _tabulate(
+    problem: Problem, solutions: list[Solution], weights: Floats
+) -> tuple[Ints, Floats, Floats]:
+    """The columns in order of entry, and every solution's coefficients and norms for them."""
+    norms = [_norms(problem, solution) for solution in solutions]
+    listed = np.concatenate([solution.columns for solution in solutions])
+    steps = np.repeat(np.arange(len(solutions)), [len(each) for each in norms])
+    sizes = np.concatenate(norms)
+    distinct, first, index = np.unique(listed, return_index=True, return_inverse=True)
+    # Of columns that enter together, the one that has gone furthest came first.
+    order = np.lexsort((-sizes[first] / weights[distinct], steps[first]))
+    columns, places = distinct[order], np.argsort(order)[index]
+    table = np.zeros((len(solutions), len(columns)))
+    table[steps, places] = sizes
+    starts = offsets_of(problem.sizes[columns])
+    coefficients = np.zeros((len(solutions), starts[-1], problem.target.width))
+    coefficients[np.repeat(steps, problem.sizes[listed]), stacked_indices(starts, places)] = (
+        np.concatenate([solution.coefficients for solution in solutions])
+    )
+    return columns, coefficients, table
