@@ -13,6 +13,7 @@ from hgr.genome.tails import Saddlepoint, class_correction, log_chi_square_tail,
 TESTS = ("chi-square", "F", "saddlepoint")
 _DIGITS = 3  # bytes for each person's value: seven decimal places
 _COLLINEAR = 1e-5  # a feature with a smaller share of its variance left is one of the covariates
+_TAIL = np.log(0.1)  # above this, the standard laws are as good
 _MATERIAL = np.log(1.25)  # a smaller change of p is not worth leaving the standard test for
 _TASK_SNPS, _TASK_BYTES = 8192, 1 << 31
 
@@ -46,7 +47,9 @@ class ScoreTest:
         # The linear score test divides by the people left after the covariates, not by all.
         self.people = design.n_rows if logistic else self.residual_df + 1
         vectors = [null.residuals, null.basis, *[outcomes] * classes]
+        self.total = float(design.n_rows)  # the residuals' sum of squares, each over its variance
         if null.weights is not None:
+            self.total = float(null.residuals[:, 0] ** 2 @ (1 / np.maximum(null.weights, 1e-12)))
             vectors.append(null.weights[:, None])
         self.digits = design.cut(np.hstack(vectors), _DIGITS)
         self.saddlepoint = (
@@ -71,33 +74,35 @@ class ScoreTest:
         scores, n_features = self._whitened_scores(features, sums, counts)
         n, rank = self.design.n_rows, scores.shape[2]
         trace = np.einsum("jfc,jfc->j", scores, scores) / n
-        explained = np.minimum(_largest_eigenvalue(scores, trace * n) / n, 1)
+        explained = np.minimum(_largest_eigenvalue(scores, trace * n) / self.total, 1)
         df = n_features * rank
         safe_df = np.maximum(df, 1)
         statistic = score = trace * self.people
-
-        residuals = sums[:, :, : self.width]
-        pooling = _pooling(features)
-        sizes = (pooling @ counts[:, :, None])[:, :, 0]
-        if self.saddlepoint is None:
-            start = self.width + self.null.basis.shape[1]
-            observed = sums[:, :, start : start + self.width]
-            ratio, thin = class_correction(sizes, pooling @ observed, pooling @ residuals)
+        if self.classes:
             log_p = log_chi_square_tail(score, safe_df)
         else:
-            whitened = (pooling @ residuals)[:, :, 0] * self.null.whitener[0, 0]
-            ratio, thin = self.saddlepoint.correction(sizes, whitened)
             share, left = np.minimum(explained, 1 - 1e-15), self.residual_df - safe_df
             statistic = share / safe_df / ((1 - share) / left)
             log_p = log_f_tail(share, safe_df, left)
 
-        test = np.full(len(columns), not self.classes, np.uint8)
-        where = np.flatnonzero(thin)
-        corrected = log_chi_square_tail(score[where] * ratio[where], safe_df[where])
-        material = np.abs(corrected - log_p[where]) > _MATERIAL
-        log_p[where[material]] = corrected[material]
-        test[where[material]] = TESTS.index("saddlepoint")
+        tail = np.flatnonzero(log_p < _TAIL)
+        ratio, thin = self._correction(features[tail], sums[tail], counts[tail])
+        corrected = log_chi_square_tail(score[tail] * ratio, safe_df[tail])
+        used = thin & (np.abs(corrected - log_p[tail]) > _MATERIAL)
+        log_p[tail[used]] = corrected[used]
+        test = np.full(len(columns), TESTS.index("chi-square" if self.classes else "F"), np.uint8)
+        test[tail[used]] = TESTS.index("saddlepoint")
         return Associations(np.sqrt(explained), statistic, df, log_p, test)
+
+    def _correction(self, features: Floats, sums: Floats, counts: Floats) -> tuple[Floats, Bools]:
+        """The saddlepoint's factor on each statistic, and whether the SNP needs it."""
+        pooling = _pooling(features)
+        sizes = (pooling @ counts[:, :, None])[:, :, 0]
+        residuals = pooling @ sums[:, :, : self.width]
+        if self.saddlepoint is not None:
+            return self.saddlepoint.correction(sizes, residuals[:, :, 0] * self.null.whitener[0, 0])
+        start = self.width + self.null.basis.shape[1]
+        return class_correction(sizes, pooling @ sums[:, :, start : start + self.width], residuals)
 
     def _whitened_scores(
         self, features: Floats, sums: Floats, counts: Floats

@@ -1,29 +1,90 @@
-"""Covariates as numbers: labels become indicators, and what adds nothing is left out."""
+"""A study's covariates: where they come from, and which of their terms add anything."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
-from hgr.core.arrays import Bools, Floats
-from hgr.core.frames import Labels, Numbers, Values, as_labels, as_numbers
+from hgr.core.arrays import Bools, Floats, Ints
+from hgr.core.frames import Labels, Numbers, Table, Values, as_table, find_name, read_column
 from hgr.errors import InputError
+from hgr.genome.genotypes import Genotypes
+from hgr.genome.people import columns_by_id, has_ids
+from hgr.renyi.covariates import Covariates, covariate_names, covariate_table
 
 MAX_TERMS = 1000
+# The covariates that a study adds by itself.
+SEX_TERM = "SEX (for X and Y)"
+PC_TERM = "genotype PC"
 
 
-@dataclass(frozen=True)
-class Term:
-    """One column of the covariate matrix: a covariate, or the indicator of one of its labels."""
+@dataclass(frozen=True, eq=False)
+class Adjustment:
+    """Covariates as a matrix of full rank: the terms `used` of those that `coding` makes."""
 
-    column: str
-    level: str | None
-    mean: float
-    reference: str | None = None  # the label that has no indicator
+    coding: Covariates
+    used: Ints
+
+    @classmethod
+    def fit(cls, columns: Mapping[str, Values], n_rows: int) -> Self:
+        """From complete columns. Every term is used that a constant and those before it leave."""
+        table = _table(columns, n_rows)
+        coding = Covariates.fit(table, {}, None)
+        widths = {c.name: max(c.size - 1, 1) for c in coding.schema}
+        if sum(widths.values()) > min(MAX_TERMS, n_rows - 4):
+            raise InputError(
+                f"The covariates take {sum(widths.values()):,} columns, too many for {n_rows:,} "
+                f"people (the limit is {MAX_TERMS:,}): name fewer with --covariates, starting by "
+                f"leaving out {max(widths, key=widths.__getitem__)!r}."
+            )
+        return cls(coding, np.flatnonzero(independent_columns(coding.terms(table))))
 
     @property
-    def name(self) -> str:
-        return self.column if self.level is None else f"{self.column}={self.level}"
+    def names(self) -> tuple[str, ...]:
+        """The covariate behind each term that is used."""
+        owners = np.searchsorted(self.coding.schema.offsets, self.used, "right") - 1
+        return tuple(self.coding.names[owner] for owner in owners)
+
+    def matrix(self, columns: Mapping[str, Values], n_rows: int) -> Floats:
+        """Values [person, term]. An absent column, a missing value or a new label is average."""
+        unknown = Labels(np.full(n_rows, -1), [])
+        filled = {name: columns.get(name, unknown) for name in self.coding.names}
+        return self.coding.terms(_table(filled, n_rows))[:, self.used]
+
+    def to_state(self) -> dict[str, Any]:
+        return {"coding": self.coding.to_state(), "used": self.used}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        coding, used = Covariates.from_state(state["coding"]), state["used"].astype(np.int64)
+        if used.ndim != 1 or not np.all((used >= 0) & (used < len(coding.means))):
+            raise ValueError("the terms in use are not among the covariates")
+        return cls(coding, used)
+
+
+def covariate_columns(genotypes: Genotypes, covariates: Any) -> dict[str, Values]:
+    """Covariates given as names in `genotypes.people`, as a file or a frame with an IID column, or
+    as an array or frame with a row for each person."""
+    people = genotypes.people
+    is_file = isinstance(covariates, os.PathLike) or (
+        isinstance(covariates, str) and covariates not in people and Path(covariates).is_file()
+    )
+    if not is_file and (wanted := covariate_names(covariates)) is not None:
+        names = [find_name(name, people.columns) for name in wanted]
+        return {name: read_column(people[name], name) for name in names}
+    is_table = isinstance(covariates, Mapping) or np.ndim(covariates) == 2
+    if is_file or (is_table and has_ids(as_table(covariates))):
+        covariates = columns_by_id(people, covariates, "covariates")[0]
+    table = covariate_table(covariates, len(people))
+    return {name: table.column(name) for name in table.names}
+
+
+def sex_labels(genotypes: Genotypes) -> Labels:
+    codes = genotypes.people["SEX"].fill_null(0).to_numpy().astype(np.int64)
+    return Labels(codes, ["unknown", "male", "female"])
 
 
 def is_known(values: Values) -> Bools:
@@ -31,60 +92,10 @@ def is_known(values: Values) -> Bools:
     return known
 
 
-def rows_of(values: Values, rows: np.ndarray) -> Values:
+def rows_of(values: Values, rows: Ints) -> Values:
     if isinstance(values, Numbers):
         return Numbers(values.values[rows], values.unit)
     return Labels(values.index[rows], values.names)
-
-
-def fit_terms(columns: Mapping[str, Values], n_rows: int) -> list[Term]:
-    """The terms of complete columns, refused before anything large is built from them."""
-    terms: list[Term] = []
-    for name, values in columns.items():
-        if isinstance(values, Numbers):
-            terms.append(Term(name, None, float(values.values.mean())))
-            continue
-        counts = np.bincount(values.index, minlength=len(values.names)).tolist()
-        seen = sorted(
-            (-count, str(label)) for label, count in zip(values.names, counts, strict=True) if count
-        )
-        terms += [Term(name, label, -count / n_rows, seen[0][1]) for count, label in seen[1:]]
-        if len(terms) > min(MAX_TERMS, n_rows - 4):
-            raise InputError(
-                f"The covariate {name!r} has {len(seen):,} labels, too many for {n_rows:,} people "
-                f"(the limit is {MAX_TERMS:,} columns in all): leave it out with --covariates."
-            )
-    if len(terms) > min(MAX_TERMS, n_rows - 4):
-        raise InputError(
-            f"{len(terms):,} covariate columns are too many for {n_rows:,} people (the limit is "
-            f"{MAX_TERMS:,})."
-        )
-    return terms
-
-
-def term_matrix(terms: Sequence[Term], columns: Mapping[str, Values], n_rows: int) -> Floats:
-    """Values [person, term]. An absent column, a missing value or a new label is the average."""
-    matrix = np.empty((len(terms), n_rows))
-    by_column: dict[str, list[int]] = {}
-    for position, term in enumerate(terms):
-        matrix[position] = term.mean
-        by_column.setdefault(term.column, []).append(position)
-    for name, positions in by_column.items():
-        if name not in columns:
-            continue
-        if terms[positions[0]].level is None:
-            numbers = as_numbers(columns[name], name).values
-            np.copyto(matrix[positions[0]], numbers, where=np.isfinite(numbers))
-            continue
-        labels = as_labels(columns[name])
-        places = {terms[position].level: position for position in positions}
-        places[terms[positions[0]].reference] = -1
-        place = np.array([*(places.get(str(label), -2) for label in labels.names), -2])[
-            labels.index
-        ]
-        for position in positions:
-            np.copyto(matrix[position], place == position, where=place != -2)
-    return matrix.T
 
 
 def independent_columns(matrix: Floats) -> Bools:
@@ -100,3 +111,7 @@ def independent_columns(matrix: Floats) -> Bools:
             kept[j] = True
             left[j:, j:] -= np.outer(left[j:, j], left[j, j:] / left[j, j])
     return kept
+
+
+def _table(columns: Mapping[str, Values], n_rows: int) -> Table:
+    return Table(tuple(columns), n_rows, list(columns.values()).__getitem__)

@@ -14,7 +14,7 @@ _MAX_STEPS = 60
 
 @dataclass(frozen=True)
 class NullModel:
-    """A SNP's feature f has score fᵀ`residuals`, and variance fᵀ diag(`weights`) f - |fᵀ`basis`|²."""
+    """A feature f has score fᵀ`residuals`, of variance fᵀ diag(`weights`) f - |fᵀ`basis`|²."""
 
     residuals: Floats  # [person, outcome], on the trait's scale
     whitener: Floats  # [outcome, rank]: scores times this have that variance

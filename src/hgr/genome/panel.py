@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,12 +12,19 @@ from hgr.core.arrays import Array, Floats, Ints
 from hgr.core.frames import Values
 from hgr.errors import InputError, UnseenLevelWarning
 from hgr.genome.alleles import Alignment, align
-from hgr.genome.covariates import Term, is_known, term_matrix
+from hgr.genome.covariates import (
+    PC_TERM,
+    SEX_TERM,
+    Adjustment,
+    covariate_columns,
+    is_known,
+    sex_labels,
+)
 from hgr.genome.genotypes import COPIES, VARIANT_SCHEMA, Genotypes
 from hgr.genome.linkage import linkage_partners
 from hgr.genome.packed import LEVELS, MISSING, PackedDesign
 from hgr.genome.quality import allele_frequencies
-from hgr.genome.study import PC_TERM, SEX_TERM, Study, covariate_columns, sex_labels
+from hgr.genome.study import Study, listed
 
 MIN_MATCHED = 0.5
 _N_MARKERS = 200
@@ -37,7 +44,7 @@ class Panel:
 
     variants: pl.DataFrame
     counts: Ints  # [SNP, level] among the people of the fit
-    terms: tuple[Term, ...]
+    adjustment: Adjustment
     markers: pl.DataFrame  # SNPs from all over the genome, which show another cohort's strand
     partners: tuple[str, ...]
 
@@ -48,7 +55,7 @@ class Panel:
         return cls(
             stored[design.snps[columns]],
             design.level_counts[columns],
-            study.terms,
+            study.adjustment,
             stored[spread],
             linkage_partners(study.genotypes, columns) if partners else ("",) * len(columns),
         )
@@ -71,24 +78,21 @@ class Panel:
         notes = [f"{found.summary()}."] if len(present) else []
         if found.n_palindromes:
             notes.append(
-                f"{found.n_palindromes:,} A/T or C/G SNPs took their strand from the cohort's other "
-                "SNPs and from their frequency."
+                f"{found.n_palindromes:,} A/T or C/G SNPs took their strand from the cohort's "
+                "other SNPs and from their frequency."
             )
         columns, doubts = self._covariates(genotypes, covariates)
         if not present.all():
-            lost = self.variants["id"].filter(~present)
-            more = " and more" if len(lost) > 5 else ""
-            doubts.append(
-                f"{len(lost):,} of the model's SNPs count as average: {', '.join(lost[:5])}{more}."
-            )
+            lost = self.variants["id"].filter(~present).to_list()
+            doubts.append(f"{len(lost):,} of the model's SNPs count as average: {listed(lost)}.")
         for doubt in doubts:
             warnings.warn(doubt, UnseenLevelWarning, stacklevel=3)
-        matrix = term_matrix(self.terms, columns, len(genotypes))
+        matrix = self.adjustment.matrix(columns, len(genotypes))
         return Cohort(genotypes.design.keep(found.places[present]), found, matrix, tuple(notes))
 
     def _covariates(self, genotypes: Genotypes, given: Any) -> tuple[dict[str, Values], list[str]]:
         """The cohort's values of the model's covariates. Components belong to the fit's people."""
-        names = list(dict.fromkeys(term.column for term in self.terms))
+        names = list(dict.fromkeys(self.adjustment.names))
         names = [name for name in names if name != SEX_TERM and not name.startswith(PC_TERM)]
         own = [name for name in names if name in genotypes.people.columns]
         columns = covariate_columns(genotypes, own)
@@ -97,7 +101,7 @@ class Panel:
         lacking = [
             name for name in names if name not in columns or not is_known(columns[name]).all()
         ]
-        doubts = [f"Covariates count as average where not given: {', '.join(lacking[:8])}."]
+        doubts = [f"Covariates count as average where not given: {listed(lacking)}."]
         return columns | {SEX_TERM: sex_labels(genotypes)}, doubts if lacking else []
 
     def describe(
@@ -105,7 +109,7 @@ class Panel:
     ) -> pl.DataFrame:
         """Each SNP's alleles, the effect of each genotype about the average, and their pattern.
 
-        `coefficients` are [4 * SNP] or [4 * SNP, output]; several outputs give a row for each class.
+        `coefficients` are [4 * SNP] or [4 * SNP, output]; several outputs give a row a class.
         """
         width = 1 if coefficients.ndim == 1 else coefficients.shape[1]
         values = coefficients.reshape(len(self.counts), LEVELS, width)
@@ -141,7 +145,7 @@ class Panel:
         return {
             "variants": self.variants.to_dict(as_series=False),
             "counts": self.counts,
-            "terms": [asdict(term) for term in self.terms],
+            "adjustment": self.adjustment.to_state(),
             "markers": self.markers.to_dict(as_series=False),
             "partners": list(self.partners),
         }
@@ -156,18 +160,15 @@ class Panel:
         except pl.exceptions.PolarsError as error:
             raise ValueError("The lists of SNPs are damaged.") from error
         counts, partners = np.asarray(state["counts"], np.int64), tuple(map(str, state["partners"]))
-        terms = tuple(Term(**term) for term in state["terms"])
         if (
             any(column.has_nulls() for column in (*variants, *markers))
             or counts.shape != (len(variants), LEVELS)
             or len(partners) != len(variants)
             or (counts < 0).any()
             or not counts[:, :MISSING].any(axis=1).all()
-            or not all(isinstance(t.column, str) and np.isfinite(float(t.mean)) for t in terms)
-            or not all(isinstance(x, str | None) for t in terms for x in (t.level, t.reference))
         ):
-            raise ValueError("The SNPs, their counts and the covariates do not fit together.")
-        return cls(variants, counts, terms, markers, partners)
+            raise ValueError("The SNPs and their counts do not fit together.")
+        return cls(variants, counts, Adjustment.from_state(state["adjustment"]), markers, partners)
 
 
 @dataclass(frozen=True, eq=False)

@@ -87,7 +87,7 @@ def _read_file(
         return _read_frame(as_table(read_files([path], options)), str(path))
     if options.header_row is None and _lacks_header(path, people, options):
         options = replace(options, header_row=0)
-    blocks = list(read_blocks(path, options, row_labels=True))
+    blocks = list(read_blocks(path, options))
     names = blocks[0].cells.columns
     if options.header_row == 0:
         second = blocks[0].cells[:, min(1, len(names) - 1)].str.strip_chars()

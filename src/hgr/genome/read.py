@@ -85,7 +85,7 @@ def read_genotypes(
         for column in columns:
             if not joined.setdefault(column.name, column).equals(column):
                 raise InputError(
-                    f"The phenotypes and the covariates have different columns named {column.name!r}."
+                    f"The column {column.name!r} differs between phenotypes and covariates."
                 )
     sex = people["SEX"]
     for name, column in joined.items():

@@ -1,6 +1,6 @@
 """A genome-wide scan: each SNP's own maximal correlation with a trait, and its p-value."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,10 +10,11 @@ from scipy.special import ndtri
 from hgr.core.arrays import Array, Floats, Ints
 from hgr.core.frames import Labels
 from hgr.genome.association import TESTS, ScoreTest
+from hgr.genome.covariates import SEX_TERM
 from hgr.genome.genotypes import Genotypes
 from hgr.genome.packed import MISSING
 from hgr.genome.quality import allele_frequencies
-from hgr.genome.study import SEX_TERM, Study, outcome_matrix, prepare
+from hgr.genome.study import Study, outcome_matrix, prepare
 from hgr.text import text_table
 
 if TYPE_CHECKING:
@@ -122,7 +123,7 @@ def scan_study(genotypes: Genotypes, study: Study) -> GenomeScan:
     outcomes = outcome_matrix(study.target, study.target_name)
     classes = isinstance(study.target, Labels) or bool(np.isin(outcomes, (0, 1)).all())
     # As in PLINK, sex is a covariate of X and Y alone, unless the user names it.
-    for_sex = np.array([term.column == SEX_TERM for term in study.terms], np.bool_)
+    for_sex = np.array([name == SEX_TERM for name in study.covariate_names], np.bool_)
     apart = study.sex_linked & for_sex.any()
     p = len(study.faults)
     values, statistics, log10_p = np.full((3, p), np.nan)
@@ -142,7 +143,7 @@ def scan_study(genotypes: Genotypes, study: Study) -> GenomeScan:
     notes = study.notes
     if implied.any():
         notes += (f"{implied.sum():,} of those SNPs have no test: they are {_IMPLIED}.",)
-    return GenomeScan(
+    result = GenomeScan(
         genotypes.variants,
         study.target_name,
         len(study.rows),
@@ -155,6 +156,13 @@ def scan_study(genotypes: Genotypes, study: Study) -> GenomeScan:
         _labelled(faults, (*study.reasons[1:], _IMPLIED)),
         notes,
     )
+    if result.n_tested >= 5000 and result.inflation > 1.1:
+        advice = (
+            f"Genomic inflation is {result.inflation:.2f}: ancestry, relatives or a polygenic "
+            "trait make these p-values small. --pcs adjusts for ancestry, but not for relatives."
+        )
+        return replace(result, notes=(*notes, advice))
+    return result
 
 
 def _labelled(codes: Array, labels: tuple[str, ...]) -> pl.Series:

@@ -1,6 +1,5 @@
 """A study: the people, SNPs, trait and covariates that an analysis keeps, and why the rest went."""
 
-import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -9,28 +8,28 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from hgr.core.arrays import Array, Bools, Floats, Ints
-from hgr.core.frames import Labels, Numbers, Values, as_table, find_name, read_column
+from hgr.core.frames import Numbers, Values, find_name, read_column
 from hgr.errors import InputError
 from hgr.genome.components import principal_components
 from hgr.genome.covariates import (
-    Term,
-    fit_terms,
+    PC_TERM,
+    SEX_TERM,
+    Adjustment,
+    covariate_columns,
     independent_columns,
     is_known,
     rows_of,
-    term_matrix,
+    sex_labels,
 )
 from hgr.genome.genotypes import Genotypes
 from hgr.genome.packed import PackedDesign
-from hgr.genome.people import MISSING_CODE, columns_by_id, has_ids
+from hgr.genome.people import MISSING_CODE, columns_by_id
 from hgr.genome.quality import on_sex_chromosomes, person_call_rates, snp_faults
 
 if TYPE_CHECKING:
     from hgr.genome.panel import Panel
 
 MAX_CLASSES = 50
-SEX_TERM = "SEX (for X and Y)"
-PC_TERM = "genotype PC"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +42,7 @@ class Study:
     target: Values
     target_name: str
     covariates: Floats  # [person, term] of full rank, with no intercept
-    terms: tuple[Term, ...]
+    adjustment: Adjustment
     sex_linked: Bools  # for each kept SNP
     all_counts: Ints  # [original SNP, level] among the kept people
     faults: Array  # for each original SNP, its index in `reasons`; 0 if kept
@@ -56,7 +55,7 @@ class Study:
 
     @property
     def covariate_names(self) -> tuple[str, ...]:
-        return tuple(term.name for term in self.terms)
+        return self.adjustment.names
 
     def panel(self, columns: ArrayLike, partners: bool = False) -> "Panel":
         """What a model must remember of these SNPs to score another cohort."""
@@ -82,7 +81,6 @@ def prepare(genotypes: Genotypes, target: Any = None, covariates: Any = None) ->
     trait = rows_of(trait, rows)
     outcomes = outcome_matrix(trait, name)
     columns = {key: rows_of(values, rows) for key, values in columns.items()}
-    terms = fit_terms(columns, len(rows))
 
     sex_linked = on_sex_chromosomes(kept) & rules.adjust_sex
     faults, reasons = snp_faults(kept, sex_linked)
@@ -100,47 +98,19 @@ def prepare(genotypes: Genotypes, target: Any = None, covariates: Any = None) ->
     }
     if sex_linked[snps].any():
         added[SEX_TERM] = sex_labels(kept)
-    terms += fit_terms(added, len(rows))
-    terms, matrix = _useful_terms(terms, columns | added, outcomes, name, notes)
+    adjustment, matrix = _adjust(columns | added, outcomes, name, notes)
 
     notes += dropped
-    if any(term.column == SEX_TERM for term in terms):
+    if SEX_TERM in adjustment.names:
         notes.append(f"Adjusted for sex, since {sex_linked[snps].sum():,} SNPs lie on X or Y.")
     notes.append(
         f"Kept {len(rows):,} of {len(genotypes):,} people and {len(snps):,} of "
         f"{len(faults):,} SNPs."
     )
     return Study(
-        kept[:, snps], rows, snps, trait, name, matrix, tuple(terms), sex_linked[snps],
+        kept[:, snps], rows, snps, trait, name, matrix, adjustment, sex_linked[snps],
         kept.design.level_counts, faults, tuple(reasons), tuple(notes),
     )  # fmt: skip
-
-
-def sex_labels(genotypes: Genotypes) -> Labels:
-    codes = genotypes.people["SEX"].fill_null(0).to_numpy().astype(np.int64)
-    return Labels(codes, ["unknown", "male", "female"])
-
-
-def covariate_columns(genotypes: Genotypes, covariates: Any) -> dict[str, Values]:
-    """Covariates given as names in `genotypes.people`, as a file or a frame with an IID column, or
-    as an array or frame with a row for each person."""
-    people = genotypes.people
-    if isinstance(covariates, str) and not os.path.isfile(covariates):  # noqa: PTH113
-        covariates = [covariates]
-    if isinstance(covariates, list | tuple) and all(isinstance(c, str) for c in covariates):
-        names = [find_name(name, people.columns) for name in covariates]
-        return {name: read_column(people[name], name) for name in names}
-    if not isinstance(covariates, str | os.PathLike):
-        flat = not isinstance(covariates, dict) and np.ndim(covariates) == 1
-        covariates = as_table({"x0": covariates} if flat else covariates)
-    if isinstance(covariates, str | os.PathLike) or has_ids(covariates):
-        covariates = as_table(columns_by_id(people, covariates, "covariates")[0])
-    if covariates.n_rows != len(people) and covariates.names:
-        raise InputError(
-            f"The covariates have {covariates.n_rows:,} rows for {len(people):,} people: give one "
-            "row a person, or an IID column."
-        )
-    return {name: covariates.column(name) for name in covariates.names}
 
 
 def outcome_matrix(trait: Values, name: str) -> Floats:
@@ -174,8 +144,9 @@ def _trait(genotypes: Genotypes, target: Any, notes: list[str]) -> tuple[str, Va
         return _given_trait(people, target)
     name = find_name(target, people.columns)
     trait = read_column(people[name], name)
-    if isinstance(trait, Numbers) and _holds_only(trait, (0, 1, 2)) and 2 in trait.values:
-        if 1 in trait.values and (zeros := np.sum(trait.values == 0)):
+    if isinstance(trait, Numbers) and _holds_only(trait, (0, 1, 2)):
+        zeros, ones, twos = (np.sum(trait.values == code) for code in range(3))
+        if zeros and ones and twos:
             notes.append(
                 f"{name!r} is read as 1 control and 2 case, so its {zeros:,} zeros are missing; "
                 "if it is a count, add 1 to it."
@@ -189,8 +160,7 @@ def _only_phenotype(genotypes: Genotypes) -> str:
     if not names:
         raise InputError("These genotypes come with no phenotype: give a file with --pheno.")
     if len(names) > 1:
-        listed = ", ".join(map(repr, names[:8])) + (" and more" if len(names) > 8 else "")
-        raise InputError(f"Choose a phenotype with --target: there are {listed}.")
+        raise InputError(f"Choose a phenotype with --target: there are {listed(names)}.")
     return names[0]
 
 
@@ -229,23 +199,21 @@ def _complete_people(
     return np.flatnonzero(kept)
 
 
-def _useful_terms(
-    terms: list[Term], columns: dict[str, Values], outcomes: Floats, name: str, notes: list[str]
-) -> tuple[list[Term], Floats]:
-    """Without terms that repeat others, and without the added sex when the trait is sex itself."""
-    matrix = term_matrix(terms, columns, len(outcomes))
-    if not terms:
-        return terms, matrix
-    for_sex = np.array([term.column == SEX_TERM for term in terms])
-    independent = independent_columns(np.hstack([matrix, outcomes]))
-    useful = independent[: len(terms)]
-    if not independent[len(terms) :].any():
-        useful &= ~for_sex
-        if not independent_columns(np.hstack([matrix[:, useful], outcomes]))[useful.sum() :].any():
-            raise InputError(
-                f"The covariates explain all of {name!r}, so nothing is left for SNPs."
-            )
-    if idle := [term.name for term, gone in zip(terms, ~useful & ~for_sex, strict=True) if gone]:
-        listed = ", ".join(map(repr, idle[:5])) + (" and more" if len(idle) > 5 else "")
-        notes.append(f"Covariates left out, as constant or implied by the others: {listed}.")
-    return [term for term, use in zip(terms, useful, strict=True) if use], matrix[:, useful]
+def _adjust(
+    columns: dict[str, Values], outcomes: Floats, name: str, notes: list[str]
+) -> tuple[Adjustment, Floats]:
+    """The covariates' matrix, without the added sex when the trait is sex itself."""
+    adjustment = Adjustment.fit(columns, len(outcomes))
+    matrix = adjustment.matrix(columns, len(outcomes))
+    if not independent_columns(np.hstack([matrix, outcomes]))[matrix.shape[1] :].any():
+        if SEX_TERM not in columns:
+            raise InputError(f"The covariates explain all of {name!r}: nothing is left for SNPs.")
+        others = {key: values for key, values in columns.items() if key != SEX_TERM}
+        return _adjust(others, outcomes, name, notes)
+    if idle := [key for key in columns if key not in {*adjustment.names, SEX_TERM}]:
+        notes.append(f"Covariates left out, as constant or implied by others: {listed(idle)}.")
+    return adjustment, matrix
+
+
+def listed(names: list[str], most: int = 8) -> str:
+    return ", ".join(map(repr, names[:most])) + (" and more" if len(names) > most else "")

@@ -1,9 +1,9 @@
 """P-values for a SNP's score test that stay true for rare genotypes, few cases and skewed traits.
 
-The chi-square and F laws take each genotype's sum of residuals to be normal. Where a few people make
-up that sum, its tail is far heavier, and three cases among ten homozygotes reach p = 1e-19 where the
-truth is 1e-4. There the squared deviation gives way to its saddlepoint exponent (for classes, the
-G statistic), which follows the chi-square law much further out.
+The chi-square and F laws take each genotype's sum of residuals to be normal. Where few people make
+up that sum, its tail is far heavier: with 1% cases, three among ten homozygotes reach p = 1e-19
+where the truth is 1e-4. There the squared deviation gives way to its saddlepoint exponent (for
+classes, the G statistic), which follows the chi-square law much further out.
 """
 
 from dataclasses import dataclass
