@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from hgr.core.arrays import Bools, Floats
+from hgr.text import text_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -143,6 +144,14 @@ class Components:
         moments = self.moments
         return ratio(moments.with_total**2, moments.variance * moments.total_variance)
 
+    def shared_scores(self, total: Floats, present: Bools, views: list[str]) -> Floats:
+        """The shared scores from the summed features of some views; see `ViewMoments.shared`."""
+        if len(views) < len(self.views):
+            every = np.zeros((len(total), len(self.views)), np.bool_)
+            every[:, [self.views.index(view) for view in views]] = present
+            present = every
+        return self.moments.shared(total, present)
+
     def to_frame(self) -> pl.DataFrame:
         """A row for each component."""
         return pl.DataFrame(
@@ -173,15 +182,8 @@ class Components:
         return plot_components(self)
 
     def __repr__(self) -> str:
-        lines = [
-            f"Components of {len(self.views)} views, n = {self.n:,.0f}",
-            f"{'':10} eigenvalue  explained  held-out r    p-value",
-        ]
-        lines += [
-            f"{name:10} {value:10.4f} {share:10.1%} {correlation:11.3f} {p_value:10.2g}"
-            for name, value, share, correlation, p_value in self.to_frame().iter_rows()
-        ]
-        return "\n".join([*lines, *self.notes])
+        title = f"Components of {len(self.views)} views, n = {self.n:,.0f}"
+        return "\n".join([title, text_table(self.to_frame(), 50), *self.notes])
 
     def to_state(self) -> dict[str, Any]:
         return vars(self) | {"moments": vars(self.moments), "held_out": vars(self.held_out)}

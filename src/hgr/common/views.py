@@ -44,6 +44,29 @@ def resolve_views(views: Views, names: Sequence[str]) -> dict[str, list[str]]:
     return resolved
 
 
+def views_at_hand(
+    views: dict[str, list[str]], wanted: Any, names: Sequence[str], fitted: Sequence[str]
+) -> list[str]:
+    """The views to score new rows by: those `wanted`, or else all but the wholly absent ones.
+
+    A lone column is never taken to be an absent view, and nothing is if the table has columns
+    that the fit did not: those are more likely renamed. Reading such a view is then an error.
+    """
+    if wanted is not None:
+        chosen = [str(view) for view in ([wanted] if isinstance(wanted, str) else wanted)]
+        if not chosen:
+            raise InputError("At least one view is needed.")
+        if unknown := [view for view in chosen if view not in views]:
+            listed = ", ".join(map(repr, list(views)[:8]))
+            raise InputError(f"There is no view {unknown[0]!r}; the views are {listed}.")
+        return [view for view in views if view in chosen]
+    given = set(names)
+    if not given <= set(fitted):
+        return list(views)
+    kept = [view for view, own in views.items() if own == [view] or not given.isdisjoint(own)]
+    return kept or list(views)
+
+
 def _numbered(views: Iterable[Any]) -> list[tuple[str, Any]]:
     return [(f"view{number}", chosen) for number, chosen in enumerate(views, 1)]
 

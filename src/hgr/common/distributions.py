@@ -1,0 +1,80 @@
+"""Joint distributions held as arrays with an axis for each variable."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hgr.core.arrays import Floats
+from hgr.errors import InputError
+
+
+def as_joint(values: Any) -> Floats:
+    """Probabilities or counts, checked and scaled to sum to 1."""
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind in "cUSMm":
+            raise TypeError(array.dtype)
+        array = array.astype(np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            "A joint distribution must be a rectangular array of real numbers."
+        ) from error
+    if array.ndim < 2:
+        raise InputError(
+            f"A joint distribution needs an axis for each of two or more variables, "
+            f"not the shape {array.shape}."
+        )
+    if not np.isfinite(array).all():
+        raise InputError("A joint distribution cannot hold NaN or infinite values.")
+    if (array < 0).any():
+        raise InputError(f"A joint distribution cannot hold negative values, like {array.min():g}.")
+    if not array.any():
+        raise InputError("A joint distribution cannot be empty or all zero.")
+    array /= array.max()  # so that the sum cannot overflow
+    return np.asarray(array / array.sum())
+
+
+def nats_per_unit(base: float | None) -> float:
+    """What to divide nats by: 1 for no base, ln 2 for bits."""
+    if base is None:
+        return 1.0
+    if not 1 < base < math.inf:
+        raise InputError(f"The base of the logarithm must be above 1, not {base}.")
+    return math.log(base)
+
+
+def unit_name(base: float | None) -> str:
+    """The name of the unit of information."""
+    return {None: "nats", math.e: "nats", 2: "bits"}.get(base, f"base-{base} digits")
+
+
+def surprise(masses: Floats) -> Floats:
+    """-p log p of each mass, and 0 for none."""
+    return np.asarray(-masses * np.log(np.maximum(masses, 1e-300)))
+
+
+def entropy(masses: Floats) -> float:
+    """The entropy of a whole array, in nats."""
+    return float(surprise(masses).sum())
+
+
+def marginal(joint: Floats, *axes: int) -> Floats:
+    """The distribution of the variables on `axes`, in the joint's order."""
+    return np.asarray(joint.sum(axis=tuple(a for a in range(joint.ndim) if a not in axes)))
+
+
+def outer_rows(factors: Sequence[Floats]) -> Floats:
+    """Row by row, the flattened outer product of the factors."""
+    product = factors[0]
+    for factor in factors[1:]:
+        width = product.shape[1] * factor.shape[1]
+        product = (product[:, :, None] * factor[:, None, :]).reshape(len(factor), width)
+    return product
+
+
+def unfold(array: Floats, *axes: int) -> Floats:
+    """The array as a matrix whose columns run over `axes`, and its rows over the rest."""
+    rest = [axis for axis in range(array.ndim) if axis not in axes]
+    return array.transpose(*rest, *axes).reshape(-1, math.prod(array.shape[a] for a in axes))

@@ -1,0 +1,239 @@
+"""Columns as centred features of unit variance, from which each view's functions are summed."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any, Literal
+
+import numpy as np
+
+from hgr.core.arrays import Floats, Ints
+from hgr.core.basis import Whitening, basis
+from hgr.core.design import TableDesign
+from hgr.core.encoding import Types, as_kind, encode, read_types, read_weights
+from hgr.core.frames import Numbers, Table, Values
+from hgr.core.marginals import Marginals, Pairwise, as_pairwise
+from hgr.core.schema import Column, Schema, stacked_indices
+from hgr.core.threads import spans, thread_map
+from hgr.errors import InputError
+
+Numeric = Literal["smooth", "linear"] | int
+
+_FEW_VALUES = 32  # up to here, repeated numbers may be codes or grades
+_CHUNK = 4_000_000
+
+
+@dataclass(frozen=True)
+class Line:
+    """A numeric column that enters as (value - mean) · scale. A constant has a scale of 0."""
+
+    name: str
+    unit: str
+    mean: float
+    scale: float
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """Features of the coded columns in `source`, and after them one for each of the `lines`.
+
+    `values` (lines x rows) holds the latter, with 0 where missing. `owners` is the view of each
+    coded column and then of each line.
+    """
+
+    source: Pairwise
+    whitening: Whitening
+    lines: tuple[Line, ...]
+    values: Floats
+    owners: Ints
+
+    @cached_property
+    def view_of(self) -> Ints:
+        """The view of each feature."""
+        widths = np.append(np.diff(self.whitening.offsets), np.ones(len(self.lines), np.int64))
+        return np.repeat(self.owners, widths)
+
+    @property
+    def design(self) -> TableDesign:
+        assert isinstance(self.source, TableDesign)
+        return self.source
+
+    def of_view(self, view: int) -> "Features":
+        coded, lines = np.split(self.owners == view, [len(self.source.schema)])
+        columns = np.flatnonzero(coded)
+        return Features(
+            self.source.select(columns),
+            Whitening([self.whitening.bases[j] for j in columns]),
+            tuple(self.lines[j] for j in np.flatnonzero(lines)),
+            self.values[lines],
+            self.owners[self.owners == view],
+        )
+
+    def take(self, rows: Ints, weights: Floats | None) -> "Features":
+        """Some rows, with new weights."""
+        design = replace(self.design.take(rows), weights=weights)
+        return replace(self, source=design, values=self.values.take(rows, axis=1))
+
+    def scores(self, coefficients: Floats) -> Floats:
+        """(features, k) to (rows, k)."""
+        coded, slopes = np.split(coefficients, [self.whitening.offsets[-1]])
+        if not len(coded):
+            return self.values.T @ slopes
+        scores = self.design.scores(self.whitening.expand(coded))
+        return scores + self.values.T @ slopes if self.lines else scores
+
+    def means(self, vectors: Floats) -> Floats:
+        """The mean product of each feature with each vector: (rows, k) to (features, k)."""
+        design = self.design
+        weighted = vectors if design.weights is None else vectors * design.weights[:, None]
+        coded = self.whitening.project(design.sums(vectors))
+        return np.vstack([coded, self.values @ weighted]) / design.n
+
+    def products(self) -> Floats:
+        """The mean products of all features."""
+        source, whitening = self.source, self.whitening
+        # A binned column has far fewer features than bins, so multiplying those beats counting.
+        binned = np.array(
+            [c.kind == "numeric" and c.size > _FEW_VALUES for c in source.schema], np.bool_
+        )
+        if isinstance(source, Marginals) or not (self.lines or binned.any()):
+            return whitening.gram(source, range(len(binned)))
+        counted = np.flatnonzero(~binned)
+        by_count = stacked_indices(whitening.offsets, counted)
+        dense = np.setdiff1d(np.arange(len(self.view_of)), by_count)
+        shapes = {j: np.ascontiguousarray(whitening.bases[j].T) for j in np.flatnonzero(binned)}
+        square, cross = np.zeros((len(dense), len(dense))), np.zeros((len(by_count), len(dense)))
+        for span in spans(source.n_rows, _CHUNK // len(dense) + 1):
+            block = self.values[:, span]
+            if shapes:
+                looked_up = [own.take(source.codes[j, span], axis=1) for j, own in shapes.items()]
+                block = np.vstack([*looked_up, block])
+            if len(counted):
+                sums = source.take(np.arange(span.start, span.stop)).sums(block.T, counted)
+                cross += whitening.project(sums, counted)
+            if source.weights is not None:
+                block = block * np.sqrt(source.weights[span])
+            square += block @ block.T
+        products = np.empty((len(self.view_of),) * 2)
+        products[np.ix_(dense, dense)] = square / source.n
+        products[np.ix_(by_count, dense)] = cross / source.n
+        products[np.ix_(dense, by_count)] = cross.T / source.n
+        products[np.ix_(by_count, by_count)] = whitening.gram(source, counted)
+        return products
+
+
+def make_features(
+    data: Table | Marginals,
+    views: dict[str, list[str]],
+    numeric: Numeric,
+    min_count: float | None,
+    weights: Any = None,
+    types: Types | None = None,
+) -> tuple[Features, list[str]]:
+    """The features of the views' columns, and a note on each column that has none."""
+    if numeric not in ("smooth", "linear") and not (isinstance(numeric, Integral) and numeric > 0):
+        raise InputError(f"numeric must be 'smooth', 'linear' or a count, not {numeric!r}.")
+    owner = {name: number for number, own in enumerate(views.values()) for name in own}
+    lines: list[Line] = []
+    values = np.empty((0, 0))
+    if isinstance(data, Marginals):
+        position = {name: j for j, name in enumerate(as_pairwise(data, weights, types).names)}
+        source: Pairwise = data.select([position[name] for name in owner])
+    else:
+        source, lines, values = _read(data, list(owner), numeric == "linear", weights, types)
+    if source.n <= 0:
+        raise InputError("The table has no rows.")
+    # One typo that sits in two columns of a row would otherwise be a perfect component.
+    least = min(5, source.n / 100) if min_count is None else min_count
+    n_numeric = max(sum(column.kind == "numeric" for column in source.schema), 1)
+    affordable = min(math.sqrt(source.n / n_numeric) / 2, max(1000 / n_numeric, 2), 12)
+    size = max(int(affordable), 1) if isinstance(numeric, str) else numeric
+    n_columns = [len(own) for own in views.values()]
+    bases, notes = [], []
+    stacked = np.split(source.level_counts, source.offsets[1:-1])
+    for column, counts in zip(source.schema, stacked, strict=False):
+        grades = (
+            column.size <= min(_FEW_VALUES, source.n / 2) and n_columns[owner[column.name]] == 1
+        )
+        if column.kind == "categorical" or (grades and numeric == "smooth"):
+            bases.append(_shapes(column, counts * (counts >= least), source.n, None))
+        elif numeric == "linear":
+            bases.append(_centres(column, counts))
+        else:
+            varies = counts[:-1].sum() - counts[:-1].max() >= least
+            bases.append(_shapes(column, counts * varies, source.n, size))
+        if not bases[-1].size:
+            reason = column.why_unusable(counts) or "too few rows share its values"
+            notes.append(f"Column {column.name!r} is left out: {reason}.")
+    notes += [f"Column {x.name!r} is left out: it does not vary." for x in lines if not x.scale]
+    owners = np.array([owner[name] for name in (*source.names, *(line.name for line in lines))])
+    return Features(source, Whitening(bases), tuple(lines), values, owners), notes
+
+
+def _shapes(column: Column, counts: Floats, n: float, smooth: int | None) -> Floats:
+    """Features that are 0, the average, at missing values and at levels with no count."""
+    present = np.append(counts[:-1], 0)
+    return basis(column, present, smooth) * math.sqrt(n / (present.sum() or n))
+
+
+def _centres(column: Column, counts: Floats) -> Floats:
+    """A linear feature from counts alone: the mean of each bin."""
+    if np.count_nonzero(counts[:-1]) < 2:
+        return np.zeros((column.width, 0))
+    centred = np.append(column.centres - np.average(column.centres, weights=counts[:-1]), 0)
+    return np.asarray(centred[:, None] / math.sqrt(np.average(centred**2, weights=counts)))
+
+
+def _read(
+    table: Table, names: list[str], linear: bool, weights: Any, types: Types | None
+) -> tuple[TableDesign, list[Line], Floats]:
+    """The coded columns; and if `linear`, the numeric ones apart from them, standardised."""
+    row_weights, kinds = read_weights(table, weights), read_types(table, types)
+    if not table.n_rows:
+        raise InputError("The table has no rows.")
+    values = np.empty((len(names) * linear, table.n_rows))  # pages left untouched cost nothing
+
+    def read(j: int) -> Line | Values:
+        column = as_kind(table.column(names[j]), kinds.get(names[j]), names[j])
+        if linear and isinstance(column, Numbers):
+            return _standardise(names[j], column, row_weights, values[j])
+        return column
+
+    if not linear:
+        chosen = Table(tuple(names), table.n_rows, read)
+        return encode(chosen, weights=row_weights), [], values
+    columns = thread_map(read, range(len(names)), parallel=table.n_rows > 20_000)
+    lines = [column for column in columns if isinstance(column, Line)]
+    labels = {n: c for n, c in zip(names, columns, strict=True) if not isinstance(c, Line)}
+    if not labels:
+        return encode(table, Schema(()), row_weights), lines, values
+    return encode(labels, weights=row_weights), lines, values[[n not in labels for n in names]]
+
+
+def _standardise(name: str, column: Numbers, weights: Floats | None, out: Floats) -> Line:
+    def total(vector: Floats) -> float:
+        return float(vector.sum() if weights is None else np.einsum("i,i", vector, weights))
+
+    known = np.isfinite(column.values)
+    n = count = len(out) if weights is None else weights.sum()
+    filled = column.values
+    if not (complete := known.all()):
+        refuse_infinities(name, filled)
+        filled, count = np.where(known, filled, 0), total(known.astype(np.float64))
+    mean = total(filled) / count if count else 0.0
+    np.subtract(filled, mean, out=out)
+    if not complete:
+        out *= known
+    spread = math.sqrt(total(out * out) / n)
+    if not math.isfinite(spread):
+        raise InputError(f"Column {name!r} has values too large for linear features.")
+    scale = 1 / spread if spread > 1e-14 * abs(mean) else 0.0
+    out *= scale
+    return Line(name, column.unit, mean, scale)
+
+
+def refuse_infinities(name: str, values: Floats) -> None:
+    """Linear features have no bound, so infinity cannot be one."""
+    if np.isinf(values).any():
+        raise InputError(f"Column {name!r} holds infinity, which cannot be a linear feature.")

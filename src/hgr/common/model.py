@@ -1,0 +1,120 @@
+"""Fitted common features: for each view, a sum of one function of each of its columns."""
+
+from dataclasses import astuple, dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from hgr.common.components import Components
+from hgr.common.features import Line, refuse_infinities
+from hgr.core.arrays import Bools, Floats
+from hgr.core.encoding import encode, warn_unseen
+from hgr.core.frames import Table, as_numbers
+from hgr.core.schema import Schema, stacked_indices
+from hgr.core.threads import spans, thread_map
+from hgr.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class AdditiveViews:
+    """`effects` (levels x k) and `counts` follow `schema`; `slopes` (lines x k) follow `lines`."""
+
+    views: dict[str, list[str]]
+    schema: Schema
+    effects: Floats
+    counts: Floats
+    lines: tuple[Line, ...]
+    slopes: Floats
+    summary: Components
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        """Each column's position among the coded columns, or from there on among the lines."""
+        names = (*self.schema.names, *(line.name for line in self.lines))
+        return {name: place for place, name in enumerate(names)}
+
+    def summed_scores(self, table: Table, views: list[str]) -> tuple[Floats, Bools]:
+        """The sum of these views' features, and which of them each row has."""
+        members = [
+            (self._places[name], v) for v, view in enumerate(views) for name in self.views[view]
+        ]
+        coded = [(place, v) for place, v in members if place < len(self.schema)]
+        lines = [(place - len(self.schema), v) for place, v in members if place >= len(self.schema)]
+        present = np.zeros((len(views), table.n_rows), np.bool_)
+        columns = [place for place, _ in coded]
+        levels = stacked_indices(self.schema.offsets, columns)
+        design = encode(table, self.schema.select(columns))
+        warn_unseen(design, self.counts[levels])
+        total = design.scores(self.effects[levels])
+        for column, codes, (_, v) in zip(design.schema, design.codes, coded, strict=True):
+            present[v] |= codes != column.size
+        for span in spans(len(lines), 64):
+            chosen = [place for place, _ in lines[span]]
+            parallel = table.n_rows > 20_000
+            values = np.array(
+                thread_map(lambda j: self._centred(table, j), chosen, parallel=parallel)
+            )
+            known = np.isfinite(values)
+            for row, (_, v) in zip(known, lines[span], strict=True):
+                present[v] |= row
+            if not known.all():
+                for place, row in zip(chosen, values, strict=True):
+                    refuse_infinities(self.lines[place].name, row)
+                values[~known] = 0
+            total += values.T @ self.slopes[chosen]
+        return total, present.T
+
+    def _centred(self, table: Table, place: int) -> Floats:
+        line = self.lines[place]
+        numbers = as_numbers(table.column(line.name), line.name)
+        if numbers.unit != line.unit and not np.isnan(numbers.values).all():
+            raise InputError(f"Column {line.name!r} should hold {line.unit}s, not {numbers.unit}s.")
+        return numbers.values - line.mean
+
+    def to_frame(self) -> pl.DataFrame:
+        """What each level adds to its view's features. A linear column has one row, its slope."""
+        view_of = {name: view for view, own in self.views.items() for name in own}
+        keys = [(column.name, str(label)) for column in self.schema for label in column.labels]
+        keys += [(line.name, "(slope)") for line in self.lines]
+        names, labels = zip(*keys, strict=True)
+        counts = np.append(self.counts, np.full(len(self.lines), self.summary.n))
+        values = dict(
+            zip(self.summary.names, np.vstack([self.effects, self.slopes]).T, strict=True)
+        )
+        described = {"view": [view_of[name] for name in names], "column": names, "level": labels}
+        return pl.DataFrame(described | {"n": counts} | values).filter(counts > 0)
+
+    def to_state(self) -> dict[str, Any]:
+        return {
+            "views": self.views,
+            "effects": self.effects,
+            "counts": self.counts,
+            "slopes": self.slopes,
+            "schema": self.schema.to_state(),
+            "lines": [astuple(line) for line in self.lines],
+            "summary": self.summary.to_state(),
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        schema, summary = (
+            Schema.from_state(state["schema"]),
+            Components.from_state(state["summary"]),
+        )
+        lines = tuple(Line(str(a), str(b), float(c), float(d)) for a, b, c, d in state["lines"])
+        k, n_levels = len(summary.eigenvalues), schema.offsets[-1]
+        model = cls(
+            {str(view): list(map(str, own)) for view, own in state["views"].items()},
+            schema,
+            np.asarray(state["effects"], np.float64).reshape(n_levels, k),
+            np.asarray(state["counts"], np.float64).reshape(n_levels),
+            lines,
+            np.asarray(state["slopes"], np.float64).reshape(len(lines), k),
+            summary,
+        )
+        named = [name for own in model.views.values() for name in own]
+        if tuple(model.views) != summary.views or sorted(named) != sorted(model._places):
+            raise ValueError("the views do not fit the columns")
+        return model

@@ -1,0 +1,167 @@
+"""Features that several views have in common, as a scikit-learn transformer."""
+
+import warnings
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from hgr.common.batches import add_batch, first_batch
+from hgr.common.components import Components
+from hgr.common.features import Numeric
+from hgr.common.fit import Correction, fit_views
+from hgr.common.model import AdditiveViews
+from hgr.common.views import Views, resolve_views
+from hgr.core.arrays import Bools, Floats
+from hgr.core.encoding import Types
+from hgr.core.frames import Table
+from hgr.core.marginals import Marginals
+from hgr.core.schema import Schema
+from hgr.estimators.multiview import MultiViewTransformer
+
+
+class CommonFeatures(MultiViewTransformer):
+    """`n_components` features of each view, chosen to agree across the views.
+
+    A view's feature is a sum of one function of each of its columns, numeric or categorical.
+    With each column a view, this is multiple correspondence analysis.
+
+    Parameters
+    ----------
+    n_components
+        How many features each view gets.
+    views
+        Each view's name and its columns: names, patterns such as "gene_*", positions or a slice.
+        By default each column is a view.
+    gamma
+        `None` takes the top eigenvectors of B (eq. 45). A number, or a matrix with an entry for
+        each pair of views, is the penalty of eq. 43.
+    numeric
+        The functions of a numeric column. "smooth" takes up to 12 functions of its ranks, as the
+        number of rows allows; a count fixes how many. "linear" takes the values as they are.
+    shrinkage
+        From 0 to 1: how far the covariance within a view of several columns is moved toward
+        independence. By default none while there are 50 rows a feature, and more with fewer.
+    min_count
+        Levels with fewer rows count as average. By default 5, or 1% of the rows if that is less.
+    correction
+        "benzecri" or "greenacre" corrects `explained_ratio_` when each column is a view.
+    types
+        Columns to read as "numeric" or "categorical", by name.
+
+    Attributes
+    ----------
+    eigenvalues_
+        Of ΦΦᵀ. With `gamma=None` they are B's: 1 for unrelated views and up to their number.
+    summary_
+        Shares by component and view, held-out correlations, p-values and notes.
+    """
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        views: Views = None,
+        gamma: Any = None,
+        *,
+        numeric: Numeric = "smooth",
+        shrinkage: float | None = None,
+        min_count: float | None = None,
+        correction: Correction = None,
+        types: Types | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.views = views
+        self.gamma = gamma
+        self.numeric = numeric
+        self.shrinkage = shrinkage
+        self.min_count = min_count
+        self.correction = correction
+        self.types = types
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to a table or to `Marginals`. A weight of 2 is the row written twice."""
+        self._forget("_counts", "_model", "summary_")
+        if isinstance(X, Marginals):
+            self._remember_columns(X.names)
+            self.views_ = resolve_views(self.views, X.names)
+        else:
+            X = self._start_fit(X)
+        self._model = self._fitted(X, sample_weight, self.types)
+        self.summary_ = self._model.summary
+        return self
+
+    def partial_fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, schema: Schema | None = None
+    ) -> Self:
+        """Add a batch of rows to the pairwise counts. The features follow when they are next used.
+
+        Labels may first appear in any batch. Numbers keep the bins of the first, unless `schema`
+        gives them.
+        """
+        if "_counts" in vars(self):
+            table = self._new_table(X)
+            self._counts = add_batch(self._counts, table, sample_weight, grow=schema is None)
+        else:
+            if "_model" in vars(self):
+                self._new_table(X)
+                warnings.warn(
+                    "`fit` keeps no counts, so `partial_fit` starts afresh.", stacklevel=2
+                )
+            table = self._start_fit(X)
+            names = [name for own in self.views_.values() for name in own]
+            self._counts: Marginals = first_batch(table, names, schema, sample_weight, self.types)
+        self._forget("_model", "summary_")
+        return self
+
+    @cached_property
+    def _model(self) -> AdditiveViews:
+        self._check_fitted()
+        return self._fitted(self._counts, None, None)
+
+    @cached_property
+    def summary_(self) -> Components:  # type: ignore[override]
+        return self._model.summary
+
+    @property
+    def singular_values_(self) -> Floats:
+        """The root of each eigenvalue over the number of views, as correspondence analysis has it."""
+        n_views = np.count_nonzero(self.summary_.moments.variance.any(axis=1))
+        return np.asarray(np.sqrt(self.eigenvalues_ / n_views))
+
+    def effects(self) -> pl.DataFrame:
+        """What each level or bin of each column adds to its view's features."""
+        return self._model.to_frame()
+
+    def to_state(self) -> dict[str, Any]:
+        params = self.get_params() | {"views": None if self.views is None else self.views_}
+        return {"params": params, "columns": self._columns_state(), "model": self._model.to_state()}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        estimator = cls(**state["params"])
+        estimator._remember_columns(**state["columns"])
+        estimator._model = AdditiveViews.from_state(state["model"])
+        estimator.views_ = estimator._model.views
+        return estimator
+
+    def _fitted(self, data: Table | Marginals, weights: Any, types: Types | None) -> AdditiveViews:
+        return fit_views(
+            data,
+            self.views_,
+            self.n_components,
+            gamma=self.gamma,
+            numeric=self.numeric,
+            shrinkage=self.shrinkage,
+            min_count=self.min_count,
+            correction=self.correction,
+            weights=weights,
+            types=types,
+        )
+
+    def _summed_scores(self, table: Table, views: list[str]) -> tuple[Floats, Bools]:
+        return self._model.summed_scores(table, views)
+
+    def _forget(self, *names: str) -> None:
+        for name in names:
+            vars(self).pop(name, None)

@@ -1,0 +1,104 @@
+"""What the additive and the neural estimator of common features share."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.base import TransformerMixin
+
+from hgr.common.components import Components, agreement
+from hgr.common.views import Views, resolve_views, views_at_hand
+from hgr.core.arrays import Array, Bools, Floats
+from hgr.core.encoding import read_weights
+from hgr.core.frames import Table
+from hgr.errors import InputError
+from hgr.estimators.base import TableEstimator
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class MultiViewTransformer(TransformerMixin, TableEstimator):
+    """A subclass's `fit` sets `views_` and `summary_`, and `_summed_scores` applies its model."""
+
+    views: Views
+    views_: dict[str, list[str]]
+    summary_: Components
+
+    def _start_fit(self, X: Any) -> Table:
+        """X as a table, with its columns remembered and `views_` set."""
+        table = self._fit_table(X)
+        self.views_ = resolve_views(self.views, table.names)
+        return table
+
+    def _summed_scores(self, table: Table, views: list[str]) -> tuple[Floats, Bools]:
+        """The sum of these views' centred features, and which of them each row has."""
+        raise NotImplementedError
+
+    def transform(self, X: Any, views: Any = None) -> Floats:
+        """The shared scores, rows x components: the sum of the views' features, of unit variance.
+
+        `views` names the views to use. Those left out, absent from X or missing in a row are
+        made up for by the others.
+        """
+        table = self._new_table(X)
+        used = views_at_hand(self.views_, views, table.names, self._columns)
+        return self.summary_.shared_scores(*self._summed_scores(table, used), used)
+
+    def transform_views(self, X: Any, views: Any = None) -> dict[str, Floats]:
+        """Each view's own features, rows x components, by the view's name."""
+        table = self._new_table(X)
+        used = views_at_hand(self.views_, views, table.names, self._columns)
+        return {view: self._summed_scores(table, [view])[0] for view in used}
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The correlation between the views' features on X, averaged over pairs and components."""
+        table = self._new_table(X)
+        used = views_at_hand(self.views_, None, table.names, self._columns)
+        if len(used) < 2:
+            raise InputError("A score compares views, so it needs at least two.")
+        scores = (self._summed_scores(table, [view])[0] for view in used)
+        return float(agreement(scores, read_weights(table, sample_weight)).correlation.mean())
+
+    def plot(self, X: Any = None, color: Any = None) -> "Figure":
+        """The components; or, given rows, their first two scores, coloured by one value a row.
+
+        `color` may also name a column of X.
+        """
+        self._check_fitted()
+        if X is None:
+            return self.summary_.plot()
+        from hgr.report.common_plots import plot_scores
+
+        table = self._new_table(X)
+        if isinstance(color, str):
+            color = table.column(table.find(color))
+        used = views_at_hand(self.views_, None, table.names, self._columns)
+        scores = self.summary_.shared_scores(*self._summed_scores(table, used), used)
+        return plot_scores(scores, color)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The names of the scores: common1, common2, ..."""
+        self._check_fitted()
+        if input_features is not None:
+            if len(input_features) != self.n_features_in_:
+                raise InputError(
+                    "input_features should have length equal to the number of columns."
+                )
+            if list(input_features) != list(getattr(self, "feature_names_in_", input_features)):
+                raise InputError("input_features is not equal to feature_names_in_.")
+        return np.array(self.summary_.names, dtype=object)
+
+    @property
+    def eigenvalues_(self) -> Floats:
+        """The strength of each component."""
+        return self.summary_.eigenvalues
+
+    @property
+    def explained_ratio_(self) -> Floats:
+        """The share of the views' variance that each component explains."""
+        return self.summary_.explained_ratio
+
+    @property
+    def p_values_(self) -> Floats:
+        """For each component, the test on held-out rows that the views agree on it."""
+        return self.summary_.held_out.p_values
