@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_array
@@ -68,7 +69,8 @@ class TableEstimator(BaseEstimator):
 
 def _checked(X: Any) -> tuple[Table, bool]:
     """X as a table, and whether its columns have names of their own."""
-    if isinstance(X, Table | dict | pl.LazyFrame) or hasattr(type(X), "columns"):
+    framed = isinstance(X, Table | dict | pl.LazyFrame) or hasattr(type(X), "columns")
+    if framed and not sparse.issparse(X):
         numbered = hasattr(X, "iloc") and not all(isinstance(name, str) for name in X.columns[:1])
         return as_table(X), not numbered
     if isinstance(X, list | tuple):

@@ -1,0 +1,129 @@
+"""Rows or marginals with the target as their last column: what the bound and the classifier read."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from hgr.core.arrays import Floats
+from hgr.core.design import TableDesign
+from hgr.core.encoding import Types, as_kind, encode, read_types, read_weights, write_codes
+from hgr.core.frames import Labels, Values, as_labels, as_table, read_column
+from hgr.core.marginals import Marginals, Pairwise, as_pairwise
+from hgr.core.schema import Column, Schema, fit_column, label_order, tally
+from hgr.errors import InputError
+
+MAX_CLASSES = 500
+
+
+def counted_if_files(
+    data: Any, weights: Any, types: Types | None, client: Any
+) -> tuple[Any, Any, Types | None]:
+    """Paths as the marginals of their tables, which then hold the weights and types."""
+    paths = data if isinstance(data, list | tuple) and len(data) else [data]
+    if not isinstance(paths[0], str | os.PathLike):
+        return data, weights, types
+    from hgr.io.sources import marginals
+
+    return marginals(data, weights=weights, types=types, client=client), None, None
+
+
+def with_target_last(
+    data: Any, target: Any, weights: Any, types: Types | None, *, classes: bool
+) -> tuple[Pairwise, dict[str, str]]:
+    """The usable columns and then the target, and the reason why each other column is left out.
+
+    Rows with no target or no weight are dropped. With `classes`, each number is a class.
+    """
+    if isinstance(data, Marginals | TableDesign):
+        source = as_pairwise(data, weights, types)
+        if not isinstance(target, str):
+            raise InputError("With marginals, the target must be the name of one of their columns.")
+        last = source.schema.index(target)
+    else:
+        source = _encode_rows(data, target, weights, types, classes)
+        last = len(source.schema) - 1
+    counts = np.split(source.level_counts, source.offsets[1:-1])
+    column = source.schema[last]
+    if reason := column.why_unusable(counts[last]):
+        raise InputError(f"The target {column.name!r} cannot be used: {reason} (one class).")
+    reasons = {
+        j: _why_left_out(source.schema[j], counts[j]) for j in range(len(counts)) if j != last
+    }
+    kept = [j for j, reason in reasons.items() if not reason]
+    left_out = {source.names[j]: reason for j, reason in reasons.items() if reason}
+    if not kept:
+        example = "".join(f" ({name!r}: {why})" for name, why in list(left_out.items())[:1])
+        raise InputError(f"No column beside the target can be used{example}.")
+    if [*kept, last] != list(range(len(counts))):
+        source = source.select([*kept, last])
+    return source, left_out
+
+
+def _why_left_out(column: Column, counts: Floats) -> str | None:
+    # One value and gaps, as in a column of ticks, are two levels to predict from.
+    return (
+        None
+        if np.count_nonzero(counts) > 1 and not column.identifier
+        else column.why_unusable(counts)
+    )
+
+
+def _encode_rows(
+    data: Any, target: Any, weights: Any, types: Types | None, classes: bool
+) -> TableDesign:
+    table = as_table(data)
+    kinds, row_weights = read_types(table, types), read_weights(table, weights)
+    if isinstance(weights, str):
+        kinds[table.find(weights)] = "ignore"
+    if isinstance(target, str):
+        name = table.find(target)
+        values = as_kind(
+            table.column(name), kinds.get(name) if kinds.get(name) != "ignore" else None, name
+        )
+        kinds[name] = "ignore"
+    else:
+        name, values = "target", read_column(target, "target")
+        while name in table.names:
+            name += "_"
+    if len(values) != table.n_rows:
+        raise InputError(f"The target has {len(values)} values for {table.n_rows} rows.")
+    if table.n_rows == 1:
+        raise InputError("The table has only one row, and one sample shows no dependence.")
+    column, values = _target_column(name, values, row_weights, classes)
+    codes = np.empty(table.n_rows, np.uint16)
+    write_codes(column, values, codes)
+    kept = codes != column.size
+    if row_weights is not None:
+        kept &= row_weights > 0
+    if not kept.all() and kept.any():  # so that the dropped rows shape no bin
+        row_weights = kept * (1.0 if row_weights is None else row_weights)
+    design = encode(table, weights=row_weights, types=kinds)
+    design = TableDesign(
+        Schema((*design.schema, column)), np.vstack([design.codes, codes]), row_weights
+    )
+    if kept.all() or not kept.any():
+        return design
+    design = design.take(kept)
+    return replace(design, weights=None) if weights is None else design
+
+
+def _target_column(
+    name: str, values: Values, weights: Floats | None, classes: bool
+) -> tuple[Column, Values]:
+    counted = tally(values, weights)
+    if not classes:
+        return fit_column(name, counted), values
+    if len(counted.values) > MAX_CLASSES or (
+        not isinstance(values, Labels)
+        and len(counted.values) > 2
+        and np.any(np.asarray(counted.values) % 1)
+    ):
+        raise InputError(
+            f"The target {name!r} looks continuous, with {len(counted.values):,} different values: "
+            f"a classifier takes at most {MAX_CLASSES} classes, and hgr.select takes numbers."
+        )
+    labels = as_labels(values)
+    names = counted.values if isinstance(counted.values, list) else tally(labels, weights).values
+    return Column(name, "categorical", tuple(sorted(names, key=label_order))), labels

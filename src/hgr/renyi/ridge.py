@@ -1,0 +1,116 @@
+"""The regression behind the classifier: a ridge for each column, chosen from the data.
+
+Features fall into groups (a column's main effect, or the bends of a numeric column), and each
+group's coefficients are taken as draws from a normal distribution of its own. Its variance is
+estimated by MacKay's updates and pulled toward that of the other groups of its kind. This needs
+only pairwise counts and no folds, so row order cannot matter and weights equal repeated rows.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from hgr.core.arrays import Floats, Ints
+
+CONSTANT, MAIN, BEND, PAIR = range(4)
+_LEAST, _MOST = 1e-3, 1e9
+_UNPENALISED = 1e-6
+_ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """A fit: `coefficients` (features, targets), and how much of each the data decides, 0 to 1."""
+
+    coefficients: Floats
+    freedom: Floats
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """The fit at the chosen `penalties`, one a feature.
+
+    `optimism` is its degrees of freedom, with those spent on choosing, over those of the fit.
+    """
+
+    fit: Ridge
+    penalties: Floats
+    optimism: float
+
+
+def cholesky(matrix: Floats, diagonal: Floats) -> Floats:
+    """The lower Cholesky factor of a positive semidefinite `matrix` plus a positive `diagonal`."""
+    lifted = np.array(matrix.T, order="F")
+    # In a singular matrix of large counts, rounding can outweigh a small penalty.
+    np.fill_diagonal(lifted, matrix.diagonal() * (1 + 1e-11) + diagonal)
+    root, failed = lapack.dpotrf(lifted, lower=True, overwrite_a=True)
+    if failed:
+        raise np.linalg.LinAlgError("The pairwise counts are not those of any table.")
+    return np.asarray(root)
+
+
+def inverse_root(matrix: Floats, diagonal: Floats) -> Floats:
+    """Lower triangular W with `WᵀW` the inverse of `matrix` plus `diagonal`."""
+    return np.asarray(lapack.dtrtri(cholesky(matrix, diagonal), lower=True, overwrite_c=True)[0])
+
+
+def solve_tall(gram: Floats, cross: Floats, penalties: Floats) -> Ridge:
+    """Ridge regression from the sums of products of the features, and of them with the targets."""
+    root = inverse_root(gram, penalties)
+    return Ridge(root.T @ (root @ cross), 1 - penalties * np.einsum("ij,ij->j", root, root))
+
+
+def solve_wide(features: Floats, targets: Floats, weights: Floats, penalties: Floats) -> Ridge:
+    """The same from fewer rows than features, through the rows' inner products."""
+    scale = penalties**-0.5
+    scaled = features * scale
+    root = inverse_root(scaled @ scaled.T, 1 / weights)
+    scaled = root @ scaled
+    return Ridge(
+        scaled.T @ (root @ targets) * scale[:, None], np.einsum("ij,ij->j", scaled, scaled)
+    )
+
+
+def tune(
+    solve: Callable[[Floats], Ridge],
+    cross: Floats,
+    squares: float,
+    n: float,
+    groups: Ints,
+    kinds: Ints,
+    fixed: dict[int, float],
+) -> Tuned:
+    """Choose each group's penalty. `fixed` gives that of whole kinds instead.
+
+    `cross` and `squares` are the centred targets' sums of products with the features and with
+    themselves. `groups` names each feature's group, and `kinds` each group's kind.
+    """
+    components = max(cross.shape[1] - 1, 1)
+    # The pull toward the kind, in coefficients' worth. With more features than rows a group's own
+    # evidence is mostly chance.
+    pull = max(1, len(groups) / n) / components
+    penalties = np.full(len(kinds), 1 + np.count_nonzero(kinds == MAIN) / 4)
+    free = np.ones(len(kinds), bool)
+    for kind, penalty in (fixed | {CONSTANT: 0}).items():
+        penalties[kinds == kind] = np.clip(penalty, _UNPENALISED, _MOST)
+        free[kinds == kind] = False
+    before = np.full(len(kinds), np.inf)
+    for round_ in range(_ROUNDS):
+        fit = solve(penalties[groups])
+        freedom = np.bincount(groups, fit.freedom).clip(min=1e-12)
+        sizes = np.bincount(groups, (fit.coefficients**2).sum(axis=1))
+        residual = squares - np.vdot(fit.coefficients, cross) - penalties @ sizes
+        noise = max(residual, 1e-9 * squares) / max(n - freedom.sum(), 1)
+        signal = sizes / noise + 1e-15
+        typical = np.bincount(kinds, signal)[kinds] / np.bincount(kinds, freedom)[kinds]
+        settled = np.abs(freedom - before).sum() < 0.03 * freedom.sum()
+        if settled or round_ == _ROUNDS - 1 or not free.any():
+            break
+        before = freedom
+        penalties[free] = ((freedom + pull) / (signal + pull * typical)).clip(_LEAST, _MOST)[free]
+    # A penalty that follows its group's estimate lets that estimate follow the noise further.
+    shrunk = 1 - freedom / np.bincount(groups)
+    followed = 2 * freedom * shrunk / np.bincount(groups) * signal / (signal + pull * typical)
+    return Tuned(fit, penalties[groups], 1 + followed[free].sum() / components / freedom.sum())

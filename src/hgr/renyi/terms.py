@@ -1,0 +1,72 @@
+"""The classifier's features, scaled so that an equal ridge on each is a sensible prior."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from hgr.core.arrays import Floats
+from hgr.core.basis import smooth_shapes
+from hgr.core.schema import Column
+from hgr.renyi.ridge import BEND, MAIN
+
+# Bends over all numeric columns together: the solves cost the cube of the number of features.
+_MOST_BENDS = 400
+
+
+@dataclass(frozen=True)
+class Term:
+    """A column's features (codes, features), and the kind and size of each group of them."""
+
+    basis: Floats
+    groups: list[tuple[int, int]]
+
+
+def bends_allowed(n: float, numeric_columns: int) -> int:
+    """How many cosines each numeric column gets: more with more rows, fewer with more columns."""
+    return int(min(n**0.5 / 3, min(n / 5, _MOST_BENDS) / max(numeric_columns, 1)))
+
+
+def term(column: Column, counts: Floats, bends: int) -> Term:
+    """Centred features of one column. A level with no rows gets zeros, and so is average."""
+    used = counts.nonzero()[0]
+    if column.kind == "categorical":
+        shapes, bends = contrasts(len(used)), 0
+    else:
+        shapes, bends = _numeric_shapes(column.centres, counts, bends)
+    basis = np.zeros((len(counts), shapes.shape[1]))
+    basis[used] = shapes - counts[used] @ shapes / counts.sum()
+    groups = [(MAIN, shapes.shape[1] - bends), (BEND, bends)]
+    return Term(basis, groups if bends else groups[:1])
+
+
+def contrasts(levels: int) -> Floats:
+    """Features under which a ridge shrinks all levels alike toward their mean, rare ones most."""
+    return (_few_contrasts if levels <= 64 else _contrasts)(levels)
+
+
+def _contrasts(levels: int) -> Floats:
+    steps = np.arange(1, levels)
+    helmert = np.triu(np.ones((levels, levels - 1)))
+    helmert[steps, steps - 1] = -steps
+    return np.asarray(helmert / np.sqrt(2 * steps * (steps + 1)))
+
+
+_few_contrasts = cache(_contrasts)
+
+
+def _numeric_shapes(centres: Floats, counts: Floats, bends: int) -> tuple[Floats, int]:
+    """A line in the ranks and one in the values, a mark for missing, and a random walk's cosines."""
+    present = counts[:-1].nonzero()[0]
+    shares, has_missing = counts[present] / counts[present].sum(), int(counts[-1] > 0)
+    lines = min(len(present) - 1, 2)
+    bends = min(bends, len(present) - 1) if len(present) > 2 else 0
+    smooth = smooth_shapes(shares, 2 + bends)
+    smooth[:, 1] = centres[present] / max(np.abs(centres[present]).max(), 1e-300)
+    smooth -= shares @ smooth
+    smooth[:, :lines] /= np.sqrt(4 * lines * shares @ smooth[:, :lines] ** 2).clip(min=1e-300)
+    shapes = np.zeros((len(present) + has_missing, lines + has_missing + bends))
+    shapes[: len(present), :lines] = smooth[:, :lines]
+    shapes[len(present) :, lines : lines + has_missing] = 1
+    shapes[: len(present), lines + has_missing :] = smooth[:, 2:] / np.arange(2, 2 * bends + 1, 2)
+    return shapes, bends
