@@ -140,7 +140,7 @@ def _alone(job: Callable[..., Any], *shard: PackedDesign) -> Any:
 def _opener(design: PackedDesign, columns: Ints) -> Callable[[], PackedDesign]:
     """A small recipe for these SNPs, or their calls if they lie in no .bed file."""
     if any(bed.path is None for bed in design.beds):
-        calls = Bed(design.gather(columns)[:, : -(-design.n_people // 4)])
+        calls = Bed(design.gather(columns))
         beds, snps = [calls.__reduce__()], np.arange(len(columns))
     else:
         beds, snps = [bed.__reduce__() for bed in design.beds], design.snps[columns]

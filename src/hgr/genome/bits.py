@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from hgr.core.arrays import Array, Floats
+from hgr.core.arrays import Array, Floats, Ints
 from hgr.core.jit import kernel
 
 BLOCK = 4  # bit rows are paired four against four, so that each load serves four counts
@@ -20,15 +20,20 @@ def _ones(typing: Any, word: Any) -> Any:
 
 
 @kernel
-def fill_planes(words: Array, kept: Array, planes: Array) -> None:
+def fill_planes(calls: Array, rows: Ints, kept: Array, planes: Array) -> None:
     """Set `planes[SNP, level]` to one bit a kept person, for levels 0, 1 and maybe missing.
 
-    `words` are the calls, and `kept` has the low bit of each kept person's call set.
+    `kept` has the low bit of each kept person's call set.
     """
     one = np.uint64(1)
-    for j in range(len(words)):
+    words = np.zeros(len(kept), np.uint64)
+    padded = words.view(np.uint8)
+    for j in range(len(rows)):
+        row = calls[rows[j]]
+        for b in range(len(row)):
+            padded[b] = row[b]
         for w in range(planes.shape[2]):
-            even, odd = words[j, 2 * w], words[j, 2 * w + 1]
+            even, odd = words[2 * w], words[2 * w + 1]
             low = (even & _LOW_BITS) | (odd & _LOW_BITS) << one
             high = (even >> one & _LOW_BITS) | (odd & ~_LOW_BITS)
             people = kept[2 * w] | kept[2 * w + 1] << one
@@ -72,17 +77,17 @@ def _fill_overlaps(left: Array, right: Array, out: Array) -> None:
 
 
 @kernel
-def add_scores(calls: Array, values: Floats, out: Floats) -> None:
+def add_scores(calls: Array, rows: Ints, values: Floats, out: Floats) -> None:
     """Add `values[SNP, level, k]` to `out[k, bit pair, byte]` for each call."""
     for start in range(0, calls.shape[1], _SCORE_TILE):
         stop = min(start + _SCORE_TILE, calls.shape[1])
         for k in range(values.shape[2]):
-            for j in range(len(calls)):
+            for j in range(len(rows)):
                 none, one = values[j, 0, k], values[j, 1, k]
                 two, gap = values[j, 2, k], values[j, 3, k]
                 if none == 0 and one == 0 and two == 0 and gap == 0:
                     continue
-                row = calls[j, start:stop]
+                row = calls[rows[j], start:stop]
                 for pair in range(4):
                     low, high = np.uint8(1 << 2 * pair), np.uint8(2 << 2 * pair)
                     scores = out[k, pair, start:stop]

@@ -6,7 +6,7 @@ A SNP has four levels: 0, 1 and 2 copies of allele A1, then a missing call.
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
@@ -269,12 +269,11 @@ class PackedDesign:
             for a, b in pairwise(edges)
         ]
 
-    def gather(self, columns: Ints, multiple: int = 1) -> Array:
-        """A copy of these SNPs' bytes, each row padded to a multiple of `multiple`."""
-        out = np.zeros((len(columns), -(-self.row_bytes // multiple) * multiple), np.uint8)
-        for calls, rows, span in self._runs(self.snps[columns]):
-            out[span, : self.row_bytes] = calls[rows]
-        return out
+    def gather(self, columns: Ints) -> Array:
+        """A copy of these SNPs' .bed bytes, for all people in the files."""
+        width = -(-self.n_people // 4)
+        runs = [calls[rows, :width] for calls, rows, _ in self._runs(self.snps[columns])]
+        return runs[0] if len(runs) == 1 else np.vstack([np.empty((0, width), np.uint8), *runs])
 
     def _chosen(self, columns: ArrayLike | None) -> Ints:
         return np.arange(self.n_columns) if columns is None else np.asarray(columns, np.int64)
@@ -293,15 +292,15 @@ class PackedDesign:
         # Threads take whole vectors, so that no sum depends on their number.
         shares = spans(k, max(-(-k // thread_count()), 1))
         out = np.zeros((k, 4, self.row_bytes))
+
+        def add(snps: Ints, share: slice) -> None:
+            part = np.ascontiguousarray(values[snps, :, share])
+            for calls, rows, run in self._runs(self.snps[chosen[snps]]):
+                bits.add_scores(calls, rows, part[run], out[share])
+
         for span in spans(len(used), max(4 * _TASK_BYTES // (self.row_bytes * max(k, 4)), 1)):
-            calls, part = self.gather(chosen[used[span]]), values[used[span]]
-            thread_map(
-                lambda s, calls=calls, part=part: bits.add_scores(  # type: ignore[misc]
-                    calls, np.ascontiguousarray(part[:, :, s]), out[s]
-                ),
-                shares,
-                parallel=calls.size * k > _PARALLEL_BYTES // 4,
-            )
+            work = len(used[span]) * self.row_bytes * k
+            thread_map(partial(add, used[span]), shares, parallel=work > _PARALLEL_BYTES // 4)
         places = (self.people & 3) * self.row_bytes + (self.people >> 2)
         return out.reshape(k, 4 * self.row_bytes).take(places, axis=1).T
 
@@ -313,12 +312,12 @@ class PackedDesign:
 
     def planes(self, columns: Ints, depth: int) -> Array:
         """Bit rows [SNP, depth, word] of levels 0, 1 and missing; SNPs are padded to a BLOCK."""
-        words = self.gather(columns, 128).view(np.uint64)
-        shape = (-(-len(columns) // bits.BLOCK) * bits.BLOCK, depth, words.shape[1] // 2)
+        shape = (-(-len(columns) // bits.BLOCK) * bits.BLOCK, depth, len(self._kept_bits) // 2)
         spare = np.zeros(np.prod(shape) + 8, np.uint64)
         skip = -spare.ctypes.data % 64 // 8  # aligned loads are twice as fast
         planes = spare[skip : skip + len(spare) - 8].reshape(shape)
-        bits.fill_planes(words, self._kept_bits, planes)
+        for calls, rows, run in self._runs(self.snps[columns]):
+            bits.fill_planes(calls, rows, self._kept_bits, planes[run])
         return planes
 
     def counts(self, left: ArrayLike, right: ArrayLike | None = None) -> Floats:

@@ -16,6 +16,8 @@ _MEMORY = 8  # epochs that an extrapolation combines
 # A column enters only if it passes its threshold by more than rounding, so that of two equal
 # columns only the first is used.
 _ENTRY = 1 + 1e-6
+# An idle column below this share of its limit is skipped for up to _NAP epochs.
+_DROWSY, _NAP = 0.995, 20
 
 
 @vector_kernel
@@ -24,50 +26,67 @@ def _epoch(
 ) -> None:
     """From state `old` to `new`, each [coefficients, left, rest][component, feature].
 
-    Without `move` the coefficients stay, and only their products are filled in.
+    Without `move` the coefficients stay, and only `rest` is filled in. A column with an infinite
+    limit is asleep at zero. Rows are taken two at a time, an odd last one twice.
     """
     beta, left, rest = new[0], new[1], new[2]
     components, at = len(beta), 0
-    for k in range(components):
-        for f in range(beta.shape[1]):
-            rest[k, f] = 0
     for j in range(len(starts) - 1):
         start, stop = starts[j], starts[j + 1]
-        square, was_active = 0.0, False
-        for f in range(start, stop):
-            row = triangle[at + (f - start) * stop :][:start]
+        block = triangle[at : at + (stop - start) * stop]
+        at += len(block)
+        was_active = False
+        for k in range(components):
+            for f in range(start, stop):
+                beta[k, f], left[k, f], rest[k, f] = old[0, k, f], 0, 0
+                was_active |= beta[k, f] != 0
+        keep = 1.0 if was_active else 0.0
+        if move and limits[j] < np.inf:
+            for f in range(start, stop, 2):
+                other = min(f + 1, stop - 1)
+                row, twin = block[(f - start) * stop :], block[(other - start) * stop :]
+                for k in range(components):
+                    before = beta[k, :start]
+                    first = second = rest[k, f]  # still zero, and of the right type
+                    for g in range(len(before)):
+                        first += row[g] * before[g]
+                        second += twin[g] * before[g]
+                    left[k, f], left[k, other] = first, second
+            square = 0.0
             for k in range(components):
-                before, total = beta[k], rest[k, f]  # still zero, and of the right type
-                for g in range(len(row)):
-                    total += row[g] * before[g]
-                left[k, f] = total
-                step = cross[k, f] - total - old[2, k, f] if move else 0.0
-                beta[k, f] = old[0, k, f] + step
-                square += np.float64(beta[k, f]) ** 2
-                was_active |= old[0, k, f] != 0
-        # No diagonal block exceeds the identity, so this shrink never raises the objective.
-        norm, keep = np.sqrt(square), 1.0
-        if move:
+                for f in range(start, stop):
+                    beta[k, f] += cross[k, f] - left[k, f] - old[2, k, f]
+                    square += np.float64(beta[k, f]) * beta[k, f]
+            # No diagonal block exceeds the identity, so this shrink never raises the objective.
+            norm = np.sqrt(square)
             keep = 1 - limits[j] / norm if norm > limits[j] * (1 if was_active else _ENTRY) else 0.0
-        for f in range(start, stop):
-            row = triangle[at + (f - start) * stop :][:stop]
             for k in range(components):
-                beta[k, f] *= keep
-                value, sums = beta[k, f], rest[k]
-                if value != 0:
-                    for g in range(len(row)):
-                        sums[g] += value * row[g]
-        at += (stop - start) * stop
+                for f in range(start, stop):
+                    beta[k, f] *= keep
+        for f in range(start, stop if keep else start, 2):
+            other = min(f + 1, stop - 1)
+            row, twin = block[(f - start) * stop :], block[(other - start) * stop :]
+            for k in range(components):
+                sums, first, second = rest[k, :stop], beta[k, f], beta[k, other]
+                if other == f:
+                    second -= second
+                for g in range(len(sums)):
+                    sums[g] += first * row[g] + second * twin[g]
 
 
 @vector_kernel
 def _measure(
-    starts: Ints, cross: Floats, variance: float, limits: Floats, state: Array
+    starts: Ints, cross: Floats, variance: float, limits: Floats, state: Array, slopes: Floats
 ) -> tuple[float, float]:
-    """The objective, and the duality gap relative to it."""
+    """The objective, and the duality gap relative to it.
+
+    `slopes` gets each idle column's gradient as a share of its limit, and 1 for the others.
+    """
     explained = along = penalty = 0.0
     worst = 1.0
     for j in range(len(starts) - 1):
+        if limits[j] == np.inf:
+            continue
         size = slope = 0.0
         for k in range(len(cross)):
             for f in range(np.uint64(starts[j]), np.uint64(starts[j + 1])):
@@ -78,7 +97,8 @@ def _measure(
                 size += value * value
                 slope += gradient * gradient
         penalty += limits[j] * np.sqrt(size)
-        worst = max(worst, np.sqrt(slope) / limits[j])
+        slope = np.sqrt(slope) / limits[j]
+        worst, slopes[j] = max(worst, slope), 1.0 if size else slope
     product = variance - explained
     square = product - along
     primal = square / 2 + penalty
@@ -140,25 +160,37 @@ def descend(
     steps, products = np.empty((_MEMORY, size)), np.empty((_MEMORY, _MEMORY))
     for f in range(size):
         point[f] = flat[f]
-    gap, count = np.inf, 0
+    awake, slopes = np.empty(len(limits)), np.empty(len(limits))
+    gap, count, all_awake = np.inf, 0, True
     for epoch in range(epochs + 1):
         newest = count % _MEMORY
         state = states[newest]
-        _epoch(
-            triangle, starts, cross, limits, point.reshape(shape), state.reshape(shape), epoch > 0
-        )
+        now = limits if all_awake else awake
+        _epoch(triangle, starts, cross, now, point.reshape(shape), state.reshape(shape), epoch > 0)
+        mixed = False
         if epoch > 0:
-            objective, gap = _measure(starts, cross, variance, limits, state.reshape(shape))
+            objective, gap = _measure(starts, cross, variance, now, state.reshape(shape), slopes)
             for f in range(size):
                 steps[newest, f], flat[f] = state[f] - point[f], state[f]
-            if gap <= tolerance:
+            if all_awake and gap <= tolerance:
                 return gap, epoch
+            if all_awake:
+                # The mix below must be zero wherever a column sleeps.
+                for j in range(len(limits)):
+                    asleep = slopes[j] < _DROWSY
+                    for a in range(min(count, _MEMORY) if asleep else 0):
+                        for k in range(len(cross)):
+                            for f in range(starts[j], starts[j + 1]):
+                                asleep &= states[a, k * shape[2] + f] == 0
+                    awake[j] = np.inf if asleep else limits[j]
             count += 1
             if count > 1:
                 _extrapolate(states, steps, products, newest, min(count, _MEMORY), point)
-                if _measure(starts, cross, variance, limits, point.reshape(shape))[0] <= objective:
-                    continue
-        for f in range(3 * size):
+                trial = _measure(starts, cross, variance, awake, point.reshape(shape), slopes)[0]
+                mixed = trial <= objective
+            # Only an epoch over all columns can end the descent.
+            all_awake = gap <= 1.5 * tolerance or epoch % _NAP == 0 or epoch == epochs - 1
+        for f in range(0 if mixed else 3 * size):
             point[f] = state[f]
     return gap, epochs
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from hgr.cluster.shards import ShardedDesign
 from hgr.core.arrays import Floats
 from hgr.core.design import TableDesign
 from hgr.core.encoding import Types, as_kind, encode, read_types, read_weights
@@ -84,7 +83,6 @@ def _of_table(
     names = covariate_names(covariates)
     if names is None:
         given = covariate_table(covariates, table.n_rows)
-        # The data's own columns, if they are among the covariates, are left to add nothing.
         kinds_given = {}
     else:
         names = _covariates_among([table.find(c) for c in names], used)
@@ -152,6 +150,8 @@ def _of_genotypes(
 
     design = data if isinstance(data, PackedDesign) else data.design
     if client is not None:
+        from hgr.cluster.shards import ShardedDesign
+
         design = ShardedDesign.of(design, client)
     if isinstance(data, PackedDesign):
         name, values = _given_target(target, data.n_rows)

@@ -23,7 +23,7 @@ from hgr.renyi.working_set import MAX_GRAM_BYTES, Solution, WorkingSet
 
 TOLERANCE = 1e-4
 MAX_PENALTIES = 10_000
-_ROOM = 400  # inactive columns in the working set, besides a share of the active ones
+_ROOM = 400  # inactive columns that the working set may always hold
 _MARGIN = 0.97  # a column this near its threshold may cross it
 _MAX_BATCH, _BATCH_CELLS = 32, 1 << 23  # penalties checked at once, and their residuals' size
 
@@ -168,7 +168,7 @@ class _Walk:
 
     def _prepare(self, ahead: Floats, active: Ints, missed: Ints) -> Floats:
         """Choose the next penalties, none if memory forbids, and set the working set for them."""
-        members, room = self.members, _room(len(active))
+        members, room = self.members, self._room(len(active))
         idle = ~np.isin(self.ranked, active)
         candidates, scores = self.ranked[idle], self.scores[idle]
         if len(candidates) + len(active) == self.usable and len(candidates) <= room:
@@ -217,7 +217,7 @@ class _Walk:
     def _check(self, solutions: list[Solution], penalties: Floats) -> Check:
         members, active = self.members, len(solutions[-1].columns)
         coefficients = np.stack([members.place(solution) for solution in solutions])
-        count = active + 2 * _room(active)
+        count = active + 2 * self._room(active)
         check = self.problem.check(members.columns, coefficients, self.weights, penalties, count)
         self._rank(check.columns, check.norms[:, -1])
         return check
@@ -228,9 +228,9 @@ class _Walk:
         order = np.argsort(-scores.astype(np.float32), kind="stable")
         self.ranked, self.scores = columns[order], scores[order]
 
-
-def _room(active: int) -> int:
-    return _ROOM + active // 4
+    def _room(self, active: int) -> int:
+        """How many inactive columns to hold: the dearer a pass, the more it pays to save one."""
+        return _ROOM + int(np.sqrt(self.usable)) + active // 4
 
 
 def _stop_for_memory(solved: int) -> None:

@@ -10,7 +10,8 @@ from hgr.renyi.descent import append_rows, descend, keep_rows
 from hgr.renyi.regression import Problem
 
 MAX_GRAM_BYTES = 2_000_000_000
-_STRIP_CELLS = 1 << 22  # of the Gram matrix, computed at a time
+_STRIP_CELLS = 1 << 21  # of the Gram matrix, computed at a time
+_SMALL_CELLS = 1 << 22
 _CALL_WORK = 2e9  # multiplications in one call of the kernel, which Ctrl-C must wait for
 _MAX_EPOCHS = 20_000
 # Work that is too little to notice goes into solving well past the tolerance.
@@ -64,7 +65,7 @@ class WorkingSet:
         self._hold(np.concatenate([self.columns, columns]))
         starts, places = self._starts, offsets_of(self._lengths)
         if places[-1] > len(self._triangle):
-            self._triangle.resize(places[-1], refcheck=False)
+            self._grow(places[starts[first]], places[-1])
         while first < len(self.columns):
             room = starts[first] + _STRIP_CELLS // starts[-1]
             last = max(int(np.searchsorted(starts, room, side="right")) - 1, first + 1)
@@ -76,6 +77,15 @@ class WorkingSet:
                 np.ascontiguousarray(gram), lengths, self._triangle[places[starts[first]] :]
             )
             first = last
+
+    def _grow(self, used: int, needed: int) -> None:
+        if self._starts[-1] < self._problem.offsets[-1]:
+            # More will follow. Memory costs nothing until it is written to, and a copy is dear.
+            most = MAX_GRAM_BYTES // self._triangle.itemsize
+            needed = most if needed > _SMALL_CELLS else min(16 * needed, most)
+        grown = np.empty(needed, self._triangle.dtype)
+        grown[:used] = self._triangle[:used]
+        self._triangle = grown
 
     def place(self, solution: Solution) -> Floats:
         """The coefficients [feature, component] of this set's columns."""
@@ -100,7 +110,6 @@ class WorkingSet:
         while gap > tolerance and spent < _MAX_EPOCHS:
             gap, epochs = descend(*arguments, tolerance, int(np.clip(_CALL_WORK / work, 30, 2000)))
             spent += epochs
-        self.spent = getattr(self, "spent", 0) + spent
         sizes = np.diff(self._starts)
         active = (
             np.logical_or.reduceat(beta.any(axis=0), self._starts[:-1]) if len(sizes) else sizes > 0
