@@ -13,6 +13,7 @@ from .estimators.common_features import CommonFeatures as CommonFeatures
 from .estimators.selector import RenyiSelector as RenyiSelector
 from .genome.genotypes import Genotypes as Genotypes
 from .genome.read import read_genotypes as read_genotypes
+from .io.agreement import join_schemas as join_schemas
 from .io.saved import load as load
 from .io.saved import save as save
 from .io.sources import marginals as marginals
@@ -22,9 +23,11 @@ from .pairs.crosstab import crosstab as crosstab
 from .pairs.matrix import dependence as dependence
 from .pairs.modes import modes as modes
 from .pairs.scan import scan as scan
+from .renyi.classifier import fit_classifier as fit_classifier
 from .renyi.gaussian import gaussian_minimum as gaussian_minimum
 from .renyi.minimum import minimum_correlation as minimum_correlation
 from .renyi.path import lasso_path as lasso_path
+from .renyi.published import pairwise_marginals as pairwise_marginals
 from .renyi.selection import select as select
 
 __version__: str

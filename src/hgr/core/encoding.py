@@ -1,7 +1,7 @@
 """From a frame to level codes."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, get_args
 
 import numpy as np
@@ -18,10 +18,18 @@ from hgr.errors import InputError, UnseenLevelWarning
 Types = Mapping[Any, str]
 
 
+def _fit_values(name: str, values: Values, weights: Floats | None) -> Column:
+    return fit_column(name, tally(values, weights))
+
+
 def encode(
-    data: Any, schema: Schema | None = None, weights: Any = None, types: Types | None = None
+    data: Any,
+    schema: Schema | None = None,
+    weights: Any = None,
+    types: Types | None = None,
+    fit: Callable[[str, Values, Floats | None], Column] = _fit_values,
 ) -> TableDesign:
-    """Encode a table under `schema`, or under one fitted to it.
+    """Encode a table under `schema`, or under the columns that `fit` makes of it.
 
     `weights` is a column's name or one number a row; a weight of 2 is the row written twice.
     With a schema, its columns are taken by name and any others are passed over.
@@ -45,7 +53,7 @@ def encode(
         values = table.column(names[j])
         if schema is None:
             values = as_kind(values, kinds.get(names[j]), names[j])
-        column = fit_column(names[j], tally(values, row_weights)) if schema is None else schema[j]
+        column = fit(names[j], values, row_weights) if schema is None else schema[j]
         write_codes(column, values, codes[j])
         return column
 

@@ -1,9 +1,10 @@
 """Threads for kernels that release the GIL."""
 
 import os
-import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 from hgr.core.progress import track
@@ -13,7 +14,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _chosen: int | None = None
-_POOL_NAME = "hgr-pool"
+_inline: ContextVar[bool] = ContextVar("inline", default=False)
 
 
 def set_threads(count: int | None) -> None:
@@ -25,12 +26,24 @@ def set_threads(count: int | None) -> None:
 
 
 def thread_count() -> int:
-    """The number of threads in force."""
+    """The number of threads in force. It is 1 inside a pool, whose threads have the cores."""
+    if _inline.get():
+        return 1
     if _chosen is not None:
         return _chosen
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Start no threads from this one inside the block, as a task on a cluster must not."""
+    token = _inline.set(True)
+    try:
+        yield
+    finally:
+        _inline.reset(token)
 
 
 def thread_map(
@@ -46,12 +59,11 @@ def thread_map(
     `progress` to name the work on the command line's progress bar.
     """
     work = list(items)
-    nested = threading.current_thread().name.startswith(_POOL_NAME)  # the cores are taken
-    workers = min(thread_count(), len(work)) if parallel and not nested else 1
+    workers = min(thread_count(), len(work)) if parallel else 1
     if workers <= 1:
         return [function(item) for item in track(work, progress, len(work))]
     # A pool per call survives forks and concurrent callers.
-    pool = ThreadPoolExecutor(workers, _POOL_NAME)
+    pool = ThreadPoolExecutor(workers, initializer=_inline.set, initargs=(True,))
     try:
         return list(track(pool.map(function, work), progress, len(work)))
     finally:

@@ -20,6 +20,7 @@ _KINDS = {
     "Schema": "hgr.core.schema",
     "Marginals": "hgr.core.marginals",
     "Selection": "hgr.renyi.selection",
+    "Classifier": "hgr.renyi.classifier",
     "RenyiClassifier": "hgr.estimators.classifier",
     "RenyiSelector": "hgr.estimators.selector",
     "CommonFeatures": "hgr.estimators.common_features",
