@@ -7,11 +7,12 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import TextIO
 
+import numpy as np
 import polars as pl
 
 from hgr.errors import InputError
@@ -21,6 +22,7 @@ from hgr.io.spellings import form_of
 from hgr.io.workbook import WORKBOOKS, sheet_as_csv
 
 BLOCK_CHARACTERS = 16 << 20
+_FOOTER_CHARACTERS = 4000
 _HEAD_LINES = 100
 _HEAD_CHARACTERS = 1 << 17
 _TOTAL = re.compile(r"(grand |column )?totals?:?|sum(me)?:?|gesamt:?", re.IGNORECASE)
@@ -39,15 +41,13 @@ class Block:
 
 def read_blocks(path: Path, options: ReadOptions, counts: bool = False) -> Iterator[Block]:
     """The file's rows. A table of `counts` keeps row numbers, and may have numbers for names."""
+    if path.suffix.lower() in WORKBOOKS:
+        options = replace(options, separator=",")
     with _open_text(path, options) as text:
         head = _first_lines(text, options.header_row or 0)
         layout = find_layout(head, options, str(path), counts)
         names = [name or _spare_name(i, layout) for i, name in enumerate(layout.names)]
-        unnamed = (
-            tuple(name for name in names if name not in set(layout.names))
-            if "" in layout.names
-            else ()
-        )
+        unnamed = tuple(name for name, own in zip(names, layout.names, strict=True) if not own)
         notes, line = list(layout.notes), layout.skip + 1
         if layout.numbered and not counts:
             notes.append(f"{path}: the unnamed first column holds row numbers and is left out.")
@@ -55,7 +55,9 @@ def read_blocks(path: Path, options: ReadOptions, counts: bool = False) -> Itera
         while True:
             following = _whole_records("", text)
             if not following:
-                block = _without_footer(block, layout)
+                block, footer = _split_footer(block, layout)
+                if footer.strip(f"`\x1a\n {layout.separator}"):
+                    notes.append(f"{path}: the remarks below the table are left out.")
             cells = _rows_of_data(_parse(block, layout, names, path, line), layout)
             if not following and _ends_with_totals(cells):
                 cells = cells.head(-1)
@@ -65,7 +67,7 @@ def read_blocks(path: Path, options: ReadOptions, counts: bool = False) -> Itera
             yield Block(cells, str(path), layout.separator, unnamed, tuple(notes))
             if not following:
                 return
-            block, notes, line = following, [], line + block.count("\n")
+            block, notes, line = following, [], line + _count(block, "\n")
 
 
 @contextmanager
@@ -111,8 +113,8 @@ def _spare_name(position: int, layout: Layout) -> str:
 
 def _whole_records(start: str, text: TextIO) -> str:
     """About a block of text that ends at a line end outside quotes."""
-    block = start + text.read(BLOCK_CHARACTERS) + text.readline()
-    inside = '"' in block and block.count('"') % 2
+    block = "".join([start, text.read(BLOCK_CHARACTERS), text.readline()])
+    inside = '"' in block and _count(block, '"') % 2
     more: list[str] = []
     # A lone quote, as in 5'10", never closes: give up after more lines than any cell has.
     while inside and len(more) < 10_000 and (line := text.readline()):
@@ -121,19 +123,26 @@ def _whole_records(start: str, text: TextIO) -> str:
     return block + "".join(more)
 
 
-def _without_footer(block: str, layout: Layout) -> str:
-    """The last block without a code fence, comments, or remarks under an empty line."""
+def _count(block: str, character: str) -> int:
+    """`block.count`, ten times as fast."""
+    return int(np.count_nonzero(np.frombuffer(block.encode(), np.uint8) == ord(character)))
+
+
+def _split_footer(block: str, layout: Layout) -> tuple[str, str]:
+    """The last block's rows, and below them a code fence, comments, or remarks set apart."""
     if len(layout.names) == 1:
-        return block.rstrip().removesuffix("```")
-    kept = block.rsplit("\n", 12)
-    end = len(kept)
-    for position in reversed(range(len(kept))):
-        line = kept[position].strip().rstrip(layout.separator + " ")
-        if not line or (position == end - 1 and line.startswith(("```", "# ", "\x1a"))):
+        return block.rstrip().removesuffix("```"), ""
+    lines = block[-_FOOTER_CHARACTERS:].split("\n")
+    end = len(lines)
+    for position in reversed(range(len(lines))):
+        line = lines[position].strip().rstrip(layout.separator + " ")
+        is_comment = line.startswith(("```", "# ", "\x1a")) and layout.separator not in line[2:]
+        if position and (not line or (is_comment and position == end - 1)):
             end = position
-        elif position == 0 or layout.separator in line or (" " not in line and ":" not in line):
+        elif layout.separator in line or not re.search("[ :]", line):
             break
-    return block if not "".join(kept[end:]) else "\n".join(kept[:end])
+    footer = "\n".join(lines[end:])
+    return block.removesuffix(footer), footer
 
 
 def _parse(block: str, layout: Layout, names: list[str], path: Path, line: int) -> pl.DataFrame:
@@ -141,7 +150,10 @@ def _parse(block: str, layout: Layout, names: list[str], path: Path, line: int) 
         block = re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]{2,}|\t", " ", block))
     schema = dict.fromkeys(names, pl.String)
     regular = not (layout.padded and '"' in block)
-    if regular and block.partition("\n")[0].count(layout.separator) >= len(names) - 1:
+    if (
+        regular
+        and block.count(layout.separator, 0, block.find("\n") % (len(block) + 1)) >= len(names) - 1
+    ):
         try:
             return pl.read_csv(
                 block.encode(), has_header=False, separator=layout.separator, schema=schema
@@ -182,7 +194,7 @@ def _irregular_rows(
 
 def _rows_of_data(cells: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     """Without empty rows, and without the header where joined files repeat it."""
-    first = cells.to_series().str.strip_chars().fill_null("")
+    first = cells.to_series().alias("first").str.strip_chars().fill_null("")
     if not first.is_in(["", layout.names[0]]).any():
         return cells
     joined = pl.concat_str(pl.all().str.strip_chars(), ignore_nulls=True)
@@ -201,5 +213,5 @@ def _ends_with_totals(cells: pl.DataFrame) -> bool:
     words = [(i, cell) for i, cell in last if form_of(cell).kind not in ("number", "gap")]
     if len(words) != 1 or len(last) == 1 or not _TOTAL.fullmatch(words[0][1]):
         return False
-    column = cells.to_series(words[0][0])
+    column = cells.to_series(words[0][0]).alias("words")
     return (column == column[-1]).sum() == 1

@@ -28,14 +28,10 @@ class Layout:
     notes: tuple[str, ...]
 
 
-@dataclass(frozen=True)
 class _Row:
-    last_line: int
-    cells: list[str]
-
-    @property
-    def filled(self) -> int:
-        return len(self.cells) - self.cells.count("")
+    def __init__(self, last_line: int, cells: list[str]) -> None:
+        self.last_line, self.cells = last_line, cells
+        self.filled = len(cells) - cells.count("")
 
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
@@ -132,7 +128,7 @@ def _is_one_column(row: _Row, separator: str) -> bool:
 
 def _find_header(rows: list[_Row], width: int, file: str | None) -> tuple[int, int]:
     """The positions of the header and of the first data. A `file` is refused if it has none."""
-    lower = rows[max(len(rows) // 2, len(rows) - 12) :]
+    lower = rows[max(len(rows) // 2, len(rows) - 7) :]
     measured = [c for c in range(min(width, _JUDGED_COLUMNS)) if _holds_values(lower, c)]
 
     def kinds(row: _Row) -> set[str]:

@@ -9,9 +9,10 @@ from urllib.parse import unquote
 import polars as pl
 
 from hgr.errors import InputError
+from hgr.io.conversion import convert
 from hgr.io.options import ReadOptions, pick
 from hgr.io.paths import check_same_columns
-from hgr.io.readings import convert, decide
+from hgr.io.readings import decide
 from hgr.io.survey import survey
 
 
@@ -126,4 +127,4 @@ def _folder_columns(files: list[Path]) -> pl.DataFrame:
     cells = pl.DataFrame(rows, infer_schema_length=None)
     cells = cells.select(pl.all().replace("__HIVE_DEFAULT_PARTITION__", None))
     exact = ReadOptions(exact_labels=True)
-    return convert(cells, decide(survey(cells), (), exact, ",", str(files[0].parent)))
+    return convert(cells, decide(survey(cells)[0], (), exact, ",", str(files[0].parent)))

@@ -3,86 +3,16 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from typing import Literal
-
-import polars as pl
 
 from hgr.core.schema import Schema
 from hgr.errors import InputError
-from hgr.io.options import ReadOptions, note, pick
+from hgr.io.conversion import Reading
+from hgr.io.options import ReadOptions, note
 from hgr.io.spellings import GAPS, Form, label_key, tidy
-from hgr.io.survey import DAY_FIRST, EITHER_FIRST, MONTH_FIRST, Survey, parse_dates
+from hgr.io.survey import DAY_FIRST, EITHER_FIRST, MONTH_FIRST, Survey
 
 _ORDERS = (DAY_FIRST, MONTH_FIRST, EITHER_FIRST)
 _MANY_VALUES = 30  # more than any list of chromosomes, grades or sizes
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How a column of text becomes values."""
-
-    kind: Literal["whole", "number", "date", "time", "truth", "label"]
-    decimal: str = "."
-    plain: bool = True
-    formats: tuple[str, ...] = ()
-    order: str = "dmy"
-    # New spellings of labels. None means that there were too many labels to list.
-    renamed: tuple[tuple[str, str | None], ...] | None = ()
-
-    def convert(self, text: pl.Expr) -> pl.Expr:
-        """The values of the cells."""
-        if self.kind == "label":
-            if self.renamed is None:
-                text = text.str.normalize("NFC").str.replace_all("\xa0", " ", literal=True)
-                text = text.str.strip_chars().str.strip_chars("\0\u200b\ufeff")
-                return text.replace(list(GAPS), None)
-            return text.replace(dict(self.renamed)) if self.renamed else text
-        if self.kind == "truth":
-            words = text.str.strip_chars().str.to_lowercase()
-            return words.replace_strict({"true": True, "false": False}, default=None)
-        if self.kind == "date":
-            moments = parse_dates(text, self.formats, self.order)
-            return (
-                moments if any("%M" in pattern for pattern in self.formats) else moments.dt.date()
-            )
-        if self.kind == "time":
-            parts = text.str.strip_chars().str.split_exact(":", 2).struct
-            hours, minutes, seconds = (parts[i].cast(pl.Float64, strict=False) for i in range(3))
-            total = hours * 3600 + minutes * 60 + seconds.fill_null(0)
-            return (total * 1e6).round().cast(pl.Int64, strict=False).cast(pl.Duration("us"))
-        if not self.plain:
-            text = _bare_number(text, self.decimal)
-        if self.kind == "whole":
-            return text.cast(pl.Int64, strict=False)
-        if self.decimal == ",":
-            text = text.str.replace(",", ".", literal=True)
-        return text.cast(pl.Float64, strict=False).fill_nan(None)
-
-
-def _bare_number(text: pl.Expr, decimal: str) -> pl.Expr:
-    """Without units, grouping or accountants' signs."""
-    text = text.str.normalize("NFKC").str.replace("−", "-", literal=True).str.strip_chars()
-    negative = text.str.contains(r"^[^\d]*[-(]|\d-")
-    digits = text.str.extract(r"([.,]?\d(?:[\d.,'’]| \d)*(?:[eE][-+]?\d+)?|(?i:inf))")
-    digits = digits.str.replace_all("[ '’.]" if decimal == "," else "[ '’,]", "")
-    # Neither #DIV/0! nor "under 5" is a number.
-    digits = pl.when(
-        text.str.contains(r"^[-+( ]*([A-Z]{0,3}[$€£¥₹₩ ][-+( ]*)?([.,]?\d|(?i:inf))")
-    ).then(digits)
-    return pl.when(negative).then("-" + digits).otherwise(digits)
-
-
-def convert(cells: pl.DataFrame, readings: dict[str, Reading]) -> pl.DataFrame:
-    """The typed frame."""
-    # Columns read alike share one expression, which keeps wide tables quick. They are named
-    # by position, since polars takes a name like ^a$ or * for a pattern.
-    position = {name: index for index, name in enumerate(cells.columns)}
-    alike: defaultdict[tuple[Reading, str], list[int]] = defaultdict(list)
-    for name, reading in readings.items():
-        alike[reading, name if reading.kind in ("date", "time") else ""].append(position[name])
-    columns = [reading.convert(pl.nth(group)).name.keep() for (reading, _), group in alike.items()]
-    typed = cells.with_columns(columns)
-    return typed if list(readings) == cells.columns else pick(typed, readings)
 
 
 @dataclass
@@ -201,8 +131,6 @@ class _Judge:
         clean = {cell: tidy(cell) for cell in labels}
         usual = {} if self.options.exact_labels else self._usual_spellings(name, labels, clean)
         final = {cell: None if new in GAPS else usual.get(new, new) for cell, new in clean.items()}
-        if any(form.kind == "gap" for form in self.surveys[name].forms):
-            final |= {"NaN": None, "nan": None}  # polars took these for numbers
         return Reading("label", renamed=tuple(pair for pair in final.items() if pair[0] != pair[1]))
 
     def _usual_spellings(

@@ -125,6 +125,7 @@ def _date_format(text: str) -> str | None:
     return None
 
 
+@lru_cache(maxsize=4096)
 def label_key(label: str) -> str:
     """What a word is, apart from letter case, letter width and a final period.
 

@@ -1,17 +1,24 @@
 """The spellings found in each column of text. Surveys add, so a file can be typed part by part."""
 
-from collections import Counter
-from collections.abc import Sequence
+import re
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+import numpy as np
 import polars as pl
 
+from hgr.core.threads import spans, thread_map
+from hgr.io.conversion import Reading, parse_dates
 from hgr.io.spellings import Form, form_of
 
 MOST_LABELS = 2000  # a column with more is not searched for two spellings of one word
 _ONE_BY_ONE = 200  # more distinct cells than this are judged by one cell of each shape
 _MOST_SHAPES = 500
-_THOUSANDS = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"
+_STACKED_CELLS = 200_000
+_PROBES = 8
+_PLAIN = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})((?P<mark>[.,])[0-9]+([eE][-+]?[0-9]+)?)?")
+_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+_WHOLE, _POINT, _COMMA = Reading("whole"), Reading("number"), Reading("number", ",")
 
 DAY_FIRST, MONTH_FIRST, EITHER_FIRST = (Form("date", order) for order in ("dmy", "mdy", "?"))
 
@@ -39,67 +46,101 @@ class Survey:
         )
 
 
-def without_missing(cells: pl.DataFrame, missing: Sequence[str]) -> pl.DataFrame:
-    """The cells, with the user's own spellings of a missing value made null."""
-    if not missing:
-        return cells
-    text = pl.all().str.strip_chars()
-    numbers = pl.Series(missing).cast(pl.Float64, strict=False).drop_nulls().implode()
-    gap = text.is_in(list(missing)) | text.cast(pl.Float64, strict=False).is_in(numbers)
-    return cells.select(pl.when(~gap.fill_null(False)).then(pl.all()))
+def survey(cells: pl.DataFrame) -> tuple[dict[str, Survey], dict[str, tuple[Reading, pl.Series]]]:
+    """A survey of every column, and the values of those that were tried as plain numbers.
+
+    A few rows suggest a reading for each column. Only the cells that it fails on are looked at
+    closely, so a wrong guess costs time and changes nothing.
+    """
+    found = {name: Survey() for name in cells.columns}
+    if cells.is_empty():
+        return found, {}
+    height = cells.height
+    probes = zip(*map(cells.row, range(0, height, 1 + height // _PROBES)), strict=True)
+    alike: defaultdict[Reading | None, list[pl.Series]] = defaultdict(list)
+    for column, probe in zip(cells.get_columns(), probes, strict=True):
+        alike[_guess(probe, found[column.name])].append(column)
+    # Short columns are stacked into one, since a call to polars costs as much as 5,000 cells.
+    stacks = [
+        (guess, columns[span])
+        for guess, columns in alike.items()
+        for span in spans(len(columns), 1 + _STACKED_CELLS // height)
+    ]
+    parallel = height * cells.width > _STACKED_CELLS
+    tried = thread_map(lambda stack: _survey_stack(*stack, found), stacks, parallel=parallel)
+    return found, {name: values for stack in tried for name, values in stack.items()}
 
 
-def survey(cells: pl.DataFrame) -> dict[str, Survey]:
-    """A survey of every column."""
-    numbers = cells.select(pl.all().cast(pl.Float64, strict=False))
-    return {text.name: _survey(text, number) for text, number in zip(cells, numbers, strict=True)}
+def _guess(cells: tuple[str | None, ...], found: Survey) -> Reading | None:
+    """The plain numbers that these cells suggest, or None for anything else."""
+    guess = _WHOLE
+    for cell in cells:
+        if cell is None:
+            continue
+        if not (plain := _PLAIN.fullmatch(cell)):
+            if form_of(cell).kind != "gap":
+                return None
+        elif mark := plain["mark"]:
+            guess = _POINT if mark == "." else _COMMA
+            if not _THOUSANDS.fullmatch(cell):
+                found.add(Form("number", mark), cell, 0)
+                break
+    return guess
 
 
-def _survey(text: pl.Series, number: pl.Series) -> Survey:
-    found = Survey()
-    unread = number.null_count()
-    if unread > text.null_count():
-        others = text if unread == len(text) else text.filter(number.is_null())
-        _survey_others(others.drop_nulls(), found)
-    if unread < len(text):
-        if unread:
-            text, number = text.filter(number.is_not_null()), number.drop_nulls()
-        _survey_numbers(text, number, found)
-    return found
+def _survey_stack(
+    guess: Reading | None, columns: list[pl.Series], surveys: dict[str, Survey]
+) -> dict[str, tuple[Reading, pl.Series]]:
+    height, found = len(columns[0]), [surveys[column.name] for column in columns]
+    text = pl.concat([column.alias("cell") for column in columns], rechunk=len(columns) > 1)
+    if guess is None:
+        _survey_cells(text, None, found)
+        return {}
+    cell, values = pl.col("cell"), pl.col("values")
+    odd = values.is_null() | cell.is_between(pl.lit("00"), pl.lit("0:"))  # 0 and then a digit
+    if guess == _COMMA:
+        odd |= cell.str.contains(".", literal=True)
+    unsettled = np.array([guess != _WHOLE and not own.forms for own in found])
+    if unsettled.any():  # so far all like 1.200: any other number may settle the mark
+        odd |= pl.lit(pl.Series(unsettled.repeat(height))) & ~cell.str.contains(
+            f"^{_THOUSANDS.pattern}$"
+        )
+    query = text.to_frame().lazy().with_columns(values=guess.convert(cell))
+    numbers, others = query.select(values, odd=odd.fill_null(True)).collect(engine="in-memory")
+    is_other = others.to_numpy().reshape(-1, height)
+    firsts = np.arange(len(found)) * height + is_other.argmin(axis=1)
+    start = (np.arange(len(found)) * height)[:, None] + np.arange(min(height, _ONE_BY_ONE))
+    start = np.sort(numbers.gather(start.ravel()).to_numpy().reshape(start.shape), axis=1)
+    varieties = (1 + (start[:, 1:] > start[:, :-1]).sum(axis=1)).tolist()
+    for j, example in enumerate(text.gather(firsts).to_list()):
+        if not is_other.flat[firsts[j]]:
+            style = "" if guess == _WHOLE else guess.decimal + "?" * int(unsettled[j])
+            found[j].add(Form("number", style), example, varieties[j])
+    if is_other.sum() > text.null_count():
+        _survey_cells(text, others, found)
+    return {c.name: (guess, numbers.slice(j * height, height)) for j, c in enumerate(columns)}
 
 
-def _survey_numbers(text: pl.Series, number: pl.Series, found: Survey) -> None:
-    """Cells that polars reads as numbers need only a few witnesses."""
-    variety = len(set(number.head(_ONE_BY_ONE).to_list()))
-    witnesses = [text[number.arg_max() or 0], text[number.arg_min() or 0]]
-    zeros = text.str.starts_with("0")
-    if zeros.any():
-        padded = text.filter(zeros).str.contains(r"^0\d")
-        witnesses += text.filter(zeros).filter(padded).head(1).to_list()
-    pointed = text.str.contains_any([".", "e", "E", "n", "N"])
-    if pointed.any():
-        fractions = text.filter(pointed)
-        witnesses.append(fractions[0])
-        if form_of(fractions[0]).style != ".":
-            witnesses += (
-                fractions.filter(
-                    fractions.str.contains(r"[.eE]") & ~fractions.str.contains(_THOUSANDS)
-                )
-                .head(1)
-                .to_list()
-            )
-    if not pointed.all():
-        witnesses.append(text[(~pointed).arg_max() or 0])
-    for form, cell in {form_of(cell): cell for cell in witnesses}.items():
-        found.add(form, cell, variety)
+def _survey_cells(text: pl.Series, chosen: pl.Series | None, found: list[Survey]) -> None:
+    """Look at the distinct cells of each stacked column, or at the chosen ones."""
+    rows = text.to_frame().lazy()
+    if len(found) > 1:
+        rows = rows.with_columns(
+            column=pl.int_range(len(text), dtype=pl.UInt32) // (len(text) // len(found))
+        )
+    rows = rows if chosen is None else rows.filter(chosen)
+    counts = rows.group_by(pl.all()).len().drop_nulls().collect(engine="in-memory")
+    if len(found) == 1:
+        _survey_distinct(counts, found[0])
+        return
+    for (j,), own in counts.partition_by("column", as_dict=True, include_key=False).items():
+        _survey_distinct(own, found[j])
 
 
-def _survey_others(text: pl.Series, found: Survey) -> None:
-    counts = text.alias("cell").value_counts()
-    found.labels = Counter(dict(counts.iter_rows())) if len(counts) <= MOST_LABELS else None
-    distinct = counts["cell"]
-    if len(distinct) <= _ONE_BY_ONE:
-        witnesses = [(cell, 1) for cell in sorted(distinct)]
+def _survey_distinct(counts: pl.DataFrame, found: Survey) -> None:
+    found.labels = Counter(dict(counts.rows())) if len(counts) <= MOST_LABELS else None
+    if found.labels is not None and len(counts) <= _ONE_BY_ONE:
+        witnesses = [(cell, 1) for cell in sorted(found.labels)]
     else:
         cell = pl.col("cell")
         shape = cell.str.replace_many(list("012345678"), ["9"] * 9)
@@ -111,7 +152,7 @@ def _survey_others(text: pl.Series, found: Survey) -> None:
     for example, count in witnesses:
         found.add(form_of(example), example, count)
     if formats := [form.style for form in found.forms if form.kind == "date"]:
-        _survey_dates(distinct, formats, found)
+        _survey_dates(counts["cell"], formats, found)
 
 
 def _survey_dates(text: pl.Series, formats: list[str], found: Survey) -> None:
@@ -133,19 +174,3 @@ def _survey_dates(text: pl.Series, formats: list[str], found: Survey) -> None:
     for example in failed.sort().head(_MOST_SHAPES):
         if form_of(example).kind == "date":
             found.add(Form("text"), example)
-
-
-def parse_dates(text: pl.Expr, formats: Sequence[str], order: str) -> pl.Expr:
-    """Moments in UTC from text in any of the formats, with `order` settling %1 and %2."""
-    first, second = ("%d", "%m") if order == "dmy" else ("%m", "%d")
-    text = text.str.strip_chars()
-    # %Y would take the 24 of 1/2/24 for a year, so the short form is tried first.
-    return pl.coalesce(
-        text.str.to_datetime(
-            pattern.replace("%1", first).replace("%2", second),
-            time_unit="us",
-            strict=False,
-            cache=False,
-        ).dt.replace_time_zone(None)
-        for pattern in sorted(formats, key=lambda pattern: ("%y" not in pattern, pattern))
-    )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import starmap
 from operator import add
 from pathlib import Path
 from typing import Unpack
@@ -12,12 +13,13 @@ import polars as pl
 from hgr.core.progress import track
 from hgr.core.schema import BINS, Schema
 from hgr.errors import InputError
+from hgr.io.conversion import Reading, convert, without_missing
 from hgr.io.delimited import Block, read_blocks
 from hgr.io.options import ReadKeywords, ReadOptions, note
 from hgr.io.parquet import parquet_parts
 from hgr.io.paths import Paths, check_same_columns, is_parquet, table_files
-from hgr.io.readings import Reading, convert, decide
-from hgr.io.survey import Survey, survey, without_missing
+from hgr.io.readings import decide
+from hgr.io.survey import Survey, survey
 from hgr.io.workbook import WORKBOOKS
 
 LARGE_CELLS = 64_000_000
@@ -50,9 +52,10 @@ def type_blocks(
     blocks: list[Block], options: ReadOptions, schema: Schema | None = None
 ) -> pl.DataFrame:
     """The blocks of text as one typed frame."""
-    found = reduce(add, (TextSurvey.of(block, options) for block in blocks))
-    readings = found.readings(options, schema)
-    return pl.concat(convert(without_missing(b.cells, options.missing), readings) for b in blocks)
+    texts = [without_missing(block.cells, options.missing) for block in blocks]
+    surveys, tried = zip(*map(survey, texts), strict=True)
+    readings = reduce(add, map(TextSurvey.of, blocks, surveys)).readings(options, schema)
+    return pl.concat(convert(text, readings, own) for text, own in zip(texts, tried, strict=True))
 
 
 def is_large(
@@ -86,8 +89,7 @@ class TextSurvey:
     notes: tuple[str, ...]
 
     @classmethod
-    def of(cls, block: Block, options: ReadOptions) -> "TextSurvey":
-        columns = survey(without_missing(block.cells, options.missing))
+    def of(cls, block: Block, columns: dict[str, Survey]) -> "TextSurvey":
         return cls(
             block.file, block.separator, len(block.cells), columns, block.unnamed, block.notes
         )
@@ -116,7 +118,8 @@ class TextSurvey:
 def survey_file(file: Path, options: ReadOptions) -> TextSurvey:
     """Survey a text file in bounded memory."""
     blocks = track(read_blocks(file, options), "Reading types", None)
-    return reduce(add, (TextSurvey.of(block, options) for block in blocks))
+    surveys = ((b, survey(without_missing(b.cells, options.missing))[0]) for b in blocks)
+    return reduce(add, starmap(TextSurvey.of, surveys))
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ def sheet_as_csv(path: Path, sheet: str | None) -> str:
         exact = numbers.to_polars()
     except fastexcel.FastExcelError as error:
         raise InputError(f"{path} is damaged, or is not a workbook.") from error
-    return "sep=,\n" + pl.DataFrame(map(_unrounded, text, exact)).write_csv(include_header=False)
+    return pl.DataFrame(map(_unrounded, text, exact)).write_csv(include_header=False)
 
 
 def _unrounded(text: pl.Series, number: pl.Series) -> pl.Series:

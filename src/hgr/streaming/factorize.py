@@ -15,7 +15,7 @@ def factorize(series: pl.Series, limit: int, out: Codes) -> pl.Series | None:
     """
     first_rows = np.empty(limit, dtype=np.int64)
     # Polars copies nothing for a single chunk, and hands it out read-only: one signature.
-    found = _number_hashes(series.hash().rechunk().to_numpy(), first_rows, out)
+    found = _number_hashes(series.alias("").hash().rechunk().to_numpy(), first_rows, out)
     return series.gather(first_rows[:found]) if found <= limit else None
 
 
