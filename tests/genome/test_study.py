@@ -34,6 +34,7 @@ def test_every_drop_is_counted_with_its_reason(write_plink, draw):
         "1 people dropped: under 50% of SNPs called.",
         "1 SNPs dropped: called in under 90% of people.",
         "2 SNPs dropped: minor allele frequency under 0.05.",
+        "Adjusted for 'age'.",
         "Kept 492 of 500 people and 17 of 20 SNPs.",
     )
     assert study.columns.tolist() == list(range(3, 20))

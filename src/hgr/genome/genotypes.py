@@ -134,6 +134,11 @@ class Genotypes:
         named = {f"PC{i + 1}": column for i, column in enumerate(scores.T)}
         return self.people.select("FID", "IID", **named)
 
+    @cached_property
+    def last_components(self) -> dict[bytes, Floats]:
+        """The last analysis's principal components, under the positions of its people."""
+        return {}
+
     def _named(self, snps: Any) -> Any:
         wanted = [snps] if isinstance(snps, str) else snps
         if isinstance(wanted, slice) or np.asarray(wanted).dtype.kind not in "UO":

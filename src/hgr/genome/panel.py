@@ -141,6 +141,23 @@ class Panel:
             pl.Series("partners (r²)", self.partners, pl.String).gather(rows),
         )
 
+    def effects(
+        self, coefficients: Floats, classes: Sequence[object] | None = None
+    ) -> pl.DataFrame:
+        """The effects of `describe` in long form, each genotype named by its alleles."""
+        snps = self.describe(coefficients, classes)
+        parts = [
+            snps.with_row_index().select(
+                "index",
+                pl.col("id").alias("column"),
+                *{"class"}.intersection(snps.columns),
+                level=pl.concat_str(*genotype.split("/"), separator="/"),
+                effect=genotype,
+            )
+            for genotype in ("major/major", "major/minor", "minor/minor")
+        ]
+        return pl.concat(parts).sort("index", maintain_order=True).drop("index")
+
     def to_state(self) -> dict[str, Any]:
         return {
             "variants": self.variants.to_dict(as_series=False),

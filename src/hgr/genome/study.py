@@ -94,13 +94,17 @@ def prepare(genotypes: Genotypes, target: Any = None, covariates: Any = None) ->
 
     added: dict[str, Values] = {
         f"{PC_TERM}{i + 1}": Numbers(scores)
-        for i, scores in enumerate(principal_components(kept, rules.pcs).T)
+        for i, scores in enumerate(_components(genotypes, kept, rows).T)
     }
     if sex_linked[snps].any():
         added[SEX_TERM] = sex_labels(kept)
     adjustment, matrix = _adjust(columns | added, outcomes, name, notes)
 
     notes += dropped
+    if named := [key for key in columns if key in adjustment.names]:
+        notes.append(f"Adjusted for {listed(named)}.")
+    if rules.pcs:
+        notes.append(f"Adjusted for {rules.pcs} principal components of the genotypes.")
     if SEX_TERM in adjustment.names:
         notes.append(f"Adjusted for sex, since {sex_linked[snps].sum():,} SNPs lie on X or Y.")
     notes.append(
@@ -197,6 +201,16 @@ def _complete_people(
         if kept.sum() < 4:
             raise InputError(f"Only {kept.sum()} people are left without those with {reason}.")
     return np.flatnonzero(kept)
+
+
+def _components(genotypes: Genotypes, kept: Genotypes, rows: Ints) -> Floats:
+    """A scan and a selection of the same people compute their components once."""
+    scores = genotypes.last_components.get(rows.tobytes())
+    if scores is None:
+        scores = principal_components(kept, genotypes.rules.pcs)
+        genotypes.last_components.clear()
+        genotypes.last_components[rows.tobytes()] = scores
+    return scores
 
 
 def _adjust(

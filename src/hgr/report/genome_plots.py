@@ -1,4 +1,4 @@
-"""Manhattan and QQ plots, and the effects of chosen SNPs' genotypes."""
+"""Manhattan and QQ plots."""
 
 from typing import TYPE_CHECKING
 
@@ -111,29 +111,3 @@ def _quantiles(axes: Axes, scan: "GenomeScan") -> None:
         axes.plot(expected, observed[ranks - 1], ".", color=BLUE, markersize=3.5, rasterized=True)
     axes.set(xlabel=f"expected {_P_LABEL}", ylabel=f"observed {_P_LABEL}")
     axes.set(xlim=(0, None), ylim=(0, None), title=f"λ = {scan.inflation:.2f}")
-
-
-def plot_genotype_effects(snps: pl.DataFrame, most: int = 12) -> Figure:
-    """A small plot for each of the first SNPs of `Panel.describe`, on one scale."""
-    groups = snps.partition_by("id", maintain_order=True)[:most]
-    across = min(max(len(groups), 1), 4)
-    down = max(-(-len(groups) // across), 1)
-    effects = ["major/major", "major/minor", "minor/minor"]
-    with new_figure(2.5 * across + 0.5, 2.0 * down + 0.2) as figure:
-        grid = figure.subplots(down, across, sharey=True, squeeze=False).ravel()
-        for axes, group in zip(grid, groups, strict=False):
-            major, minor = shorten(group["major"][0], 6), shorten(group["minor"][0], 6)
-            axes.axhline(0, color=GREY, linewidth=0.6)
-            for row in group.iter_rows(named=True):
-                label = shorten(row.get("class", ""))
-                axes.plot([row[name] for name in effects], "o-", label=f" {label}")
-            axes.set_xticks(range(3), [f"{major}/{major}", f"{major}/{minor}", f"{minor}/{minor}"])
-            pattern = f": {group['pattern'][0]}" if len(group) == 1 else ""
-            axes.set_title(f"{shorten(group['id'][0], 18)}{pattern}", fontsize=9)
-            axes.set_xlim(-0.4, 2.4)
-        for axes in grid[len(groups) :]:
-            axes.set_axis_off()
-        grid[0].set_ylabel("effect, about the average")
-        if groups and len(groups[0]) > 1:
-            figure.legend(*grid[0].get_legend_handles_labels(), loc="outside right", fontsize=8)
-    return figure
