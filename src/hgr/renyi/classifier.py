@@ -187,4 +187,5 @@ def randomized_rule(h: Floats) -> Floats:
 def draw(h: Floats, seed: Any) -> Array:
     """Each row's class under the randomised rule, as a position among the classes."""
     ends = randomized_rule(h).cumsum(axis=1)[:, :-1]
-    return np.asarray((np.random.default_rng(seed).random((len(h), 1)) >= ends).sum(axis=1))
+    random = seed if isinstance(seed, np.random.RandomState) else np.random.default_rng(seed)
+    return np.asarray((random.random((len(h), 1)) >= ends).sum(axis=1))

@@ -84,25 +84,26 @@ def fit_clipped(
     rows: DenseRows | CountedRows,
     gram: Floats,
     penalties: Floats,
-    indicator: Floats,
+    target: Floats,
     start: Floats,
     optimism: float,
 ) -> tuple[Floats, Floats]:
     """One class's coefficients, and each row's h as if that row had been held out.
 
-    `gram` covers all the rows, and `start` is the plain regression on the class's `indicator`.
+    `gram` covers all the rows, and `start` is the plain regression on `target`, the class's
+    indicator less its share. The h given back lacks that share too.
     """
-    sign = 2 * indicator - 1
+    sign = np.sign(target)
 
     def shortfall(coefficients: Floats) -> Floats:
         """How far h stops short of its row's own end of [0, 1]; negative where it is cut."""
-        return sign * (indicator - rows.scores(coefficients[:, None])[:, 0])
+        return sign * (target - rows.scores(coefficients[:, None])[:, 0])
 
     def loss(coefficients: Floats, short: Floats) -> float:
         return float(np.maximum(short, 0) ** 2 @ rows.weights + penalties @ coefficients**2)
 
     coefficients, short = start, shortfall(start)
-    value, counted = loss(coefficients, short), np.ones(len(indicator), bool)
+    value, counted = loss(coefficients, short), np.ones(len(target), bool)
     for _ in range(_MAX_STEPS):
         uncut = short > 0
         changed = (uncut != counted).nonzero()[0]
@@ -111,7 +112,7 @@ def fit_clipped(
         else:
             gram = gram + rows.gram(changed[uncut[changed]]) - rows.gram(changed[counted[changed]])
         counted, root = uncut, cholesky(gram, penalties)
-        cross = rows.sums((indicator * uncut)[:, None])
+        cross = rows.sums((target * uncut)[:, None])
         trial = lapack.dpotrs(root, cross, lower=True)[0][:, 0]
         trial_short = shortfall(trial)
         for _ in range(30):
@@ -128,4 +129,4 @@ def fit_clipped(
     inside = (counted & (short > 0)).nonzero()[0]
     leverage = rows.leverage(inside, root, penalties).clip(0, 0.99)
     short[inside] *= 1 + optimism * leverage / (1 - leverage)
-    return coefficients, indicator - sign * short
+    return coefficients, target - sign * short

@@ -1,4 +1,4 @@
-"""Rows or marginals with the target as their last column: what the bound and the classifier read."""
+"""Rows or marginals with the target as their last column, for the bound and the classifier."""
 
 import os
 from dataclasses import replace
@@ -42,8 +42,10 @@ def with_target_last(
             raise InputError("With marginals, the target must be the name of one of their columns.")
         last = source.schema.index(target)
     else:
-        source = _encode_rows(data, target, weights, types, classes)
+        source = encode_rows(data, target, weights, types, classes)
         last = len(source.schema) - 1
+    if isinstance(source, TableDesign) and source.n_rows == 1:
+        raise InputError("The table has only one row, and one sample shows no dependence.")
     counts = np.split(source.level_counts, source.offsets[1:-1])
     column = source.schema[last]
     if reason := column.why_unusable(counts[last]):
@@ -70,9 +72,10 @@ def _why_left_out(column: Column, counts: Floats) -> str | None:
     )
 
 
-def _encode_rows(
+def encode_rows(
     data: Any, target: Any, weights: Any, types: Types | None, classes: bool
 ) -> TableDesign:
+    """The rows that have a target and some weight, with the target as their last column."""
     table = as_table(data)
     kinds, row_weights = read_types(table, types), read_weights(table, weights)
     if isinstance(weights, str):
@@ -89,8 +92,6 @@ def _encode_rows(
             name += "_"
     if len(values) != table.n_rows:
         raise InputError(f"The target has {len(values)} values for {table.n_rows} rows.")
-    if table.n_rows == 1:
-        raise InputError("The table has only one row, and one sample shows no dependence.")
     column, values = _target_column(name, values, row_weights, classes)
     codes = np.empty(table.n_rows, np.uint16)
     write_codes(column, values, codes)

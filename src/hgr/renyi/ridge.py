@@ -16,7 +16,7 @@ from hgr.core.arrays import Floats, Ints
 
 CONSTANT, MAIN, BEND, PAIR = range(4)
 _LEAST, _MOST = 1e-3, 1e9
-_UNPENALISED = 1e-6
+_UNPENALISED, _ON_CONSTANT = 1e-6, 0.01
 _ROUNDS = 8
 
 
@@ -44,7 +44,7 @@ def cholesky(matrix: Floats, diagonal: Floats) -> Floats:
     """The lower Cholesky factor of a positive semidefinite `matrix` plus a positive `diagonal`."""
     lifted = np.array(matrix.T, order="F")
     # In a singular matrix of large counts, rounding can outweigh a small penalty.
-    np.fill_diagonal(lifted, matrix.diagonal() * (1 + 1e-11) + diagonal)
+    np.fill_diagonal(lifted, matrix.diagonal() * (1 + 1e-12) + diagonal)
     root, failed = lapack.dpotrf(lifted, lower=True, overwrite_a=True)
     if failed:
         raise np.linalg.LinAlgError("The pairwise counts are not those of any table.")
@@ -93,7 +93,7 @@ def tune(
     pull = max(1, len(groups) / n) / components
     penalties = np.full(len(kinds), 1 + np.count_nonzero(kinds == MAIN) / 4)
     free = np.ones(len(kinds), bool)
-    for kind, penalty in (fixed | {CONSTANT: 0}).items():
+    for kind, penalty in (fixed | {CONSTANT: _ON_CONSTANT}).items():
         penalties[kinds == kind] = np.clip(penalty, _UNPENALISED, _MOST)
         free[kinds == kind] = False
     before = np.full(len(kinds), np.inf)

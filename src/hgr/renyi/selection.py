@@ -1,23 +1,23 @@
-"""The few columns that predict a target: the best subset, refitted, and checked on held-out rows."""
+"""The few columns that predict a target: the best subset, refitted and checked on other rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
-from hgr.core.arrays import Array, Floats, Ints
+from hgr.core.arrays import Array, Floats
 from hgr.core.encoding import Types
-from hgr.core.frames import Label
-from hgr.core.schema import offsets_of
+from hgr.core.frames import Label, label_of
 from hgr.errors import InputError
 from hgr.genome.genotypes import Genotypes
-from hgr.renyi.calibration import clipped
+from hgr.renyi.calibration import Link, clipped, link_from_rows
 from hgr.renyi.effects import Effects
 from hgr.renyi.labelled import counted_if_files
 from hgr.renyi.problem import Problem, RowProblem, make_problem
-from hgr.renyi.search import FALSE_DISCOVERIES, Ranking, p_values, search
+from hgr.renyi.reasons import why_left_out
+from hgr.renyi.search import search
 from hgr.renyi.summary import effects_table, label_array, read_floats
 from hgr.renyi.validation import corrected_curve, held_out_curve, top_correlations
 from hgr.text import shorten, text_table
@@ -35,13 +35,15 @@ _GENOTYPES = ("major/major", "major/minor", "minor/minor")
 class Selection:
     """The selected columns and their least-squares `model`.
 
-    `correlations[m]` is the correlation with the target once m + 1 columns are in. It is `held_out`
+    `correlations[m]` is the correlation with the target once m + 1 columns are in: `held_out`
     when there were rows, and otherwise corrected for chance. `lower_bound` is the set's
-    in-sample figure. `left_out` gives a reason for each other column of a table.
+    in-sample figure. A `numeric` target has `classes` too if it takes only two values.
+    `left_out` gives a reason for each other column of a table.
     """
 
     target: str
     classes: tuple[Label, ...] | None
+    numeric: bool
     model: Effects
     correlations: Floats
     held_out: bool
@@ -49,6 +51,7 @@ class Selection:
     n: float
     left_out: dict[str, str]
     notes: tuple[str, ...]
+    link: Link | None = None
 
     @property
     def features(self) -> list[str]:
@@ -71,19 +74,36 @@ class Selection:
         return self.model.values
 
     def predict(self, data: Any, covariates: Any = None) -> Floats:
-        """A number a row; for two labels the second's probability; for more, (rows, classes)."""
+        """The least-squares fit, on the target's scale.
+
+        For two labels it is the second's share, cut to [0, 1]; for more, (rows, classes).
+        """
         fitted = self.model.predict(data, covariates)
-        if self.classes is None:
+        if self.numeric:
             return fitted[:, 0]
-        return fitted[:, 0].clip(0, 1) if len(self.classes) == 2 else clipped(fitted)
+        return fitted[:, 0].clip(0, 1) if fitted.shape[1] == 1 else clipped(fitted)
+
+    def h(self, data: Any, covariates: Any = None) -> Floats:
+        """The separable function (rows, classes), before it is cut to [0, 1]."""
+        return self._as_h(self.model.predict(data, covariates))
+
+    def predict_proba(self, data: Any, covariates: Any = None) -> Floats:
+        """The probability of each class: calibrated on genotypes, and for a table h cut to [0, 1]."""
+        return (self.link or clipped)(self.h(data, covariates))
 
     def classify(self, data: Any, covariates: Any = None) -> Array:
-        """The likeliest label of each row."""
+        """The likeliest class of each row."""
+        return label_array(self.classes or ())[self.predict_proba(data, covariates).argmax(axis=1)]
+
+    def _as_h(self, fitted: Floats) -> Floats:
         if self.classes is None:
-            raise InputError(f"The target {self.target!r} is a number: use predict.")
-        chances = self.predict(data, covariates)
-        best = chances.argmax(axis=1) if chances.ndim == 2 else (chances > 0.5).astype(int)
-        return label_array(self.classes)[best]
+            raise InputError(
+                f"The target {self.target!r} is an amount, with no classes: use predict."
+            )
+        if self.numeric:
+            low, high = map(float, self.classes)
+            fitted = (fitted - low) / (high - low)
+        return np.hstack([1 - fitted, fitted]) if fitted.shape[1] == 1 else fitted
 
     def to_frame(self) -> pl.DataFrame:
         """The correlation as each column is added. SNPs come with their alleles and effects."""
@@ -139,7 +159,10 @@ class Selection:
         return f"{heading} (n = {self.n:,.0f})\n{text_table(self.to_frame(), 30)}"
 
     def to_state(self) -> dict[str, Any]:
-        return vars(self) | {"model": self.model.to_state()}
+        return vars(self) | {
+            "model": self.model.to_state(),
+            "link": self.link and self.link.to_state(),
+        }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Selection":
@@ -158,8 +181,13 @@ class Selection:
         bound, n = read_floats([state["lower_bound"], state["n"]], 2).tolist()
         left_out = {str(name): str(why) for name, why in state["left_out"].items()}
         held_out, notes = bool(state["held_out"]), tuple(map(str, state["notes"]))
+        numeric = bool(state["numeric"])
+        if numeric != (classes is None) and not (numeric and classes and classes[0] < classes[1]):  # type: ignore[operator]
+            raise ValueError("the classes do not fit the target")
+        link = None if state["link"] is None else Link.from_state(state["link"], len(classes or ()))
+        target = str(state["target"])
         return cls(
-            str(state["target"]), classes, model, correlations, held_out, bound, n, left_out, notes
+            target, classes, numeric, model, correlations, held_out, bound, n, left_out, notes, link
         )
 
 
@@ -215,17 +243,21 @@ def select(
     notes = list(problem.study.notes if problem.study else _target_notes(problem))
     if k is not None and size < k:
         notes.append(f"Only {size} columns can be used, fewer than the {k} asked for.")
-    return Selection(
+    selection = Selection(
         target=problem.target.name,
-        classes=problem.target.classes,
+        classes=_classes(problem),
+        numeric=problem.target.classes is None,
         model=problem.effects(ranking.columns, ranking.coefficients(size), partners=True),
         correlations=correlations[1 : size + 1],
         held_out=isinstance(problem, RowProblem),
         lower_bound=float(top_correlations(problem, ranking.steps().sum(axis=0)[None])[0]),
         n=problem.n,
-        left_out={} if isinstance(data, Genotypes) else _reasons(problem, ranking),
+        left_out={} if isinstance(data, Genotypes) else why_left_out(problem, ranking),
         notes=tuple(notes),
     )
+    if isinstance(problem, RowProblem) and problem.study and selection.classes:
+        return _calibrated(selection, problem)
+    return selection
 
 
 def _target_notes(problem: Problem) -> list[str]:
@@ -240,43 +272,18 @@ def _target_notes(problem: Problem) -> list[str]:
     ]
 
 
-def _reasons(problem: Problem, ranking: Ranking) -> dict[str, str]:
-    """Why each column that is not selected was left out."""
-    names, reasons = problem.names, dict(problem.features.left_out)
-    others = np.setdiff1d(np.flatnonzero(problem.sizes), ranking.columns)
-    if not len(others):
-        return reasons
-    total, sizes = problem.variance.trace(), problem.sizes[others]
-    level = FALSE_DISCOVERIES / len(problem.sizes)
-    alone = problem.norms(problem.cross(others), others, 1)[:, 0] ** 2
-    related = p_values(problem, alone, sizes, total - alone, sizes) < level
-    reasons |= {names[j]: "no sign of an effect on the target" for j in others[~related].tolist()}
-    if related.any():
-        reasons |= _why_related_left_out(problem, ranking, others[related], level)
-    return reasons
+def _classes(problem: Problem) -> tuple[Label, ...] | None:
+    """The target's labels, or its values if it is a number that takes only two."""
+    if problem.target.classes is not None or not isinstance(problem, RowProblem):
+        return problem.target.classes
+    low, high = problem.y.min(), problem.y.max()
+    two_valued = ((problem.y == low) | (problem.y == high)).all()
+    return (label_of(low, "number"), label_of(high, "number")) if two_valued else None
 
 
-def _why_related_left_out(
-    problem: Problem, ranking: Ranking, columns: Ints, level: float
-) -> dict[str, str]:
-    names, sizes = problem.names, problem.sizes[columns]
-    if not len(ranking.columns):
-        return {names[j]: "its effect did not hold on held-out rows" for j in columns.tolist()}
-    across, cross = problem.gram(columns, ranking.columns), problem.cross(columns)
-    residual = cross - across @ ranking.coefficients(len(ranking.columns))
-    gains = problem.norms(residual, columns, 1)[:, 0] ** 2
-    left = problem.variance.trace() - (ranking.explained**2).sum() - gains
-    helps = p_values(problem, gains, sizes, left, ranking.ends[-1] + sizes) < level
-    reasons = {}
-    starts = offsets_of(sizes)
-    for place, j in enumerate(columns.tolist()):
-        own = slice(starts[place], starts[place + 1])
-        # The share of this column's own prediction that each selected column can reproduce.
-        shared = np.add.reduceat(((cross[own].T @ across[own]) ** 2).sum(axis=0), ranking.ends[:-1])
-        if helps[place]:
-            reasons[names[j]] = "it would add less than the selected columns do"
-        elif shared.max() > 0.5 * (cross[own] ** 2).sum():
-            reasons[names[j]] = f"it mostly repeats {names[ranking.columns[shared.argmax()]]}"
-        else:
-            reasons[names[j]] = "it adds nothing to the selected columns"
-    return reasons
+def _calibrated(selection: Selection, problem: RowProblem) -> Selection:
+    """With the link that fits each row's h, once moved back by as much as the held-out folds lost."""
+    h, truth = selection._as_h(problem.predict(selection.model)), selection._as_h(problem.y)
+    inside = selection.lower_bound**2
+    h -= max(inside - selection.correlation**2, 0) / max(1 - inside, 1e-9) * (truth - h)
+    return replace(selection, link=link_from_rows(h.T, truth.argmax(axis=1), np.ones(len(h))))

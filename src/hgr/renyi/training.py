@@ -169,11 +169,10 @@ def _from_rows(
         link = _moment_link(tuned, cross, shares, n)
         return _trained(features, coefficients, shares, classes, design.level_counts, link)
 
-    coefficients[0] += _solved_for(shares)
     if wide:
         # The fit lies in the span of the rows, so it is solved in as many features as rows.
         scaled = matrix / np.sqrt(penalties)
-        root = cholesky(scaled @ scaled.T, np.full(design.n_rows, 1e-9))
+        root = cholesky(scaled @ scaled.T, np.full(design.n_rows, 1e-12))
         coefficients = solve_triangular(root, matrix @ coefficients, lower=True)
         rows, penalties = DenseRows(root, weights), np.ones(design.n_rows)
         gram = rows.gram(everyone)
@@ -181,14 +180,14 @@ def _from_rows(
     solved = _solved_for(np.arange(len(classes)))
     for place, label in enumerate(track(solved, "Fitting classes", len(solved))):
         coefficients[:, place], held_out[label] = fit_clipped(
-            rows, gram, penalties, (labels == label) * 1.0, coefficients[:, place], tuned.optimism
+            rows, gram, penalties, centred[:, place].copy(), coefficients[:, place], tuned.optimism
         )
     if len(classes) == 2:
-        held_out[0] = 1 - held_out[1]
+        held_out[0] = -held_out[1]
+    held_out += shares[:, None]
     if wide:
         coefficients = scaled.T @ solve_triangular(root, coefficients, lower=True, trans="T")
         coefficients /= np.sqrt(tuned.penalties)[:, None]
-    coefficients[0] -= _solved_for(shares)
     link = link_from_rows(held_out, labels, weights)
     return _trained(features, coefficients, shares, classes, design.level_counts, link)
 

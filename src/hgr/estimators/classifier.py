@@ -1,0 +1,217 @@
+"""The Rényi classifier as a scikit-learn estimator."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import polars as pl
+from sklearn.base import ClassifierMixin
+
+from hgr.core.arrays import Array, Floats
+from hgr.core.encoding import Types
+from hgr.core.frames import Label, Numbers, Values
+from hgr.core.schema import Schema, label_order
+from hgr.errors import InputError
+from hgr.estimators.supervised import SupervisedEstimator
+from hgr.genome.genotypes import Genotypes
+from hgr.renyi.classifier import (
+    Classifier,
+    PairChoice,
+    Penalty,
+    Rule,
+    draw,
+    fit_classifier,
+    is_deterministic,
+    randomized_rule,
+)
+from hgr.renyi.selection import Selection, select
+from hgr.renyi.summary import label_array
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class RenyiClassifier(ClassifierMixin, SupervisedEstimator):
+    """Classify by the conditional that depends least on X among those with the data's marginals.
+
+    Frames of numbers, labels, dates and gaps go in as they are. So do marginals and paths, with
+    the target's name as y, and genotypes, whose SNPs are selected first.
+
+    Args:
+        ridge: The penalty on the columns' effects, in rows. "auto" chooses one for each column.
+        smoothing: The same for the bends of numeric columns. `float("inf")` leaves them straight.
+        pairs: True adds pairs of columns as features; a list of (name, name) adds just those.
+        rule: `predict` names the likeliest class, or with "randomized" draws one by h².
+        clip: Keep h within [0, 1] while fitting, which needs rows. False is plain least squares.
+        calibrate: Map h to probabilities that hold on new rows. False cuts h to [0, 1] instead.
+        types: "numeric", "categorical" or "ignore" for the columns to read otherwise.
+        random_state: The seed of the randomised rule. Fitting is never random.
+
+    Attributes:
+        classes_: The classes, sorted.
+        model_: The fitted `Classifier`, or on genotypes the `Selection`.
+    """
+
+    def __init__(
+        self,
+        *,
+        ridge: Penalty = "auto",
+        smoothing: Penalty = "auto",
+        pairs: PairChoice = False,
+        rule: Rule = "deterministic",
+        clip: bool = True,
+        calibrate: bool = True,
+        types: Types | None = None,
+        random_state: Any = None,
+    ) -> None:
+        self.ridge = ridge
+        self.smoothing = smoothing
+        self.pairs = pairs
+        self.rule = rule
+        self.clip = clip
+        self.calibrate = calibrate
+        self.types = types
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, client: Any = None) -> Self:
+        """Fit anew. A weight of 2 is the row written twice; `client` counts files on a cluster."""
+        is_deterministic(self.rule)
+        self._forget()
+        if isinstance(X, Genotypes):
+            self._fit_genotypes(X, y, sample_weight, client)
+        elif self._see_counts(X, y, sample_weight, client) is None:
+            self._see_rows(X, self._read_target(y), sample_weight, classes=True)
+        self.classes_ = _like(self.model_.classes or (), y)
+        return self
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any,
+        classes: Any = None,
+        sample_weight: Any = None,
+        *,
+        schema: Schema | None = None,
+    ) -> Self:
+        """Add a batch of rows, or marginals, to the pairwise counts, and fit from those.
+
+        Labels and classes may first appear in any batch. Numbers are binned as in `schema`, or
+        else as in the first batch, which should then be typical.
+        """
+        if self.pairs:
+            raise InputError("Pairs of columns need all the rows at once: use fit.")
+        self._see_batch(X, y, sample_weight, schema, classes=True)
+        vars(self).pop("model_", None)
+        assert self._seen is not None
+        counts = self._seen.level_counts[self._seen.offsets[-2] : -1]
+        known = {self._seen.schema[-1].labels[code] for code in counts.nonzero()[0]}
+        for more in (classes, getattr(self, "classes_", None)):
+            known |= set([] if more is None else np.asarray(more).tolist())
+        self.classes_ = _like(tuple(sorted(known, key=label_order)), y)
+        return self
+
+    @cached_property
+    def model_(self) -> Classifier | Selection:
+        self._check_fitted()
+        assert self._seen is not None
+        options = {
+            name: getattr(self, name)
+            for name in ("ridge", "smoothing", "pairs", "clip", "calibrate")
+        }
+        return fit_classifier(self._seen, self._seen.names[-1], **options)
+
+    def predict_proba(self, X: Any) -> Floats:
+        """The probability of each of `classes_`, for each row."""
+        return self._for_all_classes(self.model_.predict_proba(self._rows(X)))
+
+    def predict_log_proba(self, X: Any) -> Floats:
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def predict(self, X: Any) -> Array:
+        """Each row's class under `rule`."""
+        if is_deterministic(self.rule):
+            chosen = self.predict_proba(X).argmax(axis=1)
+        else:
+            chosen = draw(self.h(X), self.random_state)
+        return self.classes_[chosen]
+
+    def h(self, X: Any) -> Floats:
+        """The separable function (rows, classes), before it is cut to [0, 1]."""
+        return self._for_all_classes(self.model_.h(self._rows(X)))
+
+    def randomized_proba(self, X: Any) -> Floats:
+        """The chance that the randomised rule names each class."""
+        return randomized_rule(self.h(X))
+
+    def effects(self) -> pl.DataFrame:
+        """What each level adds to h, with the strongest column first."""
+        return self.model_.effects()
+
+    def plot(self, columns: Any = None) -> "Figure":
+        """The effects of these columns, or of the strongest."""
+        model = self.model_
+        return model.plot(columns) if isinstance(model, Classifier) else model.plot_effects(columns)
+
+    def to_state(self) -> dict[str, Any]:
+        model, classes = self.model_.to_state(), self.classes_
+        return self._state() | {
+            "model": model,
+            "classes": classes.tolist(),
+            "dtype": classes.dtype.str,
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        estimator = cls._restored(state)
+        kind = Classifier if estimator._columns else Selection
+        estimator.model_ = kind.from_state(state["model"])
+        estimator.classes_ = np.array(state["classes"], np.dtype(state["dtype"]))
+        estimator._for_all_classes(np.zeros((1, len(estimator.model_.classes or ()))))
+        if estimator.classes_.ndim != 1:
+            raise ValueError("the classes are not a list")
+        return estimator
+
+    def _fit_genotypes(self, genotypes: Genotypes, y: Any, weights: Any, client: Any) -> None:
+        tuned = (self.ridge, self.smoothing) != ("auto", "auto")
+        if weights is not None or self.pairs or self.types or tuned:
+            raise InputError(
+                "Weights, pairs, types, ridge and smoothing apply to tables, not to genotypes."
+            )
+        found = select(genotypes, y, client=client)
+        if found.classes is None:
+            raise InputError(
+                f"{found.target!r} is a number with over two values: give classes as text."
+            )
+        self.model_ = found if self.calibrate else replace(found, link=None)
+        self._remember_snps(genotypes.shape[1])
+
+    def _read_target(self, y: Any) -> Values:
+        values = super()._read_target(y)
+        if isinstance(values, Numbers) and (values.values != values.values.round()).any():
+            raise InputError("Unknown label type: y is continuous, and a classifier needs classes.")
+        return values
+
+    def _rows(self, X: Any) -> Any:
+        if self._columns and isinstance(X, Genotypes):
+            raise InputError("This model was fitted on a table, so it needs a table.")
+        return self._new_table(X) if self._columns else X
+
+    def _for_all_classes(self, by_class: Floats) -> Floats:
+        """With zeros for the classes that `partial_fit` was told of and has not seen."""
+        if by_class.shape[1] == len(self.classes_):
+            return by_class
+        full = np.zeros((len(by_class), len(self.classes_)))
+        full[:, [self.classes_.tolist().index(label) for label in self.model_.classes or ()]] = (
+            by_class
+        )
+        return full
+
+
+def _like(classes: tuple[Label, ...], y: Any) -> Array:
+    """The classes in y's own dtype, where NumPy has it."""
+    dtype, labels = getattr(y, "dtype", None), label_array(classes)
+    if isinstance(dtype, np.dtype) and dtype.kind in "iufb" and labels.dtype.kind in "iufb":
+        return labels.astype(dtype)
+    return labels.astype(object) if getattr(dtype, "kind", "") == "O" else labels
