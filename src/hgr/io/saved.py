@@ -5,7 +5,7 @@ import json
 import os
 import zipfile
 import zlib
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -43,11 +43,19 @@ class Savable(Protocol):
     def to_state(self) -> dict[str, Any]: ...
 
 
-def save(obj: Savable, path: str | os.PathLike[str]) -> None:
-    """Write a model, marginals or a schema. An existing file is replaced whole or not at all."""
+def save(obj: Savable, path: str | os.PathLike[str], *, private: bool = True) -> None:
+    """Write a model, marginals or a schema. An existing file is replaced whole or not at all.
+
+    Marginals and schemas lose their identifier columns, and the labels and values of under five
+    rows are pooled, unless `private` is False. Even so, counts are not anonymous.
+    """
     kind = type(obj).__name__
     if kind not in _KINDS:
         raise InputError(f"A {kind} cannot be saved; these can: {', '.join(_KINDS)}.")
+    if private and kind in ("Marginals", "Schema"):
+        from hgr.io.privacy import shareable
+
+        obj = shareable(cast(Any, obj))
     arrays: dict[str, Array] = {}
 
     def set_aside(value: object) -> object:

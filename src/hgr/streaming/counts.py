@@ -13,11 +13,11 @@ import polars as pl
 from hgr.core.arrays import Array, Codes, Floats
 from hgr.core.design import TableDesign
 from hgr.core.encoding import write_codes
+from hgr.core.factorize import factorize
 from hgr.core.frames import Labels, Values, read_column
 from hgr.core.marginals import MAX_TOTAL_LEVELS, Marginals, check_total_levels
 from hgr.core.schema import MAX_REPEATED_VALUES, Column, Schema, offsets_of, spelling
 from hgr.core.threads import thread_map
-from hgr.streaming.factorize import factorize
 
 FEW = MAX_REPEATED_VALUES + 1  # with the missing value
 _SPARE = 2  # a column of labels has two more codes than labels

@@ -11,14 +11,14 @@ import polars as pl
 from hgr.cluster.clients import Client
 from hgr.core.arrays import Floats
 from hgr.core.encoding import Types, as_kind, read_types, read_weights
+from hgr.core.factorize import factorize
 from hgr.core.frames import Numbers, as_numbers, as_table, read_column
-from hgr.core.marginals import Marginals
-from hgr.core.schema import Column, Schema
+from hgr.core.marginals import MAX_TOTAL_LEVELS, Marginals
+from hgr.core.schema import BINS, Column, Schema
 from hgr.core.threads import thread_map
 from hgr.errors import InputError
 from hgr.io.privacy import Fitter
 from hgr.streaming.counts import FEW, PartCounts, TooManyValuesError
-from hgr.streaming.factorize import factorize
 from hgr.streaming.parts import Part, sum_over
 from hgr.streaming.sketches import LabelSketch, NumberSketch, Sketch
 
@@ -47,8 +47,16 @@ def count_parts(
     if not names or not len(first):
         raise InputError(f"The table has no {'rows' if names else 'columns'}.")
     scratch = np.empty(len(first), dtype=np.uint16)
-    # Privacy goes by rows, which weighted counts do not tell: then every column is fitted first.
-    varied = [name for name in names if weights or factorize(first[name], FEW, scratch) is None]
+    varied = [name for name in names if factorize(first[name], FEW, scratch) is None]
+    binned = sum(first[name].dtype.is_numeric() for name in varied)
+    if schema is None and binned * BINS > MAX_TOTAL_LEVELS:  # known before reading any further
+        raise InputError(
+            f"Pairwise counts are limited to {MAX_TOTAL_LEVELS:,} levels in all, and {binned:,} "
+            f"numeric columns need {BINS} each: leave some out, or pass --no-stream to work from "
+            "the rows in memory."
+        )
+    if weights:  # privacy goes by rows, which weighted counts do not tell
+        varied = names
     given = None if schema is None else dict(zip(names, schema, strict=True))
     counted = _Passes(parts, client, names, weights, Fitter(kinds, min_count), given).run(varied)
     if not counted.n:
