@@ -102,7 +102,7 @@ def test_description_names_alleles_patterns_and_partners(write_plink, copies, sw
     assert frame["pattern"].to_list() == ["additive", "dominant", "recessive", "over-dominant"]
     assert frame.select("major", "minor").unique().rows() == [("G", "A")]
     assert frame["minor/minor"].to_list() == [2.1, -0.9, 1, 0.1]
-    assert frame["partners (r²)"].to_list() == ["rs7 (1.00)", "", "", ""]
+    assert frame["partners"].to_list() == ["rs7 (1.00)", "", "", ""]
 
 
 def test_plink2_reproduces_the_score_with_missing_calls_and_x(write_plink, copies, plink, tmp_path):

@@ -4,6 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import hgr
+from hgr.core.frames import Labels, as_labels
 from hgr.genome.components import informative_snps
 from hgr.genome.study import prepare
 
@@ -14,7 +15,9 @@ from hgr.genome.study import prepare
 )
 def test_phenotype_codes(write_plink, draw, codes, kept):
     study = prepare(hgr.read_genotypes(write_plink(draw(400, 3), trait=codes * 100)))
-    assert study.target.values.tolist() == kept * 100
+    labels = as_labels(study.target)
+    assert [labels.names[i] for i in labels.index] == kept * 100
+    assert isinstance(study.target, Labels) == (len(kept) == 2)
 
 
 def test_every_drop_is_counted_with_its_reason(write_plink, draw):

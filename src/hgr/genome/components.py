@@ -1,16 +1,15 @@
 """Principal components of ancestry, from common, roughly unlinked autosomal SNPs."""
 
 import warnings
-from collections.abc import Iterator
 
 import numpy as np
 
-from hgr.core.arrays import Array, Bools, Floats, Ints
+from hgr.core.arrays import Bools, Floats, Ints
 from hgr.core.progress import track
-from hgr.core.threads import spans
+from hgr.core.threads import spans, thread_map
 from hgr.errors import ConvergenceWarning, InputError
 from hgr.genome.genotypes import COPIES, Genotypes
-from hgr.genome.packed import PackedDesign
+from hgr.genome.packed import LEVELS, MISSING, Bed, PackedDesign, pack
 from hgr.genome.quality import allele_frequencies, call_rates, on_sex_chromosomes
 
 MAX_SNPS = 20_000
@@ -20,7 +19,7 @@ _WINDOW = 50
 _PRUNING_PEOPLE = 2000
 _MAX_STEPS = 30
 _TOLERANCE = 1e-3  # the gain in any eigenvalue, relative, at which another step is not worth it
-_CALLS_AT_ONCE = 1 << 21
+_DIGITS = 3
 
 
 def principal_components(genotypes: Genotypes, k: int) -> Floats:
@@ -34,21 +33,19 @@ def principal_components(genotypes: Genotypes, k: int) -> Floats:
             f"{k} principal components need more than the {n:,} people and {p:,} common, unlinked "
             "autosomal SNPs that there are."
         )
-    values = _standardised(design)
+    z = _Standardised(design)
     # A start made of SNPs turned to their minor allele depends on neither row order nor coding.
     block = np.random.default_rng(0).standard_normal((p, min(k + 6, n - 1, p)))
-    start = sum(z.T @ block[span] for span, z in _chunks(design, values))
-    basis, images = np.empty((n, 0)), np.empty((n, 0))
-    direction, before = np.asarray(start), np.zeros(k)
+    basis, projected = np.empty((n, 0)), np.empty((0, 0))
+    direction, before = z.transposed_times(block), np.zeros(k)
     for _ in track(range(_MAX_STEPS), "Principal components", None):
-        fresh = _orthonormal(direction, basis).astype(np.float32)
+        fresh = _orthonormal(direction, basis)
         if not fresh.shape[1]:
             break
-        direction = np.zeros(fresh.shape)
-        for _, z in _chunks(design, values):
-            direction += z.T @ (z @ fresh)
-        basis, images = np.hstack([basis, fresh]), np.hstack([images, direction])
-        eigenvalues, vectors = np.linalg.eigh(basis.T @ images)
+        direction, basis = z.transposed_times(z.times(fresh)), np.hstack([basis, fresh])
+        projected = np.pad(projected, (0, fresh.shape[1]))
+        projected[-fresh.shape[1] :] = direction.T @ basis
+        eigenvalues, vectors = np.linalg.eigh(projected, "L")
         leading = eigenvalues[::-1][:k]
         if len(leading) < k:
             raise InputError(f"The genotypes have fewer than {k} principal components.")
@@ -82,11 +79,13 @@ def informative_snps(genotypes: Genotypes) -> Ints:
 
 
 def _unlinked(design: PackedDesign) -> Bools:
-    values = _standardised(design)
+    values = _level_values(design).astype(np.float32)
     kept = np.ones(design.n_columns, np.bool_)
     for span in spans(design.n_columns, 4 * _WINDOW):
         near = np.arange(max(span.start - _WINDOW, 0), span.stop)
-        z = _decode(design, values, near)
+        z = np.array(
+            [row.take(levels) for row, levels in zip(values[near], design.codes(near), strict=True)]
+        )
         z /= np.maximum(np.linalg.norm(z, axis=1, keepdims=True), 1e-9)
         earlier = np.triu(np.tril((z @ z.T) ** 2 > MAX_LINKAGE, -1), -_WINDOW)
         for row in np.flatnonzero(earlier.any(axis=1) & (near >= span.start)):
@@ -94,25 +93,46 @@ def _unlinked(design: PackedDesign) -> Bools:
     return kept
 
 
-def _standardised(design: PackedDesign) -> Array:
+def _level_values(design: PackedDesign) -> Floats:
     """Each level's value [SNP, level]: minor alleles about their mean, over the binomial sd."""
     frequency = np.nan_to_num(allele_frequencies(design.level_counts))[:, None]
     deviation = np.sqrt(np.maximum(2 * frequency * (1 - frequency), 1e-9))
     values = np.nan_to_num((COPIES - 2 * frequency) / deviation)
-    return np.where(frequency > 0.5, -values, values).astype(np.float32)
+    return np.where(frequency > 0.5, -values, values)
 
 
-def _decode(design: PackedDesign, values: Array, snps: Ints) -> Array:
-    levels = design.codes(snps)
-    z = np.empty(levels.shape, np.float32)
-    for row, snp in enumerate(snps):
-        values[snp].take(levels[row], out=z[row], mode="clip")
-    return z
+class _Standardised:
+    """The matrix Z [SNP, person] of standardised allele counts, as products on the packed bits.
 
+    The calls are packed a second time, person by person, so that both products are level sums.
+    """
 
-def _chunks(design: PackedDesign, values: Array) -> Iterator[tuple[slice, Array]]:
-    for span in spans(design.n_columns, max(_CALLS_AT_ONCE // design.n_rows, 16)):
-        yield span, _decode(design, values, np.arange(span.start, span.stop))
+    def __init__(self, design: PackedDesign) -> None:
+        self.design, self.values = design, _level_values(design)
+        calls = np.empty((design.n_rows, -(-design.n_columns // 4)), np.uint8)
+
+        def turn(span: slice) -> None:
+            snps = np.arange(4 * span.start, min(4 * span.stop, design.n_columns))
+            calls[:, span] = pack(design.codes(snps).T)
+
+        thread_map(turn, spans(calls.shape[1], 16))
+        self.turned = PackedDesign([Bed(calls)], design.n_columns)
+
+    def times(self, vectors: Floats) -> Floats:
+        sums = self.design.sums(vectors, digits=_DIGITS).reshape(len(self.values), LEVELS, -1)
+        product: Floats = (self.values[:, None] @ sums)[:, 0]
+        return product
+
+    def transposed_times(self, vectors: Floats) -> Floats:
+        """A call is worth its SNP's value at no copies, plus a step for each copy."""
+        starts = self.values[:, :1] * vectors
+        steps = (self.values[:, 1:2] - self.values[:, :1]) * vectors
+        shape = (self.design.n_rows, LEVELS, -1)
+        sums = self.turned.sums(steps, digits=_DIGITS).reshape(shape)
+        product: Floats = starts.sum(axis=0) + sums[:, 1] + 2 * sums[:, 2]
+        if self.design.has_gaps.any():
+            product -= self.turned.sums(starts, digits=_DIGITS).reshape(shape)[:, MISSING]
+        return product
 
 
 def _orthonormal(block: Floats, basis: Floats) -> Floats:

@@ -8,11 +8,11 @@ from hgr.genome.packed import LEVELS, MISSING
 
 MIN_R2 = 0.8
 WINDOW = 250  # SNPs on each side, in the file's order
-_MOST_LISTED = 5
+_MOST_LISTED = 10
 
 
 def linkage_partners(genotypes: Genotypes, columns: Ints) -> tuple[str, ...]:
-    """For each SNP, its closest partners on its chromosome, as in "rs1 (1.00), rs2 (0.93)"."""
+    """Each SNP's closest partners on its chromosome, with r²: "rs1 (1.00), rs2 (0.93)"."""
     design, stored = genotypes.design, genotypes.stored_variants
     listed = []
     for column in columns:

@@ -138,7 +138,7 @@ class Panel:
             pl.Series("major/minor", flat[:, 1]),
             pl.Series("minor/minor", flat[:, 2]),
             pl.Series("pattern", list(map(pattern_of, flat, counts[rows])), pl.String),
-            pl.Series("partners (r²)", self.partners, pl.String).gather(rows),
+            pl.Series("partners", self.partners, pl.String).gather(rows),
         )
 
     def effects(

@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from hgr.core.arrays import Array, Bools, Floats, Ints
-from hgr.core.frames import Numbers, Values, find_name, read_column
+from hgr.core.frames import Numbers, Values, as_labels, find_name, read_column
 from hgr.errors import InputError
 from hgr.genome.components import principal_components
 from hgr.genome.covariates import (
@@ -156,6 +156,7 @@ def _trait(genotypes: Genotypes, target: Any, notes: list[str]) -> tuple[str, Va
                 "if it is a count, add 1 to it."
             )
             trait = Numbers(np.where(trait.values == 0, np.nan, trait.values))
+        return name, as_labels(trait)
     return name, trait
 
 

@@ -50,7 +50,7 @@ def _selection_section(selection: Selection) -> Section:
         blocks += [
             "The correlation is that of all the SNPs down to each row, in people left out of the "
             "fit. Effects are about the average, on the trait's scale, and the pattern is that of "
-            "the minor allele. A partner in linkage may be the cause as well as the SNP itself.",
+            "the minor allele. A partner in linkage, shown with its r², may as well be the cause.",
             selection.to_frame(),
             selection.plot_effects(),
         ]
