@@ -1,6 +1,6 @@
 """Table files as typed frames, whole or part by part."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import starmap
@@ -13,6 +13,7 @@ import polars as pl
 from hgr.core.progress import track
 from hgr.core.schema import BINS, Schema
 from hgr.errors import InputError
+from hgr.io.ahead import read_ahead
 from hgr.io.conversion import Reading, convert, without_missing
 from hgr.io.delimited import Block, read_blocks
 from hgr.io.options import ReadKeywords, ReadOptions, note
@@ -44,18 +45,22 @@ def read_files(
     if is_parquet(files[0]):
         parts = parquet_parts(files, options, cells=None)
         return pl.concat(frame for part in parts for frame in part.frames())
-    blocks = [block for file in files for block in read_blocks(file, options)]
+    blocks = (block for file in files for block in read_blocks(file, options))
     return type_blocks(blocks, options, schema)
 
 
 def type_blocks(
-    blocks: list[Block], options: ReadOptions, schema: Schema | None = None
+    blocks: Iterable[Block], options: ReadOptions, schema: Schema | None = None
 ) -> pl.DataFrame:
     """The blocks of text as one typed frame."""
-    texts = [without_missing(block.cells, options.missing) for block in blocks]
-    surveys, tried = zip(*map(survey, texts), strict=True)
-    readings = reduce(add, map(TextSurvey.of, blocks, surveys)).readings(options, schema)
-    return pl.concat(convert(text, readings, own) for text, own in zip(texts, tried, strict=True))
+    texts, surveys = [], []
+    for block in track(read_ahead(iter(blocks)), "Reading", None):
+        text = without_missing(block.cells, options.missing)
+        columns, tried = survey(text)
+        texts.append((text, tried))
+        surveys.append(TextSurvey.of(block, columns))
+    readings = reduce(add, surveys).readings(options, schema)
+    return pl.concat(convert(text, readings, tried) for text, tried in texts)
 
 
 def is_large(
@@ -117,7 +122,7 @@ class TextSurvey:
 
 def survey_file(file: Path, options: ReadOptions) -> TextSurvey:
     """Survey a text file in bounded memory."""
-    blocks = track(read_blocks(file, options), "Reading types", None)
+    blocks = track(read_ahead(read_blocks(file, options)), "Reading types", None)
     surveys = ((b, survey(without_missing(b.cells, options.missing))[0]) for b in blocks)
     return reduce(add, starmap(TextSurvey.of, surveys))
 

@@ -5,22 +5,22 @@ values are joined as parts are added. So such columns are read once, not once fo
 and again for their counts.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from hgr.core.arrays import Array, Codes, Floats
-from hgr.core.design import TableDesign
 from hgr.core.encoding import write_codes
 from hgr.core.factorize import factorize
 from hgr.core.frames import Labels, Values, read_column
 from hgr.core.marginals import MAX_TOTAL_LEVELS, Marginals, check_total_levels
 from hgr.core.schema import MAX_REPEATED_VALUES, Column, Schema, offsets_of, spelling
 from hgr.core.threads import thread_map
+from hgr.streaming.bundles import count_all_pairs
 
 FEW = MAX_REPEATED_VALUES + 1  # with the missing value
-_SPARE = 2  # a column of labels has two more codes than labels
 
 
 class TooManyValuesError(Exception):
@@ -48,26 +48,14 @@ class PartCounts:
 
         levels = tuple(thread_map(encode, range(len(columns)), parallel=codes.size > 200_000))
         _check_size(levels)
-        schema = Schema(tuple(map(_as_column, levels)))
-        return cls(levels, TableDesign(schema, codes, weights).counts(range(len(schema))))
+        return cls(levels, count_all_pairs(codes, list(map(_width, levels)), weights))
 
     def __add__(self, other: "PartCounts") -> "PartCounts":
-        levels, ours, theirs = [], [], []
-        for own, new in zip(self.levels, other.levels, strict=True):
-            if isinstance(own, pl.Series) and isinstance(new, pl.Series):
-                codes = np.empty(len(own) + len(new), dtype=np.uint16)
-                levels.append(_few_values(pl.concat([own, new]), codes))
-                spare = len(levels[-1]) + np.arange(_SPARE)
-                ours.append(np.append(codes[: len(own)], spare))
-                theirs.append(np.append(codes[len(own) :], spare))
-            else:
-                levels.append(own)
-                ours.append(np.arange(_width(own)))
-                theirs.append(ours[-1])
+        levels, places = zip(*map(_join, self.levels, other.levels), strict=True)
         _check_size(levels)
         widths = list(map(_width, levels))
-        total = regroup(self.matrix, ours, widths) + regroup(other.matrix, theirs, widths)
-        return PartCounts(tuple(levels), total)
+        ours = regroup(self.matrix, [np.arange(_width(own)) for own in self.levels], widths)
+        return PartCounts(levels, ours + regroup(other.matrix, places, widths))
 
     def values_of(self, position: int) -> tuple[Values, Floats]:
         """The values of a column without fixed levels, and the weight of each."""
@@ -83,12 +71,11 @@ class PartCounts:
         for own, column in zip(self.levels, schema, strict=True):
             groups.append(np.arange(_width(own), dtype=np.uint16))
             if isinstance(own, pl.Series):
-                groups[-1][-_SPARE:] = 0
-                write_codes(column, read_column(own, own.name), groups[-1][:-_SPARE])
+                write_codes(column, read_column(own, own.name), groups[-1])
         return Marginals(schema, regroup(self.matrix, groups, [c.width for c in schema]))
 
 
-def regroup(matrix: Floats, groups: list[Array], widths: list[int]) -> Floats:
+def regroup(matrix: Floats, groups: Sequence[Array], widths: list[int]) -> Floats:
     """Pair counts after level i of column j becomes its level `groups[j][i]` of `widths[j]`."""
     offsets = offsets_of(widths)
     new = np.concatenate([start + own for start, own in zip(offsets, groups, strict=False)])
@@ -98,6 +85,14 @@ def regroup(matrix: Floats, groups: list[Array], widths: list[int]) -> Floats:
     for level in np.flatnonzero(matrix.diagonal()):
         out[new[level]] += np.bincount(new, matrix[level], len(out))
     return out
+
+
+def _join(own: Column | pl.Series, new: Column | pl.Series) -> tuple[Column | pl.Series, Array]:
+    """The levels of both, which start with `own`, and the places of `new` among them."""
+    if isinstance(own, Column) or isinstance(new, Column):
+        return own, np.arange(_width(own))
+    codes = np.empty(len(own) + len(new), dtype=np.uint16)
+    return _few_values(pl.concat([own, new], rechunk=True), codes), codes[len(own) :]
 
 
 def _few_values(series: pl.Series, out: Codes) -> pl.Series:
@@ -121,18 +116,11 @@ def _write_fixed(column: Column, series: pl.Series, out: Codes) -> None:
 
 
 def _width(levels: Column | pl.Series) -> int:
-    return levels.width if isinstance(levels, Column) else len(levels) + _SPARE
+    return levels.width if isinstance(levels, Column) else len(levels)
 
 
-def _as_column(levels: Column | pl.Series) -> Column:
-    if isinstance(levels, Column):
-        return levels
-    return Column(levels.name, "categorical", tuple(range(len(levels))))
-
-
-def _check_size(levels: tuple[Column | pl.Series, ...] | list[Column | pl.Series]) -> None:
-    if sum(map(_width, levels)) <= MAX_TOTAL_LEVELS:
-        return
-    if not all(isinstance(own, Column) for own in levels):
+def _check_size(levels: Sequence[Column | pl.Series]) -> None:
+    if sum(map(_width, levels)) > MAX_TOTAL_LEVELS:
+        fixed = tuple(own for own in levels if isinstance(own, Column))
+        check_total_levels(Schema(fixed))
         raise TooManyValuesError
-    check_total_levels(Schema(tuple(map(_as_column, levels))))

@@ -13,6 +13,7 @@ from hgr.cluster.clients import Client
 from hgr.cluster.tree import sum_on_cluster
 from hgr.core.progress import track
 from hgr.core.schema import Schema
+from hgr.io.ahead import read_ahead
 from hgr.io.options import ReadOptions, pick
 from hgr.io.parquet import parquet_parts
 from hgr.io.paths import is_parquet
@@ -72,7 +73,7 @@ def sum_over(
         return sum_on_cluster(client, task, parts, description)
     frames = (frame for part in parts for frame in part.frames(names))
     one_frame_each = not isinstance(parts[0], TextPart | LazyPart)
-    totals = map(function, frames)
+    totals = map(function, read_ahead(frames))
     return reduce(add, track(totals, description, len(parts) if one_frame_each else None))
 
 

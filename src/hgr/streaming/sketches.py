@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from hgr.core.arrays import Bools, Floats
+from hgr.core.arrays import Bools, Floats, Ints
 from hgr.core.frames import Numbers, Unit
 from hgr.core.schema import BINS, tally
 
@@ -30,10 +30,17 @@ class NumberSketch:
 
     @classmethod
     def of(cls, numbers: Numbers, weights: Floats | None) -> "NumberSketch":
-        counted = tally(numbers, weights)
-        rows = counted if weights is None else tally(numbers, np.sign(weights))
-        values = np.asarray(counted.values) + 0.0  # -0.0 has other bits than 0.0
-        return cls(values, values, counted.weights, rows.weights, numbers.unit)._merged()
+        if weights is not None:
+            counted, rows = tally(numbers, weights), tally(numbers, np.sign(weights)).weights
+            values = np.asarray(counted.values) + 0.0  # -0.0 has other bits than 0.0
+            return cls(values, values, counted.weights, rows, numbers.unit)._merged()
+        values = numbers.values + 0.0
+        values.sort()
+        values = values[: np.searchsorted(values, np.nan)]
+        starts, shift = _cell_starts(values, 0)
+        rows = np.diff(starts, append=len(values))
+        highs, weights = values[starts + rows - 1], rows.astype(np.float64)
+        return cls(values[starts], highs, weights, weights, numbers.unit, shift)
 
     def __add__(self, other: "NumberSketch") -> "NumberSketch":
         return self._joined(other)._merged()
@@ -47,16 +54,8 @@ class NumberSketch:
         return NumberSketch(lows, highs, weights, rows, self.unit, max(self.shift, other.shift))
 
     def _merged(self) -> "NumberSketch":
-        if not len(self.lows):
-            return self
-        bits = self.lows.view(np.uint64)
-        changes = bits[1:] ^ bits[:-1]
-        shift = self.shift
-        if len(changes) >= MOST_CELLS:
-            shift = max(shift, int(np.partition(changes, -MOST_CELLS)[-MOST_CELLS]).bit_length())
-        starts = np.append(0, np.flatnonzero(changes >= np.uint64(1 << shift)) + 1)
-        weights = np.add.reduceat(self.weights, starts)
-        rows = weights if self.rows is self.weights else np.add.reduceat(self.rows, starts)
+        starts, shift = _cell_starts(self.lows, self.shift)
+        weights, rows = np.add.reduceat(self.weights, starts), np.add.reduceat(self.rows, starts)
         highs = np.maximum.reduceat(self.highs, starts)
         return NumberSketch(self.lows[starts], highs, weights, rows, self.unit, shift)
 
@@ -66,7 +65,7 @@ class NumberSketch:
         They occur where most values lie close together and the rest are spread far.
         """
         spread = self.lows < self.highs
-        return self.where(spread & (self.weights > self.weights[spread].sum() / (20 * BINS)))
+        return self.where(spread & (self.weights > self.weights[spread].sum() / (5 * BINS)))
 
     def where(self, keep: Bools) -> "NumberSketch":
         parts = (self.lows[keep], self.highs[keep], self.weights[keep], self.rows[keep])
@@ -81,6 +80,18 @@ class NumberSketch:
     def refined(self, finer: "NumberSketch") -> "NumberSketch":
         """With `finer`, a sketch of the rows in the crowded cells, in their place."""
         return self.where(~self.crowded().holds(self.lows))._joined(finer)
+
+
+def _cell_starts(ordered: Floats, shift: int) -> tuple[Ints, int]:
+    """Where cells start, at the least shift from `shift` up that leaves few enough of them."""
+    bits = ordered.view(np.uint64)
+    changes = np.full(len(bits), 1 << 63, dtype=np.uint64)
+    np.bitwise_xor(bits[1:], bits[:-1], out=changes[1:])
+    if np.count_nonzero(changes) > MOST_CELLS:
+        shift = max(
+            shift, int(np.partition(changes, -MOST_CELLS - 1)[-MOST_CELLS - 1]).bit_length()
+        )
+    return np.flatnonzero(changes >= np.uint64(1 << shift)), shift
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,172 @@
+"""Reading files, counting past memory, and counting on a cluster.
+
+    python -m benchmarks.streaming [read] [count] [peer] [scale] [workers] [commands]
+
+The tables are written once, into the folder that HGR_SCRATCH names or a temporary one.
+"""
+
+import itertools
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+
+import hgr
+from benchmarks.harness import HGR, command_seconds, seconds, show
+from hgr.cluster.clients import connect
+
+MILLION = 1_000_000
+
+
+def table(n: int, p: int, mixed: bool, seed: int = 0) -> pl.DataFrame:
+    """Half text labels and half whole numbers, of 3 to 24 values; if `mixed`, a quarter floats."""
+    random = np.random.default_rng(seed)
+    shared = random.integers(0, 3, n, dtype=np.uint8)
+    columns = {}
+    for j in range(p):
+        size = (3, 5, 8, 12, 24)[j % 5]
+        codes = (shared + random.integers(0, size - 1, n, dtype=np.uint8)) % size
+        if j % 2:
+            columns[f"c{j}"] = pl.Series([f"label_{i}" for i in range(size)]).gather(codes)
+        elif mixed and j % 4 == 0:
+            columns[f"c{j}"] = pl.Series((shared + random.normal(size=n)).round(6))
+        else:
+            columns[f"c{j}"] = pl.Series(codes.astype(np.int64))
+    return pl.DataFrame(columns)
+
+
+def parquet_folder(scratch: Path, millions: int, mixed: bool) -> Path:
+    """Files of 1,000,000 rows x 20 columns."""
+    folder = scratch / f"{'mixed' if mixed else 'discrete'}-{millions}"
+    folder.mkdir(exist_ok=True)
+    for part in range(millions):
+        if not (file := folder / f"{part:03}.parquet").exists():
+            table(MILLION, 20, mixed, part).write_parquet(file)
+    return folder
+
+
+def text_file(scratch: Path, n: int, p: int, suffix: str = "csv") -> Path:
+    if not (file := scratch / f"table-{n}x{p}.{suffix}").exists():
+        frame = table(n, p, mixed=True)
+        if suffix == "xlsx":
+            frame.write_excel(file)
+        elif suffix == "txt":
+            frame.write_csv(file, separator=";", decimal_comma=True)
+        else:
+            frame.to_pandas().to_csv(file, index=False) if suffix == "csv.gz" else frame.write_csv(
+                file
+            )
+    return file
+
+
+def group_by_each_pair(folder: Path, schema: hgr.Schema) -> None:
+    """The peer. It is handed the bin edges, which hgr has to find."""
+    rows = pl.scan_parquet(folder)
+    floats = {name for name, dtype in rows.collect_schema().items() if dtype.is_float()}
+    keys = [
+        pl.col(c.name).bin_intervals(c.edges.tolist(), labels=False) if c.name in floats else c.name
+        for c in schema
+    ]
+    for pair in itertools.combinations(keys, 2):
+        rows.group_by(*pair).len().collect(engine="streaming")
+
+
+def read(scratch: Path) -> None:
+    for n, p, suffix, peer in [
+        (300, 8, "csv", pd.read_csv),
+        (MILLION, 20, "csv", pd.read_csv),
+        (1000, 5000, "csv", pd.read_csv),
+        (200_000, 20, "csv.gz", pd.read_csv),
+        (200_000, 20, "txt", lambda file: pd.read_csv(file, sep=";", decimal=",")),
+        (20_000, 20, "xlsx", pl.read_excel),
+    ]:
+        file = text_file(scratch, n, p, suffix)
+        ours = seconds(lambda file=file: hgr.read_table(file))
+        theirs = seconds(lambda file=file, peer=peer: peer(file))
+        form = {"txt": "semicolons, decimal commas"}.get(suffix, suffix)
+        name = "polars" if suffix == "xlsx" else "pandas"
+        show(f"`read_table`, {n:,} x {p:,}, {form}", ours, name, theirs)
+
+
+def count(scratch: Path) -> None:
+    for n in (1000, MILLION):
+        frame = table(n, 20, mixed=False)
+
+        def group_by(frame: pl.DataFrame = frame) -> None:
+            pairs = itertools.combinations(frame.columns, 2)
+            pl.collect_all(frame.lazy().group_by(*pair).len() for pair in pairs)
+
+        ours = seconds(lambda frame=frame: hgr.marginals(frame))
+        show(f"`marginals`, frame of {n:,} x 20", ours, "polars `group_by`", seconds(group_by))
+    file = text_file(scratch, MILLION, 20)
+    print(f"| `marginals`, CSV of 1,000,000 x 20 | {seconds(lambda: hgr.marginals(file)):.3g} s |")
+
+
+def peer(scratch: Path) -> None:
+    for mixed in (False, True):
+        folder = parquet_folder(scratch, 10, mixed)
+        schema = hgr.marginals(folder).schema
+        ours = seconds(lambda folder=folder: hgr.marginals(folder), budget=2)
+        theirs = seconds(lambda folder=folder, schema=schema: group_by_each_pair(folder, schema))
+        show(f"`marginals`, Parquet {folder.name}", ours, "polars streaming `group_by`", theirs)
+
+
+_MEASURE = """
+import sys, time, hgr
+hgr.marginals(sys.argv[1])  # loads the kernels
+started = time.perf_counter()
+n = hgr.marginals(sys.argv[2]).n
+elapsed = time.perf_counter() - started
+peak = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024
+print(f"| {n:,.0f} | {elapsed:.3g} s | {peak:.0f} MB |")
+"""
+
+
+def scale(scratch: Path) -> None:
+    """Each size in a process of its own, whose whole peak memory is reported (Linux)."""
+    for mixed, millions in itertools.product((False, True), (10, 100)):
+        folder = parquet_folder(scratch, millions, mixed)
+        print("| mixed" if mixed else "| discrete", end=" ", flush=True)
+        subprocess.run([sys.executable, "-c", _MEASURE, folder / "000.parquet", folder], check=True)
+
+
+def workers(scratch: Path) -> None:
+    folder, times = parquet_folder(scratch, 30, mixed=True), []
+    for number in (1, 2):
+        with connect(workers=number, threads=1) as client:
+            hgr.marginals(sorted(folder.iterdir())[:4], client=client)  # loads the kernels
+            times.append(seconds(lambda client=client: hgr.marginals(folder, client=client), 6))
+    show("`marginals`, Parquet 30,000,000 x 20, two workers", times[1], "one worker", times[0])
+
+
+def commands(scratch: Path) -> None:
+    site, small = scratch / "site.hgr", text_file(scratch, 300, 8)
+    for job, *words in [
+        (
+            "`hgr count`, Parquet 10,000,000 x 20",
+            "count",
+            parquet_folder(scratch, 10, True),
+            "-o",
+            site,
+        ),
+        ("`hgr merge`, those counts", "merge", site, "-o", scratch / "all.hgr"),
+        ("`hgr schema`, CSV 300 x 8", "schema", small, "-o", scratch / "schema.hgr"),
+        ("`hgr count`, CSV 300 x 8", "count", small, "-o", site),
+    ]:
+        print(f"| {job} | {command_seconds(*HGR, *words, budget=2):.3g} s |", flush=True)
+
+
+def main(names: list[str] | None = None) -> None:
+    jobs = {job.__name__: job for job in (read, count, peer, scale, workers, commands)}
+    with tempfile.TemporaryDirectory() as temporary:
+        for name in names or jobs:
+            jobs[name](Path(os.environ.get("HGR_SCRATCH", temporary)))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
