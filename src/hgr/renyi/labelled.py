@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from hgr.core.schema import Column, Schema, fit_column, label_order, tally
 from hgr.errors import InputError
 
 MAX_CLASSES = 500
+_MANY_LABELS = 50
 
 
 def counted_if_files(
@@ -46,6 +48,8 @@ def with_target_last(
         last = len(source.schema) - 1
     if isinstance(source, TableDesign) and source.n_rows == 1:
         raise InputError("The table has only one row, and one sample shows no dependence.")
+    if classes and isinstance(source, TableDesign) and last == len(source.schema) - 1:
+        source = _without_lone_labels(source)
     counts = np.split(source.level_counts, source.offsets[1:-1])
     column = source.schema[last]
     if reason := column.why_unusable(counts[last]):
@@ -61,6 +65,27 @@ def with_target_last(
     if [*kept, last] != list(range(len(counts))):
         source = source.select([*kept, last])
     return source, left_out
+
+
+def _without_lone_labels(design: TableDesign) -> TableDesign:
+    """In columns of many labels, such as names, pool those that only one row carries.
+
+    They teach next to nothing, each would cost a feature, and a saved model would list them.
+    """
+    columns, codes = list(design.schema), design.codes
+    for j, column in enumerate(columns[:-1]):
+        counts = design.level_counts[design.offsets[j] :][: len(column.levels)]
+        if len(counts) > _MANY_LABELS and not (kept := counts > 1).all():
+            columns[j] = Column(column.name, "categorical", tuple(compress(column.levels, kept)))
+            other = len(columns[j].levels)
+            recoded = np.append(np.where(kept, np.cumsum(kept) - 1, other), [other, other + 1])
+            codes = codes.copy() if codes is design.codes else codes
+            codes[j] = recoded[codes[j]]
+    return (
+        design
+        if codes is design.codes
+        else TableDesign(Schema(tuple(columns)), codes, design.weights)
+    )
 
 
 def _why_left_out(column: Column, counts: Floats) -> str | None:

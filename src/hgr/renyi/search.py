@@ -14,7 +14,7 @@ from hgr.core.arrays import Floats, Ints
 from hgr.core.schema import offsets_of
 from hgr.errors import InputError
 from hgr.renyi.problem import Problem
-from hgr.renyi.solver import penalty_weights, solve_path
+from hgr.renyi.solver import penalty_weights
 from hgr.renyi.subsets import Subsets
 
 FALSE_DISCOVERIES = 0.05
@@ -24,7 +24,7 @@ MAX_POOL_FEATURES = 12_000
 # Wider ones pay for what they would explain by chance.
 _FREE_FEATURES = 7
 _WHOLE_POOL = 64
-_SMALL_POOL_FEATURES = 200  # up to here, more starting sets cost next to nothing
+_SMALL_POOL_FEATURES = 120  # up to here, more starting sets cost next to nothing
 _NEGLIGIBLE = 1e-6
 _MAX_ROUNDS = 30
 
@@ -41,6 +41,16 @@ class Ranking:
     ends: Ints
     whitener: Floats
     explained: Floats
+
+    @classmethod
+    def empty(cls, width: int) -> "Ranking":
+        return cls(np.empty(0, np.int64), offsets_of([]), np.empty((0, 0)), np.empty((0, width)))
+
+    @classmethod
+    def of(cls, subsets: Subsets, pool: Ints, chosen: list[int]) -> "Ranking":
+        whitener = subsets.whitener(chosen)
+        explained = whitener @ subsets.cross[subsets.features(chosen)]
+        return cls(pool[chosen], offsets_of(np.diff(subsets.starts)[chosen]), whitener, explained)
 
     def coefficients(self, size: int) -> Floats:
         """(features, components) of the first `size` columns' fit, and 0 for the others."""
@@ -64,35 +74,32 @@ def search(problem: Problem, k: int | None, *, fair: bool, thorough: bool) -> Ra
     chance = weights**2
     if not fair:
         chance = (chance - chance[problem.sizes <= _FREE_FEATURES].max(initial=0)).clip(min=0)
-    none = np.empty(0, np.int64)
-    ranking = Ranking(
-        none, np.zeros(1, np.int64), np.empty((0, 0)), np.empty((0, problem.target.width))
-    )
+    ranking = Ranking.empty(problem.target.width)
     pool = np.flatnonzero(problem.sizes)
     if not len(pool) or k == 0:
         return ranking
-    entered = (
-        solve_path(problem, n_penalties=20, max_active=k, tolerance=1e-2).columns
-        if thorough and k
-        else none
-    )
     whole = len(pool) <= _WHOLE_POOL
     if not whole:
-        pool = np.union1d(entered, _likeliest(problem, ranking, weights, k or 0))
-    for _ in range(_MAX_ROUNDS):
-        starts = [
-            np.searchsorted(pool, columns).tolist() for columns in (entered[:k], ranking.columns)
-        ]
-        ranking = _search_pool(problem, pool, k, chance[pool], starts, thorough)
-        if whole:
+        pool = np.sort(_likeliest(problem, ranking, weights, 2 * (k or 8)))
+    for round_ in range(_MAX_ROUNDS):
+        subsets, first = _first_fit(problem, pool, k, chance[pool])
+        earlier = np.searchsorted(pool, ranking.columns).tolist()
+        starts = [first, subsets.greedy(len(first), earlier)] if earlier else [first]
+        chosen = subsets.best(starts)
+        if whole or round_ == _MAX_ROUNDS - 1:
             break
-        likely = _likeliest(problem, ranking, weights, len(ranking.columns))
-        if np.isin(likely[: 4 + len(ranking.columns) // 8], pool).all():
+        ranking = Ranking.of(subsets, pool, chosen)
+        likely = _likeliest(problem, ranking, weights, len(chosen))
+        if np.isin(likely[: 4 + len(chosen) // 8], pool).all():
             break
         if problem.sizes[pool].sum() > MAX_POOL_FEATURES // 4:
-            pool = np.union1d(entered, ranking.columns)
+            pool = ranking.columns
         pool = np.union1d(pool, likely)
-    return ranking
+    others = _other_starts(problem, subsets, chosen, weights[pool], thorough)
+    chosen = subsets.ranked(subsets.best([chosen, *others]) if others else chosen)
+    if k is None:  # swaps may have made a column redundant
+        chosen = _significant(problem, subsets, chosen)
+    return Ranking.of(subsets, pool, chosen)
 
 
 def p_values(
@@ -107,7 +114,7 @@ def p_values(
 
 def _likeliest(problem: Problem, ranking: Ranking, weights: Floats, size: int) -> Ints:
     """The other columns that go best with the residual, best first: enough for a set of `size`."""
-    count = 2 * size + (32 if len(weights) < 5000 else 400)
+    count = size + (16 if len(weights) < 5000 else 400 + size)
     fit = ranking.coefficients(len(ranking.columns))[None]
     check = problem.check(ranking.columns, fit, weights, np.array([np.inf]), count + size)
     # Rounded, so that equal columns stay in their own order.
@@ -116,14 +123,10 @@ def _likeliest(problem: Problem, ranking: Ranking, weights: Floats, size: int) -
     return ranked[~np.isin(ranked, ranking.columns)][:count]
 
 
-def _search_pool(
-    problem: Problem,
-    pool: Ints,
-    k: int | None,
-    chance: Floats,
-    starts: list[list[int]],
-    thorough: bool,
-) -> Ranking:
+def _first_fit(
+    problem: Problem, pool: Ints, k: int | None, chance: Floats
+) -> tuple[Subsets, list[int]]:
+    """The pool's own problem, and its forward selection."""
     sizes = problem.sizes[pool]
     if sizes.sum() > MAX_POOL_FEATURES:
         raise InputError(
@@ -140,18 +143,24 @@ def _search_pool(
         left = total - subsets.value(chosen) - subsets.costs[chosen].sum()
         subsets = replace(subsets, costs=chance * min(total, (left + used * total)) / per_row)
         chosen = _significant(problem, subsets) if k is None else subsets.greedy(k)
-    size = len(chosen)
-    sets = [chosen, *(subsets.greedy(size, start) for start in starts if start)]
-    if 1 < size < len(pool) and len(gram) <= min(_SMALL_POOL_FEATURES, problem.n / 2):
-        sets.append(subsets.backward(size))
-        if thorough and len(pool) <= 20:
-            sets += [subsets.greedy(size, [j]) for j in range(len(pool)) if j not in chosen]
-    chosen = subsets.ranked(subsets.best(sets))
-    if k is None:  # swaps may have made a column redundant
-        chosen = _significant(problem, subsets, chosen)
-    whitener = subsets.whitener(chosen)
-    explained = whitener @ subsets.cross[subsets.features(chosen)]
-    return Ranking(pool[chosen], offsets_of(sizes[chosen]), whitener, explained)
+    return subsets, chosen
+
+
+def _other_starts(
+    problem: Problem, subsets: Subsets, chosen: list[int], weights: Floats, thorough: bool
+) -> list[list[int]]:
+    """Sets as large as `chosen` from which swaps may reach a better one."""
+    size, starts = len(chosen), []
+    if not 1 < size < len(weights):
+        return []
+    if thorough:
+        entered = subsets.lasso_entrants(size, weights, float(problem.variance.trace()))
+        starts.append(subsets.greedy(size, entered))
+    if len(subsets.gram) <= min(_SMALL_POOL_FEATURES, problem.n / 2):
+        starts.append(subsets.backward(size))
+        if thorough and len(weights) <= 20:
+            starts += [subsets.greedy(size, [j]) for j in range(len(weights)) if j not in chosen]
+    return starts
 
 
 def _significant(problem: Problem, subsets: Subsets, order: list[int] | None = None) -> list[int]:

@@ -13,6 +13,7 @@ from scipy.linalg import lapack
 
 from hgr.core.arrays import Floats, Ints
 from hgr.core.jit import vector_kernel
+from hgr.renyi.descent import descend
 
 # Keeps duplicate and nested columns solvable, and gives them a gain of 0.
 _JITTER = 1e-8
@@ -20,6 +21,7 @@ _JITTER = 1e-8
 _TIE = 1e-10
 # A wider block is not factorised for each trial: its gain is bounded from below instead.
 _WIDEST_EXACT = 128
+_PATH = np.geomspace(0.8, 1e-3, 30)  # the lasso's penalties, as shares of the largest
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Subsets:
     def whitener(self, columns: Sequence[int]) -> Floats:
         """Lower triangular W that makes these columns' features orthonormal, in their order."""
         features = self.features(columns)
-        return _inverse_root(self.gram[features][:, features])
+        return _inverse_root(self.gram.take(features, axis=0).take(features, axis=1))
 
     def value(self, columns: Sequence[int]) -> float:
         """Explained variance less the columns' costs."""
@@ -98,6 +100,24 @@ class Subsets:
         ends = [self.swapped(columns, seen) for columns in starting_sets]
         return ends[_first_best(np.array([self.value(columns) for columns in ends]))]
 
+    def lasso_entrants(self, k: int, weights: Floats, variance: float) -> list[int]:
+        """The k largest columns where the group-lasso path first holds that many."""
+        ends = np.repeat(self.starts[1:], np.diff(self.starts))
+        triangle = self.gram[np.arange(len(ends)) < ends[:, None]]
+        cross = np.ascontiguousarray(self.cross.T)
+        coefficients = np.zeros_like(cross)
+
+        def norms(by_feature: Floats) -> Floats:
+            return np.sqrt(np.add.reduceat((by_feature**2).sum(axis=0), self.starts[:-1]))
+
+        for penalty in max((norms(cross) / weights).max(), 1e-12) * _PATH:
+            descend(
+                triangle, self.starts, cross, variance, penalty * weights, coefficients, 1e-3, 100
+            )
+            if np.count_nonzero(sizes := norms(coefficients)) >= k:
+                break
+        return np.argsort(-sizes, kind="stable")[: min(k, np.count_nonzero(sizes))].tolist()
+
     def backward(self, k: int) -> list[int]:
         """The k columns left by dropping the least useful one at a time.
 
@@ -136,14 +156,16 @@ class Subsets:
 
 
 def _first_best(values: Floats) -> int:
-    return int(np.argmax(values >= values.max() - _TIE))
+    return int((values >= values[values.argmax()] - _TIE).argmax())
 
 
 def _inverse_root(matrix: Floats) -> Floats:
     """The inverse of the Cholesky factor."""
     if not len(matrix):
         return matrix
-    root, failed = lapack.dpotrf(matrix + _JITTER * np.eye(len(matrix)), lower=True)
+    lifted = np.array(matrix, order="F")
+    lifted.flat[:: len(matrix) + 1] += _JITTER
+    root, failed = lapack.dpotrf(lifted, lower=True, overwrite_a=True)
     if failed:
         # Rounding has made a nearly singular matrix indefinite: lift its spectrum.
         values, vectors = np.linalg.eigh(matrix)

@@ -6,7 +6,7 @@ import numpy as np
 
 from hgr.core.arrays import Floats, Ints
 from hgr.core.design import TableDesign
-from hgr.core.folds import deal, row_order
+from hgr.core.folds import row_order
 from hgr.core.progress import track
 from hgr.renyi.problem import Problem, RowProblem
 from hgr.renyi.search import Ranking, search
@@ -14,6 +14,7 @@ from hgr.renyi.solver import penalty_weights
 
 FOLDS = 5
 _ENOUGH_ROWS = 100_000  # held out; further folds would change only the third decimal
+_MOST_CARDS = 5_000_000
 _EVERY_SIZE = 50  # larger selections are scored at a spread of sizes
 
 
@@ -53,7 +54,7 @@ def held_out_curve(problem: RowProblem, size: int, fair: bool) -> Curve:
         np.zeros(len(sizes)),
         np.zeros((len(sizes),) * 2),
     )
-    folds = [fold for fold in deal(_row_order(problem), problem.weights, FOLDS) if len(fold[0])]
+    folds = [fold for fold in _draw_folds(_row_order(problem), problem.weights) if len(fold[0])]
     folds = folds[: -(-_ENOUGH_ROWS // len(folds[0][0]))]
     n = 0.0
     for rows, row_weights in track(folds, "Checking on held-out rows", len(folds)):
@@ -108,6 +109,27 @@ def top_correlations(problem: Problem, fitted: Floats) -> Floats:
     values, vectors = np.linalg.eigh(problem.variance)
     whiten = vectors[:, values > 1e-10] / np.sqrt(values[values > 1e-10])
     return np.asarray(np.sqrt(np.linalg.eigvalsh(whiten.T @ fitted @ whiten)[:, -1].clip(0, 1)))
+
+
+def _draw_folds(order: Ints, weights: Floats | None) -> list[tuple[Ints, Floats | None]]:
+    """Each fold's rows and their weights in it, by a seeded draw over the places in `order`.
+
+    A whole weight of 3 is three rows, which may part. Dealing in turn would split equal rows
+    evenly, and make each fold a copy of the others.
+    """
+    random, back = np.random.default_rng(0), np.empty_like(order)
+    back[order] = np.arange(len(order))
+    if weights is None or (weights % 1).any():
+        drawn = random.permutation(len(order))[back] % FOLDS
+        folds = [np.flatnonzero(drawn == fold) for fold in range(FOLDS)]
+        return [(rows, None if weights is None else weights[rows]) for rows in folds]
+    copies = weights[order].astype(np.int64)
+    if copies.sum() > _MOST_CARDS:
+        parts = random.multinomial(copies, np.full(FOLDS, 1 / FOLDS))[back]
+    else:
+        cards = np.repeat(order, copies) * FOLDS + random.permutation(copies.sum()) % FOLDS
+        parts = np.bincount(cards, minlength=FOLDS * len(order)).reshape(-1, FOLDS)
+    return [(part.nonzero()[0], part[part > 0].astype(np.float64)) for part in parts.T]
 
 
 def _row_order(problem: RowProblem) -> Ints:
