@@ -100,3 +100,12 @@ def test_random_damage_to_vcf(bed, plink):
     packed.write_bytes(gzip.compress(vcf.read_bytes())[:-200])
     with pytest.raises(hgr.InputError, match="truncated"):
         hgr.read_genotypes(packed)
+
+
+def test_a_bgzip_file_cut_between_blocks(bed, plink):
+    pytest.importorskip("cyvcf2", reason="needs the genetics extra")
+    vcf = plink("plink2", "--bfile", bed.with_suffix(""), "--export", "vcf", "bgz") / "plink.vcf.gz"
+    assert hgr.read_genotypes(vcf).shape == (522, 12)
+    vcf.write_bytes(vcf.read_bytes()[:-28])
+    with pytest.raises(hgr.InputError, match="is truncated"):
+        hgr.read_genotypes(vcf)

@@ -29,6 +29,21 @@ def test_calls_are_read_as_written(write_plink, draw, n):
     assert_array_equal(hgr.read_genotypes(write_plink(copies)).to_numpy(), copies)
 
 
+def test_an_array_of_allele_counts(draw):
+    copies = draw(9, 4, missing=0.2)
+    assert_array_equal(np.asarray(hgr.Genotypes.from_array(copies)), copies)
+    with pytest.raises(hgr.InputError, match="not -9"):
+        hgr.Genotypes.from_array([[0, 1], [2, -9]])
+
+
+def test_methods_for_tables_see_genotypes_as_labels(draw):
+    copies = draw(600, 3, missing=0.05)
+    copies[:, 2] = copies[:, 0] == 1
+    values = hgr.dependence(hgr.Genotypes.from_array(copies)).values
+    assert values[0, 2] > 0.95
+    assert values[0, 1] < 0.15
+
+
 def test_the_bed_is_mapped_not_copied(write_plink, draw):
     calls = hgr.read_genotypes(write_plink(draw(600, 5))).design.beds[0].calls
     assert isinstance(calls.base, np.memmap)
@@ -129,7 +144,7 @@ def test_pgen_agrees_with_the_vcf_it_was_made_from(tmp_path, plink):
         "1 10 plain A G . . . GT 0/0 0|1 1/1 ./. 0/0",
         "1 40 dosage A G . . . DS 0.05 1.08 0.5 1.95 .",
     )
-    plink("plink2", "--vcf", vcf, "dosage=DS", "--make-pgen")
+    plink("plink2", "--vcf", vcf, "dosage=DS", "--make-pgen", "vzs")
     assert_array_equal(
         hgr.read_genotypes(tmp_path / "plink").to_numpy(), hgr.read_genotypes(vcf).to_numpy()
     )

@@ -63,7 +63,16 @@ def test_cases_with_covariates_against_the_logistic_score_test(write_plink, draw
         full = np.hstack([null, indicators(snp)])
         score = full.T @ (cases - risks)
         expected = score @ np.linalg.solve(full.T * (risks * (1 - risks)) @ full, score)
-        assert statistic == pytest.approx(expected, rel=1e-3)
+        assert statistic == pytest.approx(expected, rel=1e-2)  # leverages move it by about 2/n
+
+
+def test_matched_pairs_give_mcnemars_test(write_plink, draw):
+    carriers = draw(200, 5, 0.3, 0.3).clip(0, 1)
+    pairs = [f"pair {i // 2}" for i in range(200)]
+    scan = hgr.scan(hgr.read_genotypes(write_plink(carriers)), np.arange(200) % 2, {"pair": pairs})
+    differences = carriers[1::2] - carriers[::2]
+    expected = differences.sum(axis=0) ** 2 / np.abs(differences).sum(axis=0)
+    assert_allclose(scan.statistics, expected, atol=1e-4)
 
 
 def test_swapped_alleles_and_row_order_change_nothing(write_plink, draw):

@@ -79,7 +79,7 @@ def test_frames_and_series_with_ids_are_not_taken_by_position(write_plink, draw)
         (None, None, "no phenotype"),
         (np.ones(100), None, "the same in all"),
         (np.arange(99), None, "99 values for 100 people"),
-        (np.full(100, np.nan), None, "Only 0 people"),
+        (np.full(100, np.nan), None, "leaves 0"),
         ("IID", None, "100 different labels"),
         (np.arange(100), np.eye(100), "too many"),
         (np.arange(100), ["age"], "no column 'age'"),

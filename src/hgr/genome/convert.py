@@ -7,6 +7,7 @@ others. Hard calls are used; a dosage with no call counts where it is within 0.1
 import mmap
 import tempfile
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +24,12 @@ from hgr.genome.plink import FileSet, companion, read_people, read_variants
 
 DOSAGE_TOLERANCE = 0.1
 _CALLS_AT_ONCE = 1 << 22
+_BGZIP_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 
 
 def read_pgen(pgen: Path) -> FileSet:
     pgenlib = require("pgenlib", "genetics")
-    pvar, psam = companion(pgen, ".pvar", ".bim"), companion(pgen, ".psam", ".fam")
+    pvar, psam = companion(pgen, ".pvar", ".pvar.zst", ".bim"), companion(pgen, ".psam", ".fam")
     people, sites = read_people(psam), read_variants(pvar)
     n_alts = sites["a1"].str.count_matches(",", literal=True).to_numpy().astype(np.int64) + 1
     offsets = np.concatenate([[0], np.cumsum(n_alts + 1)]).astype(np.uintp)
@@ -50,16 +52,22 @@ def read_pgen(pgen: Path) -> FileSet:
         ) as reader:
             calls = _mapped(blocks(reader), len(people), pgen)
     except RuntimeError as error:
-        reason = " ".join(str(error).split()).removeprefix("Error: ").rstrip(".")
-        raise InputError(
-            f"{pgen} is damaged, or does not fit {pvar.name} and {psam.name} ({reason})."
-        ) from error
+        for word, path, listed in (
+            ("raw_variant_ct", pvar, sites),
+            ("raw_sample_ct", psam, people),
+        ):
+            if word in str(error):
+                raise InputError(
+                    f"{path} has the wrong length: its {len(listed):,} entries do not fit {pgen}."
+                ) from error
+        raise InputError(f"{pgen} is damaged or truncated, or is not a .pgen file.") from error
     variants = sites.with_columns(pl.col("a1").str.split(",")).explode("a1")
     return FileSet(calls, people, variants, (pgen, pvar, psam), _split_note(np.sum(n_alts > 1)))
 
 
 def read_vcf(path: Path) -> FileSet:
     cyvcf2 = require("cyvcf2", "genetics")
+    _refuse_cut_bgzip(path)
     cyvcf2.cyvcf2.set_htslib_log_level(0)
     rows: list[tuple[str, str, int, str, str]] = []
     n_split = 0
@@ -77,7 +85,7 @@ def read_vcf(path: Path) -> FileSet:
         samples = reader.samples
         if not samples:
             raise InputError(f"{path} lists sites but no people.")
-        calls = _mapped(blocks(reader), len(samples), path)
+        calls = _mapped(blocks(reader), len(samples), path, together=64)
         reader.close()
     except InputError:
         raise
@@ -113,10 +121,10 @@ def _copies(record: Any, n_alts: int, path: Path) -> Array:
     raise InputError(f"{path} has neither GT nor DS at {record.CHROM}:{record.POS}.")
 
 
-def _mapped(blocks: Iterable[Array], n_people: int, source: Path) -> Bed:
+def _mapped(blocks: Iterator[Array], n_people: int, source: Path, together: int = 1) -> Bed:
     with tempfile.TemporaryFile() as file:
-        for block in blocks:
-            file.write(pack(block).data)
+        while batch := list(islice(blocks, together)):
+            file.write(pack(np.concatenate(batch)).data)
         if not file.tell():
             raise InputError(f"{source} holds no variants.")
         file.flush()
@@ -127,3 +135,12 @@ def _mapped(blocks: Iterable[Array], n_people: int, source: Path) -> Bed:
 def _split_note(n_sites: int | np.integer[Any]) -> tuple[str, ...]:
     note = f"{n_sites:,} multi-allelic sites became one SNP for each ALT allele."
     return (note,) if n_sites else ()
+
+
+def _refuse_cut_bgzip(path: Path) -> None:
+    """A bgzip file cut between two blocks reads without an error, but lacks its closing block."""
+    with path.open("rb") as file:
+        blocked = file.read(14)[12:] == b"BC" and path.suffix.lower() != ".vcf"
+        file.seek(max(path.stat().st_size - len(_BGZIP_END), 0))
+        if blocked and file.read() != _BGZIP_END:
+            raise InputError(f"{path} is truncated: it lacks the block that ends a bgzip file.")

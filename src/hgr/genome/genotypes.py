@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from hgr.core.arrays import Floats, Ints
+from hgr.core.frames import Labels, Table
 from hgr.errors import InputError
 
 if TYPE_CHECKING:
@@ -72,6 +73,31 @@ class Genotypes:
     rules: Rules = field(default_factory=Rules)
     notes: tuple[str, ...] = ()
 
+    @classmethod
+    def from_array(cls, copies: ArrayLike) -> "Genotypes":
+        """Pack allele counts [person, SNP]: 0, 1, 2 or NaN. The SNPs are named snp0, snp1, ..."""
+        from hgr.genome.packed import MISSING, Bed, PackedDesign, pack
+
+        values = np.asarray(copies)
+        if values.ndim != 2 or not values.size or values.dtype.kind not in "fiu":
+            raise InputError("Expected a 2-D array of allele counts, people by SNPs.")
+        levels = np.select([values == 0, values == 1, values == 2], np.uint8([0, 1, 2]), MISSING)
+        if not np.isnan(odd := values[levels == MISSING]).all():
+            raise InputError(f"Allele counts are 0, 1, 2 or NaN, not {odd[~np.isnan(odd)][0]}.")
+        n, p = values.shape
+        people = pl.select(
+            FID=pl.lit("0"), IID=pl.int_range(n).cast(pl.String), SEX=pl.lit(None, pl.Int8)
+        )
+        variants = pl.select(
+            chromosome=pl.lit("0"),
+            id=pl.format("snp{}", pl.int_range(p)),
+            position=pl.lit(0, pl.Int64),
+            a1=pl.lit("B"),
+            a2=pl.lit("A"),
+        )
+        design = PackedDesign([Bed(pack(levels.T))], n, variants["id"].to_list())
+        return cls(design, people, variants)
+
     @property
     def shape(self) -> tuple[int, int]:
         return self.design.n_rows, self.design.n_columns
@@ -125,6 +151,20 @@ class Genotypes:
                 "take some SNPs first, as in genotypes[:, :1000]."
             )
         return COPIES[self.design.codes().T]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
+        return np.asarray(self.to_numpy(), dtype)
+
+    def __hgr_table__(self) -> Table:
+        """A column of labels such as A/G for each SNP, for the methods that take any table."""
+
+        def labels(snp: int) -> Labels:
+            a1, a2 = self.variants.select("a1", "a2").row(snp)
+            pairs = [(a2, a2), sorted((a1, a2)), (a1, a1)]
+            levels = np.array([0, 1, 2, -1])[self.design.codes([snp])[0]]
+            return Labels(levels, ["/".join(pair) for pair in pairs])
+
+        return Table(tuple(self.names), len(self), labels)
 
     def principal_components(self, k: int = 10) -> pl.DataFrame:
         """FID, IID and the `k` leading components of ancestry, each of variance 1."""

@@ -63,6 +63,10 @@ def logistic_null(cases: Floats, covariates: Floats) -> NullModel:
         )
     risks = expit(logits)
     weights = risks * (1 - risks)
+    # Fitted risks lean toward each person's own status, which understates the variance by the
+    # leverage. With strata for covariates, undoing that gives the Cochran-Mantel-Haenszel test.
+    leverages = np.sum(np.linalg.qr(np.sqrt(weights)[:, None] * plain)[0] ** 2, axis=1)
+    weights /= 1 - np.minimum(leverages, 0.5)
     roots = np.sqrt(weights)[:, None]
     basis = roots * np.linalg.qr(roots * plain)[0]
     return NullModel((cases - risks)[:, None], np.ones((1, 1)), basis, weights)

@@ -81,6 +81,8 @@ class Panel:
                 f"{found.n_palindromes:,} A/T or C/G SNPs took their strand from the cohort's "
                 "other SNPs and from their frequency."
             )
+        if any(name.startswith(PC_TERM) for name in self.adjustment.names):
+            notes.append("The fit's principal components are held at their average.")
         columns, doubts = self._covariates(genotypes, covariates)
         if not present.all():
             lost = self.variants["id"].filter(~present).to_list()

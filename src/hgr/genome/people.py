@@ -22,6 +22,7 @@ MISSING_CODE = -9
 SEX_NAMES = ("sex", "gender")
 _SEXES = dict.fromkeys(("1", "m", "male"), MALE) | dict.fromkeys(("2", "f", "female"), FEMALE)
 _IID_NAMES = ("iid", "id", "eid", "sample", "sampleid", "id2", "individual", "individualid")
+_COLUMN_OPTIONS = ("numeric", "categorical", "columns", "drop")
 _FID_NAMES = ("fid", "id1")
 
 
@@ -45,7 +46,15 @@ def read_sex(known: pl.Series, column: pl.Series) -> pl.Series:
         if known.null_count() < len(known):
             return known
         text = text.replace("0", str(FEMALE))
-    return known.fill_null(_coded_sex(text))
+    sex = known.fill_null(_coded_sex(text))
+    if (
+        column.name == "SEX"
+        and not sex.count()
+        and len(words := text.drop_nulls())
+        and words[0] != "0"
+    ):
+        raise InputError(f"SEX must be 1/2, M/F or male/female, not {words[0]!r}.")
+    return sex
 
 
 def _coded_sex(text: pl.Series) -> pl.Series:
@@ -111,8 +120,8 @@ def _read_file(
             options,
             missing=(*options.missing, str(MISSING_CODE)),
             **{
-                key: _among(getattr(options, key), rest)
-                for key in ("numeric", "categorical", "drop")
+                key: _among(getattr(options, key), [*renamed.values()] or rest)
+                for key in _COLUMN_OPTIONS
             },
         ),
     )
@@ -130,10 +139,10 @@ def _lacks_header(path: Path, people: pl.DataFrame, options: ReadOptions) -> boo
     with suppress(InputError, StopIteration):  # the reading proper will name the fault
         cells = next(read_blocks(path, replace(options, header_row=0))).cells
         first = [(cell or "").strip() for row in cells.head(1).rows() for cell in row]
-        if _id_columns(first) or len(first) < 2:
-            return False
-        is_person = any(cell in people["IID"] for cell in first[:2])
-        return is_person or (all(first) and form_of(first[-1]).kind in ("number", "gap"))
+        if any(cell in people["IID"] for cell in first[:2]):
+            return True
+        ends_in_value = len(first) > 1 and form_of(first[-1]).kind in ("number", "gap")
+        return ends_in_value and all(first) and not _id_columns(first)
     return False
 
 

@@ -102,7 +102,8 @@ def read_variants(path: Path) -> pl.DataFrame:
 
 def _fields(path: Path, headerless: list[str], optional: str) -> pl.DataFrame:
     """A file split on any whitespace. Without a #header it has the columns `headerless`."""
-    data = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    data = _unzstd(path) if path.suffix == ".zst" else path.read_bytes()
+    data = data.removeprefix(codecs.BOM_UTF8)
     start = 0
     while data.startswith(b"##", start):
         start = data.find(b"\n", start) + 1 or len(data)
@@ -138,6 +139,15 @@ def _fields(path: Path, headerless: list[str], optional: str) -> pl.DataFrame:
         row = fields[names[-1]].is_null().arg_true()[0]
         raise InputError(f"Entry {row + 1:,} of {path} has fewer than {len(names)} fields.")
     return fields
+
+
+def _unzstd(path: Path) -> bytes:
+    """Through polars, which has the decoder, with each line as one field."""
+    try:
+        lines = pl.read_csv(path.read_bytes(), has_header=False, separator="\0", quote_char=None)
+    except (pl.exceptions.PolarsError, OSError) as error:
+        raise InputError(f"{path} is damaged, or is not a zstd file.") from error
+    return lines.write_csv(include_header=False, quote_style="never").encode()
 
 
 def _with_single_tabs(data: bytes) -> bytes:

@@ -23,7 +23,7 @@ from hgr.genome.covariates import (
 )
 from hgr.genome.genotypes import Genotypes
 from hgr.genome.packed import PackedDesign
-from hgr.genome.people import MISSING_CODE, columns_by_id
+from hgr.genome.people import MISSING_CODE, SEX_NAMES, columns_by_id
 from hgr.genome.quality import on_sex_chromosomes, person_call_rates, snp_faults
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def prepare(genotypes: Genotypes, target: Any = None, covariates: Any = None) ->
     dropped = [f"{count:,} SNPs dropped: {reason}." for count, reason in tallies if count]
     if not len(snps):
         raise InputError(
-            f"No SNP is left to analyse among {len(rows):,} people; {' '.join(dropped)}"
+            f"No SNP is left to analyse among {len(rows):,} people. {' '.join(dropped)}".strip()
         )
 
     added: dict[str, Values] = {
@@ -161,7 +161,8 @@ def _trait(genotypes: Genotypes, target: Any, notes: list[str]) -> tuple[str, Va
 
 
 def _only_phenotype(genotypes: Genotypes) -> str:
-    names = [name for name in genotypes.trait_names if genotypes.people[name].count()]
+    names = [name for name in genotypes.trait_names if name.casefold() not in SEX_NAMES]
+    names = [name for name in names if genotypes.people[name].count()]
     if not names:
         raise InputError("These genotypes come with no phenotype: give a file with --pheno.")
     if len(names) > 1:
@@ -200,7 +201,7 @@ def _complete_people(
             notes.append(f"{lost:,} people dropped: {reason}.")
         kept &= passes
         if kept.sum() < 4:
-            raise InputError(f"Only {kept.sum()} people are left without those with {reason}.")
+            raise InputError(f"Dropping the people with {reason} leaves {kept.sum()}, too few.")
     return np.flatnonzero(kept)
 
 

@@ -24,8 +24,8 @@ def genome_page(genotypes: Genotypes, scan: GenomeScan, selection: Selection | N
     sections = [_scan_section(scan, selection), _study_section(scan, selection)]
     if selection is not None:
         sections.insert(1, _selection_section(selection))
-    source = genotypes.files[0].name
-    subtitle = f"{source}: {scan.n:,} people, {scan.n_tested:,} SNPs"
+    source = f"{genotypes.files[0].name}: " if genotypes.files else ""
+    subtitle = f"{source}{scan.n:,} people, {scan.n_tested:,} SNPs"
     return render_page(f"Genetics of {scan.target}", subtitle, sections)
 
 
