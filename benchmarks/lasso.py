@@ -30,7 +30,7 @@ PEER = os.environ.get("ADELIE_PYTHON")
 STUDIES = {
     "sparse": (10_000, 100_000, 0, 100, 0.12, 0.1255),
     "missing": (10_000, 100_000, 0.02, 100, 0.12, None),
-    "polygenic": (10_000, 100_000, 0, 5000, 0.2, 0.2),
+    "polygenic": (10_000, 100_000, 0, 5000, 0.2, 0.163),
     "small": (2000, 20_000, 0, 30, 0.1, 0.098),
     "huge": (10_000, 3_000_000, 0, 100, 0.15, None),
 }
@@ -129,11 +129,11 @@ def mixed_table(n, p, levels=10, numeric=0):
     edges = np.quantile(values[0], np.arange(1, levels) / levels)
     values[numeric:] = np.searchsorted(edges, values[numeric:])
     y = np.sin(values[:: max(p // 10, 1)]).sum(axis=0) + 3 * rng.normal(size=n)
-    labels = pl.Enum([f"level{i}" for i in range(levels)])
+    names = [f"level{i}" for i in range(levels)]
+    labels = pl.Series(names, dtype=pl.Enum(names))
     frame = pl.DataFrame(
-        pl.Series(f"x{j}", column).cast(pl.Float64 if j < numeric else pl.UInt8)
-        for j, column in enumerate(values)
-    ).with_columns(pl.col(pl.UInt8).cast(labels))
+        {f"x{j}": x if j < numeric else labels[x.astype(int)] for j, x in enumerate(values)}
+    )
     return frame, y, values.T, np.where(np.arange(p) < numeric, 0, levels)
 
 

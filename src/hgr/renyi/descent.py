@@ -147,10 +147,12 @@ def descend(
     coefficients: Array,
     tolerance: float,
     epochs: int,
-) -> tuple[float, int]:
-    """Improve `coefficients` [component, feature] in place; give the gap and the epochs run.
+    last: Floats,
+) -> float:
+    """Improve `coefficients` [component, feature] in place, and give the relative gap.
 
     Column j owns the features `starts[j]:starts[j + 1]`, and its norm costs `limits[j]`.
+    `last` gets the last epoch's step and the gradient, if the tolerance was not reached.
     """
     size = coefficients.size
     shape = (3, len(coefficients), coefficients.shape[1])
@@ -161,7 +163,7 @@ def descend(
     for f in range(size):
         point[f] = flat[f]
     awake, slopes = np.empty(len(limits)), np.empty(len(limits))
-    gap, count, all_awake = np.inf, 0, True
+    gap, count, newest, all_awake = np.inf, 0, 0, True
     for epoch in range(epochs + 1):
         newest = count % _MEMORY
         state = states[newest]
@@ -173,7 +175,7 @@ def descend(
             for f in range(size):
                 steps[newest, f], flat[f] = state[f] - point[f], state[f]
             if all_awake and gap <= tolerance:
-                return gap, epoch
+                return gap
             if all_awake:
                 # The mix below must be zero wherever a column sleeps.
                 for j in range(len(limits)):
@@ -189,10 +191,15 @@ def descend(
                 trial = _measure(starts, cross, variance, awake, point.reshape(shape), slopes)[0]
                 mixed = trial <= objective
             # Only an epoch over all columns can end the descent.
-            all_awake = gap <= 1.5 * tolerance or epoch % _NAP == 0 or epoch == epochs - 1
+            all_awake = gap <= 1.5 * tolerance or epoch == epochs - 1 or epoch % _NAP == 0
         for f in range(0 if mixed else 3 * size):
             point[f] = state[f]
-    return gap, epochs
+    for k in range(len(cross)):
+        for f in range(shape[2]):
+            at = k * shape[2] + f
+            last[0, k, f] = steps[newest, at]
+            last[1, k, f] = cross[k, f] - states[newest, size + at] - states[newest, 2 * size + at]
+    return gap
 
 
 @kernel

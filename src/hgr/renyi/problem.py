@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from hgr.core.arrays import Floats
+from hgr.core.arrays import Bools, Floats
 from hgr.core.design import TableDesign
 from hgr.core.encoding import Types, as_kind, encode, read_types, read_weights
 from hgr.core.frames import Label, Labels, Numbers, Table, Values, as_table, read_column
@@ -124,7 +124,7 @@ def _of_rows(
 
 
 def _assemble(
-    design: TableDesign | PackedDesign, name: str, values: Values, present: Any, given: Table | None,
+    design: TableDesign | PackedDesign, name: str, values: Values, present: Bools, given: Table | None,
     coding: Covariates | None, apart: bool, smooth: int | None,
 ) -> RowProblem:  # fmt: skip
     terms = np.empty((design.n_rows, 0)) if coding is None else coding.terms(given)
@@ -226,7 +226,7 @@ def _given_target(target: Any, n_rows: int) -> tuple[str, Values]:
     return name, values
 
 
-def _present(values: Values, name: str, weights: Floats | None) -> Any:
+def _present(values: Values, name: str, weights: Floats | None) -> Bools:
     """Which rows have a target and some weight."""
     present = values.index >= 0 if isinstance(values, Labels) else ~np.isnan(values.values)
     if weights is not None:

@@ -23,8 +23,9 @@ from hgr.renyi.working_set import MAX_GRAM_BYTES, Solution, WorkingSet
 
 TOLERANCE = 1e-4
 MAX_PENALTIES = 10_000
-_ROOM = 400  # inactive columns that the working set may always hold
-_MARGIN = 0.97  # a column this near its threshold may cross it
+_ROOM = 800  # inactive features that the working set may always hold
+_FEW_COLUMNS = 400  # counting their pairs costs no more than checking a path on the rows
+_MARGIN = 0.98  # a column this near its threshold may cross it
 _MAX_BATCH, _BATCH_CELLS = 32, 1 << 23  # penalties checked at once, and their residuals' size
 
 
@@ -105,10 +106,9 @@ def _check_options(
 
 
 def _default_ratio(problem: Problem, walk: "_Walk") -> float:
-    if problem.offsets[-1] < problem.n:
-        return 1e-3
-    if not isinstance(problem.features, SnpFeatures):
-        return 0.05
+    tall = problem.offsets[-1] < problem.n
+    if not isinstance(problem.features, SnpFeatures) or (tall and walk.usable <= 1000):
+        return 1e-3 if tall else 0.05
     # Down to where chance alone would let in a SNP for every ten people, or a thousand SNPs.
     by_chance = min(problem.n / 10, 1000, len(problem.sizes) / 2)
     widest = np.argmax(problem.sizes)
@@ -123,14 +123,19 @@ class _Walk:
     def __init__(self, problem: Problem, tolerance: float) -> None:
         self.problem, self.tolerance = problem, tolerance
         self.weights = penalty_weights(problem)
-        self.members = WorkingSet(problem, self.weights)
         self.usable = np.count_nonzero(problem.sizes)
         rows = len(problem.y) if isinstance(problem, RowProblem) else problem.offsets[-1]
         self.batch = int(np.clip(_BATCH_CELLS // (rows * problem.target.width), 1, _MAX_BATCH))
         none = np.empty(0, np.int64)
         self.zero = Solution(none, none, np.empty((0, problem.target.width)))
-        # `ranked` are the likely columns, best first, and `scores` the penalties they enter at.
-        if self.usable <= _ROOM:
+        features = int(problem.offsets[-1])
+        cheap = features**2 <= np.clip(rows * self.usable / 2, 1000**2, 8000**2)
+        self.spare = (_ROOM + 2 * int(np.sqrt(self.usable))) * self.usable // max(features, 1) + 1
+        small = self.usable <= _FEW_COLUMNS and cheap
+        storage = np.float64 if small or tolerance < TOLERANCE else problem.features.storage
+        self.members = WorkingSet(problem, self.weights, storage)
+        if small:
+            self.spare = self.usable
             columns = np.flatnonzero(problem.sizes)
             self._rank(columns, problem.norms(problem.cross(columns), columns, 1)[:, 0])
         else:
@@ -148,17 +153,13 @@ class _Walk:
             if not len(penalties):
                 _stop_for_memory(len(done))
                 return
-            trial, gaps = list(done), []
-            for index, penalty in enumerate(penalties):
-                guess = drafts[index] if index < len(drafts) else None
-                solution, gap = self._solve(trial, grid, penalty, guess)
-                trial.append(solution)
-                gaps.append(gap)
-                if max_active is not None and len(solution.columns) >= max_active:
-                    break
-            drafts, missed, good = trial[len(done) :], missed[:0], len(gaps)
-            if len(self.members.columns) < self.usable:
+            drafts, gaps = self._solve(done, drafts, grid[: len(done) + len(penalties)], max_active)
+            missed, good = missed[:0], len(drafts)
+            if not self.members.is_whole:
                 gaps, missed, good = self._verify(drafts, penalties[: len(drafts)])
+            rough = [k for k in range(good) if gaps[k] > self.tolerance]
+            if rough and not self.members.is_precise:  # single precision no longer suffices
+                good, self.members = rough[0], WorkingSet(self.problem, self.weights, np.float64)
             for solution, gap in zip(drafts[:good], gaps, strict=False):
                 done.append(solution)
                 yield solution, gap
@@ -175,10 +176,12 @@ class _Walk:
             penalties, wanted = ahead, candidates
         else:
             floor = scores[min(room, len(scores) - 1)] if len(scores) else 0.0
-            penalties = ahead[: np.clip(np.count_nonzero(_MARGIN * ahead > floor), 1, self.batch)]
+            reach = max(np.count_nonzero(_MARGIN * ahead > floor), 1)
+            penalties = ahead[: min(reach + -reach % members.lanes, self.batch)]
             wanted = candidates[scores >= _MARGIN * penalties[-1]][: 2 * room]
-        wanted = np.concatenate([missed[: 2 * room], wanted[~np.isin(wanted, missed[: 2 * room])]])
-        useful = np.isin(members.columns, np.concatenate([active, wanted]))
+        needed = np.concatenate([active, missed[: 2 * room]])
+        wanted = np.concatenate([needed, wanted[~np.isin(wanted, needed)]])
+        useful = np.isin(members.columns, wanted)
         # Nothing leaves while a penalty is being redone, or the two could take turns for ever.
         if not len(missed) and np.count_nonzero(~useful) > len(useful) // 10:
             members.keep(useful)
@@ -186,18 +189,32 @@ class _Walk:
         if not members.fits(np.concatenate([members.columns, fresh])):
             return ahead[:0]
         members.add(fresh)
-        return penalties if len(members.columns) == self.usable else penalties[: self.batch]
+        return penalties if members.is_whole else penalties[: self.batch]
 
     def _solve(
-        self, before: list[Solution], grid: Floats, penalty: float, draft: Solution | None
-    ) -> tuple[Solution, float]:
-        guess = self.members.place(draft or (before[-1] if before else self.zero))
-        if draft is None and len(before) > 1:
-            # The path is nearly straight between neighbouring penalties.
-            earlier, last = grid[len(before) - 2 : len(before)]
-            change = (guess - self.members.place(before[-2])) * (guess != 0)
-            guess += change * min((last - penalty) / (earlier - last), 1)
-        return self.members.solve(penalty, guess, 0.9 * self.tolerance)
+        self, done: list[Solution], drafts: list[Solution], grid: Floats, max_active: int | None
+    ) -> tuple[list[Solution], list[float]]:
+        """Solve the rest of `grid` on the working set, from `drafts` as far as they go."""
+        members, solved, gaps = self.members, list[Solution](), list[float]()
+        recent = [members.place(solution) for solution in [self.zero, self.zero, *done][-2:]]
+        for first in range(len(done), len(grid), members.lanes):
+            penalties, (earlier, last) = grid[first : first + members.lanes], recent[-2:]
+            guesses = [members.place(d) for d in drafts[len(solved) :][: len(penalties)]]
+            for lane, penalty in list(enumerate(penalties))[len(guesses) :]:
+                # The path is nearly straight between neighbouring penalties.
+                steps = (
+                    (grid[first - 1] - penalty) / (grid[first - 2] - grid[first - 1])
+                    if first > 1
+                    else 0
+                )
+                guesses.append(last + (last - earlier) * (last != 0) * min(steps, lane + 1))
+            for solution, gap in members.solve(penalties, guesses, 0.85 * self.tolerance):
+                solved.append(solution)
+                gaps.append(gap)
+                recent = [recent[-1], members.place(solution)]
+            if max_active is not None and len(solved[-1].columns) >= max_active:
+                break
+        return solved, gaps
 
     def _verify(self, drafts: list[Solution], penalties: Floats) -> tuple[list[float], Ints, int]:
         """The gaps over all columns, the columns missed, and how many drafts missed none."""
@@ -223,6 +240,7 @@ class _Walk:
         return check
 
     def _rank(self, columns: Ints, norms: Floats) -> None:
+        """Order the likely columns by `scores`, the penalties at which they would enter."""
         scores = norms / self.weights[columns]
         # Rounded, so that equal columns stay in their own order.
         order = np.argsort(-scores.astype(np.float32), kind="stable")
@@ -230,7 +248,7 @@ class _Walk:
 
     def _room(self, active: int) -> int:
         """How many inactive columns to hold: the dearer a pass, the more it pays to save one."""
-        return _ROOM + int(np.sqrt(self.usable)) + active // 4
+        return self.spare + active // 4
 
 
 def _stop_for_memory(solved: int) -> None:
