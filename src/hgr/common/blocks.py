@@ -25,7 +25,7 @@ class Blocks:
 
     def times(self, diagonal: list[Floats], matrix: Floats) -> Floats:
         """A block-diagonal matrix, given as stacks, times `matrix`."""
-        result = np.empty(matrix.shape)
+        result = np.empty(matrix.shape, matrix.dtype)
         for block, x, out in zip(diagonal, self.stacks(matrix), self.stacks(result), strict=True):
             np.matmul(block, x, out=out)
         return result

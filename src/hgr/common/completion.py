@@ -11,8 +11,10 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from hgr.common.blocks import Blocks
 from hgr.core.arrays import Floats, Ints
@@ -56,23 +58,25 @@ def least_trace(
 
     `between` is B with zeros in its diagonal blocks, whose widths are `sizes`.
     """
-    owner = np.repeat(np.arange(len(sizes)), sizes)
-    tied = np.isin(owner, owner[between.any(axis=1)])  # a variable that is independent adds nothing
-    if not tied.any():
+    if not between.any():
         return Completion(np.zeros((len(between), 0)), 0.0, 0.0, True)
-    widths = np.unique(owner[tied], return_counts=True)[1]
+    # Directions of a variable that depend on nothing else have no part in the optimum.
+    spans = []
+    for rows in np.split(between, np.cumsum(sizes)[:-1]):
+        left, values, _ = np.linalg.svd(rows, full_matrices=False)
+        spans.append(left[:, values > 1e-12 * values.max(initial=0)])
+    widths = np.array([span.shape[1] for span in spans])
     blocks = Blocks(widths.tolist())
-    rows = np.flatnonzero(tied)[blocks.order]
-    scale = np.linalg.norm(between) / math.sqrt(len(rows))
-    gram, lower = _descend(between[np.ix_(rows, rows)] / scale, blocks, widths, tolerance, deadline)
+    axes = block_diag(*spans)[:, blocks.order]
+    scale = np.linalg.norm(between) / math.sqrt(widths.sum())
+    gram, lower = _descend(axes.T @ between @ axes / scale, blocks, widths, tolerance, deadline)
     values, vectors = np.linalg.eigh(gram)
     shift = max(-values[0], 0) * scale
     values = values * scale + shift
     upper, lower = float(values.sum() / 2), float(lower * scale)
     # Eigenvalues of the size of the shift are the solver's error, and no part of W.
     kept = np.flatnonzero(values > np.clip(30 * shift, 1e-13 * values[-1], 1e-8 * values[-1]))[::-1]
-    factor = np.zeros((len(between), len(kept)))
-    factor[rows] = vectors[:, kept] * np.sqrt(values[kept])
+    factor = axes @ vectors[:, kept] * np.sqrt(values[kept])
     return Completion(factor, upper, min(lower, upper), upper - lower <= tolerance * upper)
 
 
@@ -98,7 +102,7 @@ def _descend(
             return gram, -cost
         if steepness < 10 * allowed and np.linalg.eigvalsh(gram)[0] > -allowed:
             return gram, -cost
-        enough = max(min(steepness**0.5, 0.2), 0.02 * allowed / steepness)
+        enough = max(min(steepness**0.5, 0.2), 0.02 * allowed / steepness, 1e-3)
         move, inside = _newton_step(gram, diagonal, blocks, point, slope, radius, enough, deadline)
         promised = -np.vdot(move, slope + gram @ move / 2)
         trial = _orthonormal(blocks, point + move)
@@ -106,11 +110,23 @@ def _descend(
         rounding = 1e-13 * abs(cost)
         kept = (cost - np.vdot(trial, trial_pull) / 2 + rounding) / (promised + rounding)
         if kept > 0.05:
-            point, pull = trial, trial_pull
+            point, pull = _narrowed(blocks, trial, trial_pull, between)
         if kept < 0.25:
             radius /= 3
         elif kept > 0.7 and not inside:
             radius *= 2
+
+
+def _narrowed(
+    blocks: Blocks, point: Floats, pull: Floats, between: Floats
+) -> tuple[Floats, Floats]:
+    """Y and BY without the columns that have died out. A few stay, to grow back if needed."""
+    masses, turn = np.linalg.eigh(point.T @ point)
+    dead = int((masses < 1e-4).sum()) - 3
+    if dead < 0.1 * len(masses):
+        return point, pull
+    point = _orthonormal(blocks, point @ turn[:, dead:])
+    return point, between @ point
 
 
 def _newton_step(
@@ -124,7 +140,9 @@ def _newton_step(
     deadline: float,
 ) -> tuple[Floats, bool]:
     """Conjugate gradients, cut short at the radius (Steihaug): the step, and if it lies inside."""
-    inverse = [_power(stack, -1, 1e-3) for stack in diagonal]
+    # The step need only be right to a few digits, and single precision is twice as fast.
+    inverse: Any = [_power(stack, -1, 1e-3).astype(np.float32) for stack in diagonal]
+    gram, point, slope = (a.astype(np.float32) for a in (gram, point, slope))
     move, residual, direction = np.zeros_like(point), -slope, np.zeros_like(point)
     length = overlap = reach = 0.0  # <move, move>, <move, direction>, <direction, direction>
     previous, goal = math.inf, enough * np.linalg.norm(slope)

@@ -3,16 +3,24 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
 
 from hgr.core.arrays import Bools, Floats
+from hgr.errors import InputError
 from hgr.text import text_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+def check_components(k: Any) -> None:
+    """Refuse a number of components that is no positive whole number."""
+    if not isinstance(k, Integral) or int(k) < 1:
+        raise InputError(f"The number of components must be a whole number from 1 up, not {k!r}.")
 
 
 def ratio(top: Floats, bottom: Floats) -> Floats:

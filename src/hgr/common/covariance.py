@@ -17,7 +17,7 @@ from hgr.core.threads import spans
 Operator = Callable[[Floats], Floats]
 
 MAX_FORMED = 4000  # features: 128 MB
-_RIDGE = 4
+_RIDGE = 200  # times the square of the features a row
 _SKETCH = 500
 _MAX_DIRECT = 1000  # up to here a full eigensolver beats Lanczos
 
@@ -53,7 +53,7 @@ class Covariance:
         n_columns = np.bincount(features.owners)
         for view in np.unique(self.view_of[n_columns[self.view_of] > 1]):
             index = np.flatnonzero(self.view_of == view)
-            ridge = _RIDGE * max(len(index) / n - 0.02, 0)
+            ridge = _RIDGE * max(len(index) / n - 0.02, 0) ** 2
             amount = ridge / (1 + ridge) if shrinkage is None else shrinkage
             if products is None:
                 values, axes = _spectrum(self._parts[view])

@@ -146,9 +146,7 @@ def make_features(
         raise InputError("The table has no rows.")
     # One typo that sits in two columns of a row would otherwise be a perfect component.
     least = min(5, source.n / 100) if min_count is None else min_count
-    n_numeric = max(sum(column.kind == "numeric" for column in source.schema), 1)
-    affordable = min(math.sqrt(source.n / n_numeric) / 2, max(1000 / n_numeric, 2), 12)
-    size = max(int(affordable), 1) if isinstance(numeric, str) else numeric
+    size = _smooth_size(source) if isinstance(numeric, str) else numeric
     n_columns = [len(own) for own in views.values()]
     bases, notes = [], []
     stacked = np.split(source.level_counts, source.offsets[1:-1])
@@ -169,6 +167,13 @@ def make_features(
     notes += [f"Column {x.name!r} is left out: it does not vary." for x in lines if not x.scale]
     owners = np.array([owner[name] for name in (*source.names, *(line.name for line in lines))])
     return Features(source, Whitening(bases), tuple(lines), values, owners), notes
+
+
+def _smooth_size(source: Pairwise) -> int:
+    """How many functions of each numeric column the rows can support, and time allows."""
+    n_numeric = max(sum(column.kind == "numeric" for column in source.schema), 1)
+    supported = max(math.sqrt(source.n / n_numeric) / 2, min(source.n / 200, 3), 1)
+    return int(min(supported, max(1000 / n_numeric, 3), 12))
 
 
 def _shapes(column: Column, counts: Floats, n: float, smooth: int | None) -> Floats:

@@ -1,12 +1,12 @@
 """Common features of several views, by eq. 45 (eigenvectors of B) or eq. 43 (penalised)."""
 
 import warnings
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 
-from hgr.common.components import Agreement, Components, ViewMoments
+from hgr.common.components import Agreement, Components, ViewMoments, check_components
 from hgr.common.covariance import MAX_FORMED, Covariance, top_eigenpairs
 from hgr.common.features import Features, Numeric, make_features
 from hgr.common.held_out import held_out_agreement
@@ -39,7 +39,8 @@ def fit_views(
 ) -> AdditiveViews:
     """Fit k features to each view. The options are those of `hgr.CommonFeatures`."""
     penalty = None if gamma is None else pair_penalties(gamma, len(views))
-    _check_options(k, shrinkage, min_count)
+    check_components(k)
+    _check_options(shrinkage, min_count)
     if correction not in (None, "benzecri", "greenacre"):
         raise InputError(f"correction must be 'benzecri' or 'greenacre', not {correction!r}.")
     if correction and (penalty is not None or max(map(len, views.values())) > 1):
@@ -90,9 +91,7 @@ def fit_views(
     )
 
 
-def _check_options(k: Any, shrinkage: Any, min_count: Any) -> None:
-    if not isinstance(k, Integral) or int(k) < 1:
-        raise InputError(f"The number of components must be a whole number from 1 up, not {k!r}.")
+def _check_options(shrinkage: Any, min_count: Any) -> None:
     if shrinkage is not None and not (isinstance(shrinkage, Real) and 0 <= float(shrinkage) <= 1):
         raise InputError(f"shrinkage must be None or between 0 and 1, not {shrinkage!r}.")
     if min_count is not None and not (isinstance(min_count, Real) and float(min_count) >= 0):

@@ -35,7 +35,10 @@ def held_out_agreement(
     else:
         mean = test.means(np.ones((len(rows), 1))) * held.sum() / n_left
         rest = (design.n * products - held.sum() * test.products()) / n_left - mean @ mean.T
-        trial = Covariance(features, n_left, rest, shrinkage)
+        # A lone column is white over all rows; how its levels fell in the draw is only noise.
+        view_of = features.view_of
+        own = (view_of[:, None] == view_of) & (np.bincount(features.owners)[view_of] == 1)
+        trial = Covariance(features, n_left, np.where(own, products, rest), shrinkage)
     both = np.hstack([coefficients, trial.whiten(solve(trial))])
     scores = [
         test.of_view(view).scores(both[features.view_of == view])

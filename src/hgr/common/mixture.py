@@ -34,13 +34,13 @@ class Mixture:
         """The distribution of the variables, with W summed out."""
         shape, half = self.shape, len(self.shape) // 2
         widest = max(math.prod(shape[:half]), math.prod(shape[half:]))
-        _check_size(max(math.prod(shape), widest * len(self.weights)))
+        check_entries(max(math.prod(shape), widest * len(self.weights)))
         left = outer_rows([self.weights[:, None], *self.conditionals[:half]])
         return (left.T @ outer_rows(self.conditionals[half:])).reshape(shape)
 
     def posterior(self) -> Floats:
         """P(W | X_1, ..., X_d), with W on the last axis. A cell of no mass gets P(W)."""
-        _check_size(math.prod(self.shape) * len(self.weights))
+        check_entries(math.prod(self.shape) * len(self.weights))
         masses = outer_rows([self.weights[:, None], *self.conditionals]).T
         masses[~masses.any(axis=1)] = self.weights
         return np.asarray(masses / masses.sum(axis=1, keepdims=True)).reshape(*self.shape, -1)
@@ -73,7 +73,8 @@ class Mixture:
         return f"{type(self).__name__} of {len(self.weights)} products of shape {self.shape}"
 
 
-def _check_size(entries: int) -> None:
+def check_entries(entries: int) -> None:
+    """Refuse an array over all cells that would be too large, before it is allocated."""
     if entries > MAX_ENTRIES:
         raise InputError(
             f"This needs an array of over {MAX_ENTRIES:,} entries, one for each combination of "

@@ -35,6 +35,10 @@ class AdditiveViews:
         names = (*self.schema.names, *(line.name for line in self.lines))
         return {name: place for place, name in enumerate(names)}
 
+    @cached_property
+    def _view_of(self) -> dict[str, str]:
+        return {name: view for view, own in self.views.items() for name in own}
+
     def summed_scores(self, table: Table, views: list[str]) -> tuple[Floats, Bools]:
         """The sum of these views' features, and which of them each row has."""
         members = [
@@ -66,6 +70,10 @@ class AdditiveViews:
             total += values.T @ self.slopes[chosen]
         return total, present.T
 
+    def transform(self, table: Table) -> Floats:
+        """The shared scores, from all views."""
+        return self.summary.moments.shared(*self.summed_scores(table, list(self.views)))
+
     def _centred(self, table: Table, place: int) -> Floats:
         line = self.lines[place]
         numbers = as_numbers(table.column(line.name), line.name)
@@ -75,7 +83,6 @@ class AdditiveViews:
 
     def to_frame(self) -> pl.DataFrame:
         """What each level adds to its view's features. A linear column has one row, its slope."""
-        view_of = {name: view for view, own in self.views.items() for name in own}
         keys = [(column.name, str(label)) for column in self.schema for label in column.labels]
         keys += [(line.name, "(slope)") for line in self.lines]
         names, labels = zip(*keys, strict=True)
@@ -83,8 +90,26 @@ class AdditiveViews:
         values = dict(
             zip(self.summary.names, np.vstack([self.effects, self.slopes]).T, strict=True)
         )
-        described = {"view": [view_of[name] for name in names], "column": names, "level": labels}
+        described = {
+            "view": [self._view_of[name] for name in names],
+            "column": names,
+            "level": labels,
+        }
         return pl.DataFrame(described | {"n": counts} | values).filter(counts > 0)
+
+    def leading_columns(self, most: int = 8) -> pl.DataFrame:
+        """For each component, the columns whose terms have the largest standard deviation."""
+        squares = self.counts[:, None] * self.effects**2 / self.summary.n
+        coded = np.sqrt([part.sum(axis=0) for part in np.split(squares, self.schema.offsets[1:])])
+        scales = np.array([line.scale or 1 for line in self.lines])
+        spreads = np.vstack([coded[:-1], np.abs(self.slopes) / scales[:, None]])
+        names = list(self._places)
+        rows = [
+            (component, self._view_of[names[j]], names[j], own[j])
+            for component, own in zip(self.summary.names, spreads.T, strict=True)
+            for j in np.argsort(-own, kind="stable")[:most]
+        ]
+        return pl.DataFrame(rows, schema=["component", "view", "column", "sd"], orient="row")
 
     def to_state(self) -> dict[str, Any]:
         return {

@@ -92,7 +92,7 @@ def wyner(
     mixture, lower, converged = _solve(joint, tolerance, time.monotonic() + time_limit)
     upper = max(entropy(joint) - mixture.conditional_entropy, 0.0)
     lower = min(max(lower, 0.0), upper)  # only rounding can cross them
-    converged = converged or upper - lower < 1e-9
+    converged = converged or upper - lower < 1e-5 * upper + 1e-12
     if not converged:
         warnings.warn(
             f"The search for W stopped before it converged; the common information is between "
@@ -177,7 +177,7 @@ def _solve_block(joint: Floats, tolerance: float | None, deadline: float) -> _Bo
         exchange = Exchange(joint, after(0.9))
         converged, proved = _exchange(exchange, slack and (tolerance or slack))
         lower = max(lower, whole - proved)
-        found.append(exchange.mixture())
+        found.append(exchange.best)
     if not converged:
         found.append(anneal(joint, deadline))
     return _Bounds(max(found, key=lambda mixture: mixture.conditional_entropy), lower, converged)

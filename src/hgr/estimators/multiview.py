@@ -1,5 +1,6 @@
 """What the additive and the neural estimator of common features share."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -34,6 +35,10 @@ class MultiViewTransformer(TransformerMixin, TableEstimator):
         """The sum of these views' centred features, and which of them each row has."""
         raise NotImplementedError
 
+    def _view_scores(self, table: Table, views: list[str]) -> Iterable[Floats]:
+        """The features of each of these views in turn."""
+        return (self._summed_scores(table, [view])[0] for view in views)
+
     def transform(self, X: Any, views: Any = None) -> Floats:
         """The shared scores, rows x components: the sum of the views' features, of unit variance.
 
@@ -48,7 +53,7 @@ class MultiViewTransformer(TransformerMixin, TableEstimator):
         """Each view's own features, rows x components, by the view's name."""
         table = self._new_table(X)
         used = views_at_hand(self.views_, views, table.names, self._columns)
-        return {view: self._summed_scores(table, [view])[0] for view in used}
+        return dict(zip(used, self._view_scores(table, used), strict=True))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The correlation between the views' features on X, averaged over pairs and components."""
@@ -56,7 +61,7 @@ class MultiViewTransformer(TransformerMixin, TableEstimator):
         used = views_at_hand(self.views_, None, table.names, self._columns)
         if len(used) < 2:
             raise InputError("A score compares views, so it needs at least two.")
-        scores = (self._summed_scores(table, [view])[0] for view in used)
+        scores = self._view_scores(table, used)
         return float(agreement(scores, read_weights(table, sample_weight)).correlation.mean())
 
     def plot(self, X: Any = None, color: Any = None) -> "Figure":
