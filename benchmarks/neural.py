@@ -1,0 +1,154 @@
+"""The neural losses, a training step and the estimator, beside cca-zoo and plain PyTorch.
+
+python -m benchmarks.neural [loss] [step] [estimator] [interfaces]
+"""
+
+import itertools
+import logging
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import torch
+from torch import nn
+
+import hgr
+from benchmarks.harness import HGR, command_seconds, seconds, show
+from hgr.nn import BatchedMLP, CommonInformationLoss, NeuralCommonFeatures, h_score, patch_views
+
+PEER_MODELS = ("DCCAEY", "DMCCA", "DGCCA", "DCCANOI", "DCCASDL", "BarlowTwins", "VICReg", "LeJEPA")
+
+
+def mlp(inputs: int, k: int) -> nn.Module:
+    layers = [nn.Linear(inputs, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, k)]
+    return nn.Sequential(*layers)
+
+
+def loss() -> None:
+    """Value and gradient, against the fastest of cca-zoo's losses at each size."""
+    from cca_zoo import deep
+
+    for d, (n, k) in itertools.product((2, 6, 64), ((128, 4), (256, 16), (1024, 32))):
+        views = [torch.randn(n, k, requires_grad=True) for _ in range(d)]
+
+        def timed(function, budget=0.15, views=views):
+            return seconds(lambda: torch.autograd.grad(function(views), views), budget)
+
+        peers = {}
+        for name in PEER_MODELS:
+            model = getattr(deep, name)(k, [nn.Identity() for _ in range(d)])
+            # Past the encoders and their checks, so that only the loss is timed.
+            if not hasattr(model, "bns"):
+                model.forward = list
+            peers[name] = timed(lambda z, model=model: model.loss({"views": z})["objective"])
+        fastest = min(peers, key=peers.get)
+        ours = {"eq. 45": CommonInformationLoss(), "eq. 44": CommonInformationLoss(10)}
+        ours["eq. 44, nested"] = CommonInformationLoss(10, nested=True)
+        if d == 2:
+            ours["`h_score`"] = lambda z: h_score(*z)
+        for name, function in ours.items():
+            show(f"{name}, {d} views of {n} x {k}", timed(function), fastest, peers[fastest])
+
+
+def step() -> None:
+    """One AdamW step on eq. 44 with 64 views of 36 inputs, k = 16 and 256 rows."""
+    d, width, k, n, gamma = 64, 36, 16, 256, 10
+    inputs = torch.randn(n, d * width)
+    batched, separate = BatchedMLP([width] * d, k), nn.ModuleList(mlp(width, k) for _ in range(d))
+    ours = CommonInformationLoss(gamma)
+
+    def over_pairs() -> torch.Tensor:
+        f = [module(x) for module, x in zip(separate, inputs.split(width, 1), strict=True)]
+        centred, moments = [x - x.mean(0) for x in f], [x.T @ x / n for x in f]
+        scores = (
+            (centred[i] * centred[j]).sum() / n - (moments[i] * moments[j]).sum() / 2
+            for i, j in itertools.combinations(range(d), 2)
+        )
+        return sum(moment.trace() for moment in moments) / 2 - gamma * sum(scores)
+
+    def timed(network, function):
+        optimiser = torch.optim.AdamW(network.parameters(), fused=True)
+
+        def once():
+            optimiser.zero_grad()
+            function().backward()
+            optimiser.step()
+
+        return seconds(once)
+
+    fast, slow = timed(batched, lambda: ours(batched(inputs))), timed(separate, over_pairs)
+    show("Training step, 64 views", fast, "separate modules, loop over pairs", slow)
+
+
+def rings(n: int, n_views: int, width: int, seed: int = 0) -> np.ndarray:
+    """Views that share only the radius of their first two columns."""
+    random = np.random.default_rng(seed)
+    X, radius = random.normal(size=(n, n_views, width)), random.uniform(0.5, 2, (n, 1, 1))
+    X[:, :, :2] *= radius / np.linalg.norm(X[:, :, :2], axis=2, keepdims=True)
+    return X.reshape(n, -1).astype(np.float32)
+
+
+def blocks(n_views: int, width: int) -> list[slice]:
+    return [slice(v * width, (v + 1) * width) for v in range(n_views)]
+
+
+def estimator() -> None:
+    """A default fit, against cca-zoo with the same networks, batches and number of steps."""
+    import lightning
+    from cca_zoo.deep import DCCAEY
+
+    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    warnings.simplefilter("ignore")
+    NeuralCommonFeatures(max_steps=1).fit(rings(50, 2, 2))  # both sides' imports are left out
+    for n, d, width in (3000, 2, 5), (100_000, 6, 20):
+        X, new = rings(n, d, width), rings(5000, d, width, seed=1)
+        started = time.perf_counter()
+        model = NeuralCommonFeatures(1, blocks(d, width)).fit(X)
+        ours = time.perf_counter() - started
+        peer = DCCAEY(1, [mlp(width, 1) for _ in range(d)], learning_rate=model.learning_rate)
+        batches = [{"views": rows.split(width, 1)} for rows in torch.from_numpy(X).split(256)]
+        quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+        trainer = lightning.Trainer(max_steps=model.n_iter_, enable_model_summary=False, **quiet)
+        started = time.perf_counter()
+        trainer.fit(peer, batches)
+        theirs = time.perf_counter() - started
+        with torch.no_grad():
+            scores = torch.cat(peer(torch.from_numpy(new).split(width, 1)), 1)
+        agreed = (scores.T.corrcoef().sum().item() - d) / (d * (d - 1))
+        job = f"Fit, {n:,} rows, {d} views of {width}; r = {model.score(new):.2f}"
+        show(job, ours, f"DCCAEY; r = {agreed:.2f}", theirs)
+
+
+def interfaces() -> None:
+    """What has no peer: transforms, files, patches and the command."""
+
+    def row(job: str, taken: float) -> None:
+        print(f"| {job} | {taken:.3g} s |", flush=True)
+
+    frame = pl.from_numpy(rings(100_000, 6, 20))
+    model = NeuralCommonFeatures(4, blocks(6, 20), max_steps=100, validation_fraction=0).fit(frame)
+    for name, table in ("polars", frame), ("pandas", frame.to_pandas()):
+        row(f"`transform`, 100,000 x 120, {name}", seconds(lambda t=table: model.transform(t)))
+        row(f"`transform`, 1 x 120, {name}", seconds(lambda t=table[:1]: model.transform(t), 0.2))
+    row("`transform_views`, 100,000 x 120", seconds(lambda: model.transform_views(frame)))
+    images = np.zeros((60_000, 28, 28), np.uint8)
+    row("`patch_views`, 60,000 x 28 x 28", seconds(lambda: patch_views(images)))
+    with tempfile.TemporaryDirectory() as folder:
+        saved, table = Path(folder, "model.hgr"), Path(folder, "penguins.csv")
+        row("Save and load", seconds(lambda: (hgr.save(model, saved), hgr.load(saved)), 0.2))
+        hgr.example().write_csv(table)
+        row("`hgr common --neural`, 344 x 8", command_seconds(*HGR, "common", table, "--neural"))
+
+
+def main() -> None:
+    jobs = {job.__name__: job for job in (loss, step, estimator, interfaces)}
+    for name in sys.argv[1:] or jobs:
+        jobs[name]()
+
+
+if __name__ == "__main__":
+    main()

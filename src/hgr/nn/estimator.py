@@ -1,0 +1,240 @@
+"""Common features from one network a view, as a scikit-learn transformer."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import fields
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.utils import check_random_state
+
+from hgr.common.components import Components
+from hgr.common.penalty import pair_penalties
+from hgr.common.views import Views
+from hgr.core.arrays import Bools, Floats
+from hgr.core.encoding import Types, read_weights
+from hgr.core.frames import Table
+from hgr.core.marginals import Marginals
+from hgr.core.progress import show_progress
+from hgr.core.threads import thread_count
+from hgr.errors import InputError
+from hgr.estimators.multiview import MultiViewTransformer
+from hgr.nn.fit import Networks, Settings, fit_networks, make_networks
+from hgr.nn.inputs import Inputs
+from hgr.nn.losses import CommonInformationLoss
+from hgr.nn.model import NeuralViews, pick_device
+from hgr.nn.networks import SeparateNetworks
+
+
+class NeuralCommonFeatures(MultiViewTransformer):
+    """`n_components` features of each view, from networks trained to agree across the views.
+
+    Unlike those of `CommonFeatures`, a view's features can be any function of its columns.
+
+    Parameters
+    ----------
+    n_components, views, types
+        As for `CommonFeatures`.
+    gamma
+        `None` trains on eq. 45. A number, or a matrix with an entry for each pair of views, is
+        the penalty of eq. 44.
+    networks
+        Your own torch module for each view, by name or in order. Each gets rows x inputs (one for
+        a number, one for each label of a column of labels) and gives rows x `n_components`.
+        Copies are trained.
+    hidden
+        The sizes of the default networks' hidden layers.
+    scale
+        Replace numbers by their normal scores. `False` passes them on as they are.
+    noise
+        The standard deviation of Gaussian noise added to the numbers in training, after scaling.
+    learning_rate, batch_size, max_steps
+        For AdamW. The step size falls to zero at `max_steps`.
+    validation_fraction
+        This share of the rows decides when to stop, and as many again test the components; at
+        most 10,000 each. With 0, all rows are trained on for `max_steps`.
+    patience
+        How many checks, 25 steps apart, may gain nothing before the step size is cut. The third
+        such stall ends the training.
+    device
+        A torch device. By default a GPU if there is one.
+    random_state
+        Seeds the split, the batches, the default networks' weights, and dropout in your own.
+    verbose
+        Show a progress bar on a terminal.
+
+    Attributes
+    ----------
+    eigenvalues_
+        The variance of each component on the training rows, summed over the views.
+    explained_ratio_
+        Each eigenvalue's share of the sum of those fitted.
+    summary_
+        Shares by component and view, held-out correlations, p-values and notes.
+    network_
+        The trained torch module.
+    n_iter_, validation_losses_
+        The steps taken, and the loss at each check.
+    """
+
+    _model: NeuralViews | None
+    _saved: dict[str, Any]
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        views: Views = None,
+        gamma: Any = None,
+        *,
+        networks: Networks = None,
+        hidden: Sequence[int] = (64, 64),
+        scale: bool = True,
+        noise: float = 0.0,
+        learning_rate: float = 0.005,
+        batch_size: int = 256,
+        max_steps: int = 5000,
+        validation_fraction: float = 0.1,
+        patience: int = 8,
+        types: Types | None = None,
+        device: Any = None,
+        random_state: Any = 0,
+        verbose: bool = True,
+    ) -> None:
+        self.n_components = n_components
+        self.views = views
+        self.gamma = gamma
+        self.networks = networks
+        self.hidden = hidden
+        self.scale = scale
+        self.noise = noise
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.max_steps = max_steps
+        self.validation_fraction = validation_fraction
+        self.patience = patience
+        self.types = types
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Train on a table. A weight of 2 is the row written twice."""
+        if isinstance(X, Marginals):
+            raise InputError("Networks train on rows, not on counts: use CommonFeatures.")
+        settings, device = self._read_settings(), pick_device(self.device)
+        self._model = None
+        vars(self).pop("_saved", None)
+        table = self._start_fit(X)
+        gamma = None if self.gamma is None else pair_penalties(self.gamma, len(self.views_))
+        weights = read_weights(table, sample_weight)
+        inputs = Inputs.of(table, self.views_, weights, self.types, self.scale)
+        seed = int(check_random_state(self.random_state).randint(2**31))
+        networks = make_networks(inputs, self.networks, settings, seed).to(device)
+        cells, present = inputs.read(table, list(self.views_))
+        loss = CommonInformationLoss(gamma).to(device)
+        with ExitStack() as stack:
+            stack.enter_context(show_progress(self.verbose))
+            stack.enter_context(torch.enable_grad())
+            if thread_count() < torch.get_num_threads():
+                stack.callback(torch.set_num_threads, torch.get_num_threads())
+                torch.set_num_threads(thread_count())
+            if self.networks is not None:  # they may draw on torch's global generator
+                stack.enter_context(torch.random.fork_rng())
+                torch.manual_seed(seed)
+            self._model, self.summary_, record = fit_networks(
+                inputs, networks, cells, present, weights, loss, settings, seed
+            )
+        self._settings = settings
+        self.n_iter_, self.validation_losses_ = record.steps, np.array(record.validation_losses)
+        return self
+
+    @property
+    def network_(self) -> torch.nn.Module:
+        return self._trained().networks.network
+
+    def restore(self, networks: Networks) -> Self:
+        """Give a loaded model modules like those it was trained with, to take its saved weights.
+
+        A saved file holds no code, so it can rebuild the default networks only.
+        """
+        state = vars(self).get("_saved")
+        if state is None:
+            raise InputError(
+                "Only a loaded model that was trained with `networks` needs restoring."
+            )
+        inputs, k = Inputs.from_state(state["inputs"]), self._settings.n_components
+        rebuilt = make_networks(inputs, networks, self._settings)
+        try:
+            weights = {name: torch.tensor(value) for name, value in state["weights"].items()}
+            rebuilt.network.load_state_dict(weights)
+        except RuntimeError as error:
+            raise InputError("These networks do not match the saved weights.") from error
+        means = np.asarray(state["means"], np.float64).reshape(len(inputs.views), k)
+        mixing = np.asarray(state["mixing"], np.float64).reshape(k, k)
+        self._model = NeuralViews(
+            inputs, rebuilt.to(pick_device(self.device)).eval(), means, mixing
+        )
+        self.networks = networks
+        del self._saved
+        return self
+
+    def to_state(self) -> dict[str, Any]:
+        model = self._trained()
+        weights = model.networks.network.state_dict()
+        seed = self.random_state if isinstance(self.random_state, int) else None
+        portable = {"networks": None, "device": None, "random_state": seed}
+        views = {"views": None if self.views is None else self.views_}
+        return {
+            "params": self.get_params(deep=False) | vars(self._settings) | portable | views,
+            "columns": self._columns_state(),
+            "summary": self.summary_.to_state(),
+            "steps": self.n_iter_,
+            "validation_losses": self.validation_losses_,
+            "own_networks": isinstance(model.networks.network, SeparateNetworks),
+            "inputs": model.inputs.to_state(),
+            "weights": {name: value.cpu().numpy() for name, value in weights.items()},
+            "means": model.means,
+            "mixing": model.mixing,
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        estimator = cls(**state["params"])
+        estimator.hidden = tuple(estimator.hidden)
+        estimator._settings = estimator._read_settings()
+        estimator._remember_columns(**state["columns"])
+        estimator.views_ = Inputs.from_state(state["inputs"]).views
+        estimator.summary_ = summary = Components.from_state(state["summary"])
+        if (summary.views, len(summary.names)) != (tuple(estimator.views_), estimator.n_components):
+            raise ValueError("the summary does not fit the views")
+        estimator.n_iter_ = int(state["steps"])
+        estimator.validation_losses_ = np.asarray(state["validation_losses"], np.float64)
+        estimator._model = None
+        estimator._saved = state
+        return estimator if state["own_networks"] else estimator.restore(None)
+
+    def _read_settings(self) -> Settings:
+        return Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
+
+    def _trained(self) -> NeuralViews:
+        self._check_fitted()
+        if self._model is not None:
+            return self._model
+        if "_saved" in vars(self):
+            raise InputError(
+                "This model has networks of your own: call `.restore(networks)` first."
+            )
+        raise InputError("The last `fit` did not finish, so there is no model.")
+
+    def _summed_scores(self, table: Table, views: list[str]) -> tuple[Floats, Bools]:
+        model = self._trained()
+        cells, present = model.inputs.read(table, views)
+        return model.scores(cells, present, summed=True)[0], present[
+            :, model.inputs.positions(views)
+        ]
+
+    def _view_scores(self, table: Table, views: list[str]) -> Iterable[Floats]:
+        model = self._trained()
+        scores = model.scores(*model.inputs.read(table, views))
+        return [scores[position] for position in model.inputs.positions(views)]

@@ -1,0 +1,227 @@
+"""Fitting the networks to a table: splitting the rows, training, and ordering the features."""
+
+import copy
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hgr.common.components import Agreement, Components, ViewMoments, agreement, check_components
+from hgr.core.arrays import Array, Bools, Floats, Ints
+from hgr.errors import ConvergenceWarning, InputError
+from hgr.nn.inputs import Inputs
+from hgr.nn.losses import CommonInformationLoss
+from hgr.nn.model import NeuralViews, ViewNetworks
+from hgr.nn.networks import BatchedMLP, SeparateNetworks
+from hgr.nn.training import Training, train
+
+MIN_ROWS = 10
+MAX_WEIGHTS = 200_000_000  # training holds five copies of each: 4 GB
+_MAX_HELD_OUT = 10_000
+_MAX_REPEATS = 5_000_000
+_MAX_SUMMARY_VALUES = 20_000_000
+# A component this weak, and this much weaker than the first, is what training left of a zero.
+_NEGLIGIBLE = 1e-3
+
+Networks = Mapping[Any, torch.nn.Module] | Sequence[torch.nn.Module] | None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The estimator's numeric parameters, checked."""
+
+    n_components: int
+    hidden: Sequence[int]
+    noise: float
+    learning_rate: float
+    batch_size: int
+    max_steps: int
+    validation_fraction: float
+    patience: int
+
+    def __post_init__(self) -> None:
+        def refuse_unless(sound: bool, name: str, wanted: str) -> None:
+            if not sound:
+                raise InputError(f"{name} must be {wanted}, not {getattr(self, name)!r}.")
+
+        def whole(value: Any, least: int) -> bool:
+            return isinstance(value, Integral) and int(value) >= least
+
+        def below(value: Any, limit: float) -> bool:
+            return isinstance(value, Real) and 0 <= float(value) < limit
+
+        check_components(self.n_components)
+        refuse_unless(whole(self.batch_size, 2), "batch_size", "a whole number from 2 up")
+        for name in "max_steps", "patience":
+            refuse_unless(whole(getattr(self, name), 1), name, "a whole number from 1 up")
+        layers = isinstance(self.hidden, Sequence) and all(whole(size, 1) for size in self.hidden)
+        refuse_unless(layers, "hidden", "the sizes of the layers, such as (64, 64)")
+        refuse_unless(below(self.noise, np.inf), "noise", "a number from 0 up")
+        positive = below(self.learning_rate, np.inf) and self.learning_rate > 0
+        refuse_unless(positive, "learning_rate", "a positive number")
+        refuse_unless(below(self.validation_fraction, 0.4), "validation_fraction", "in [0, 0.4)")
+
+
+def make_networks(inputs: Inputs, own: Networks, settings: Settings, seed: int = 0) -> ViewNetworks:
+    """Copies of the user's modules, or else the default networks."""
+    widths, k = inputs.widths, settings.n_components
+    if own is None:
+        sizes = [*settings.hidden, k]
+        inner = sum(a * b for a, b in pairwise(sizes))
+        if (count := sum(widths.values()) * sizes[0] + len(widths) * inner) > MAX_WEIGHTS:
+            raise InputError(
+                f"The networks would have {count:,} weights and the limit is {MAX_WEIGHTS:,}: "
+                "use smaller hidden layers, or fewer columns or views."
+            )
+        generator = torch.Generator().manual_seed(seed)
+        network = BatchedMLP(list(widths.values()), k, settings.hidden, generator=generator)
+        return ViewNetworks(inputs, network)
+    modules: list[Any] = []
+    if isinstance(own, Mapping):
+        named = {str(view): module for view, module in own.items()}
+        modules = [named.get(view) for view in widths] if len(named) == len(widths) else []
+    elif isinstance(own, Sequence | torch.nn.ModuleList):
+        modules = list(own)
+    if len(modules) != len(widths) or not all(isinstance(m, torch.nn.Module) for m in modules):
+        listed = ", ".join(map(repr, list(widths)[:8]))
+        raise InputError(f"networks must hold one torch module for each view: {listed}.")
+    return ViewNetworks(inputs, SeparateNetworks(copy.deepcopy(modules), widths, k))
+
+
+def split_rows(
+    cells: Array, weights: Floats | None, fraction: float, random: np.random.Generator
+) -> tuple[Ints, Ints, Ints]:
+    """Rows for training, for early stopping, and for testing the components.
+
+    The test gets rows of its own, since stopping where the validation rows agree best would
+    flatter it. Sorting by content first makes the split independent of the order of the rows.
+    """
+    rows = np.argsort(cells.view(f"V{cells[0].nbytes}")[:, 0])
+    if weights is not None:
+        # Whole weights repeat a row exactly; fractions are carried over to the next row.
+        ends = np.cumsum(weights[rows]) * min(1, max(_MAX_REPEATS, len(rows)) / weights.sum())
+        rows = np.repeat(rows, np.diff(ends.round().astype(np.int64), prepend=0))
+    if len(rows) < MIN_ROWS:
+        raise InputError(f"Training needs at least {MIN_ROWS} rows, not n_samples={len(rows)}.")
+    rows = random.permutation(rows)
+    held = min(max(round(fraction * len(rows)), 2), _MAX_HELD_OUT) if fraction else 0
+    return rows[2 * held :], rows[:held], rows[held : 2 * held]
+
+
+def fit_networks(
+    inputs: Inputs,
+    networks: ViewNetworks,
+    cells: Array,
+    present: Bools,
+    weights: Floats | None,
+    loss: CommonInformationLoss,
+    settings: Settings,
+    seed: int,
+) -> tuple[NeuralViews, Components, Training]:
+    """Train `networks` in place, then put their features in order and test them."""
+    random = np.random.default_rng(seed)
+    training, validation, test = split_rows(cells, weights, settings.validation_fraction, random)
+    notes = inputs.notes()
+    if present.any(axis=0).sum() < 2:
+        raise InputError(" ".join(["Fewer than two views vary.", *notes[:1]]))
+    complete = present.all()
+    noise = np.array([settings.noise * (not len(own)) for own in inputs.label_shares], np.float32)
+
+    def loss_on(rows: Ints, noisy: bool = False) -> Tensor:
+        batch = cells[rows]
+        if noisy:
+            batch += noise * random.standard_normal(batch.shape, np.float32)
+        features = networks(batch)
+        if not complete:
+            # Centred where present, or a constant output would pick up the views' shared gaps.
+            has = networks.tensor(present[rows].T[:, :, None]).to(features.dtype)
+            means = (features * has).sum(1, keepdim=True) / has.sum(1, keepdim=True).clamp(min=1)
+            features = (features - means) * has
+        value: Tensor = loss(features)
+        return value
+
+    def batch_loss() -> Tensor:
+        size = min(settings.batch_size, len(training))
+        drawn = random.choice(len(training), size, replace=False, shuffle=False)
+        return loss_on(training[drawn], noisy=settings.noise > 0)
+
+    def validation_loss() -> float:
+        # The loss is unbiased, so parts of any size may be averaged.
+        parts = np.array_split(validation, len(validation) // networks.rows_at_once + 1)
+        with torch.no_grad():
+            return torch.stack([loss_on(rows) for rows in parts]).mean().item()
+
+    with torch.no_grad():
+        networks.eval()(cells[:2])  # lazy modules make their weights here
+    record = train(
+        networks,
+        batch_loss,
+        max_steps=settings.max_steps,
+        learning_rate=settings.learning_rate,
+        validation_loss=validation_loss if len(validation) else None,
+        patience=settings.patience,
+    )
+    sample = training[: max(_MAX_SUMMARY_VALUES // (len(inputs.views) * settings.n_components), 2)]
+    model, moments = _in_order(inputs, networks, cells[sample], present[sample], loss.gamma)
+    if len(validation) and not record.converged:
+        message = f"The validation loss was still falling at step {record.steps}: raise max_steps."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    held_out = Agreement.unknown(settings.n_components)
+    if len(test):
+        held_out = agreement(model.scores(cells[test], present[test]))
+    eigenvalues = moments.variance.sum(axis=0)
+    n = len(cells) if weights is None else float(weights.sum())
+    # B has no finite trace over all functions, so the shares are of what the k components hold.
+    shares = eigenvalues / eigenvalues.sum()
+    summary = Components(tuple(inputs.views), eigenvalues, shares, moments, held_out, n, (*notes,))
+    return model, summary, record
+
+
+def _in_order(
+    inputs: Inputs, networks: ViewNetworks, cells: Array, present: Bools, gamma: Any
+) -> tuple[NeuralViews, ViewMoments]:
+    """Centre the features and turn them to their principal axes, which leaves the loss as it is."""
+    outputs = torch.cat([part for _, part in networks.in_parts(cells)], 1).cpu().double().numpy()
+    has = present.T[:, :, None]
+    means = (outputs * has).sum(axis=1) / has.sum(axis=1).clip(1)
+    centred = (outputs - means[:, None]) * has
+    k = centred.shape[2]
+    stacked, total = centred.reshape(-1, k), centred.sum(axis=0)
+    strengths, mixing = np.linalg.eigh(stacked.T @ stacked / len(cells))
+    alive = strengths > _NEGLIGIBLE * np.clip(strengths[-1], 1e-6, 1)
+    if gamma is None:
+        _refuse_collapse(alive, "ask for fewer, since the views may have too few levels")
+        # The best linear map for eq. 45 is known, and takes away the error left in the last layer.
+        mixing /= np.sqrt(strengths)
+        eigenvalues, axes = np.linalg.eigh((total @ mixing).T @ (total @ mixing) / len(cells))
+        mixing = mixing @ axes * np.sqrt(eigenvalues.clip(0))
+    else:
+        alive &= _repay_penalty(centred @ mixing, gamma)
+        _refuse_collapse(alive, "raise gamma, use gamma=None, or ask for fewer")
+    mixing = mixing[:, ::-1]
+    # The longer tail of each shared score is the positive one.
+    mixing = mixing * np.where(((total @ mixing) ** 3).sum(axis=0) < 0, -1, 1)
+    return NeuralViews(inputs, networks, means, mixing), ViewMoments.of(list(centred @ mixing))
+
+
+def _repay_penalty(scores: Floats, gamma: float | Floats) -> Bools:
+    """Whether eq. 44 is lower with each component than without: `Σ γ_ij E[f_i f_j] > Σ E[f_i²]`."""
+    if isinstance(gamma, float):
+        partners = gamma * (scores.sum(axis=0) - scores)
+    else:
+        partners = np.tensordot(gamma, scores, 1)
+    return np.asarray(((partners - scores) * scores).sum(axis=(0, 1)) > 0)
+
+
+def _refuse_collapse(alive: Bools, remedy: str) -> None:
+    if not alive.all():
+        raise InputError(
+            f"Training left {np.count_nonzero(~alive)} of the {len(alive)} components at zero: "
+            f"{remedy}."
+        )

@@ -1,0 +1,181 @@
+"""From a table to what the networks read."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hgr.core.arrays import Array, Bools, Floats
+from hgr.core.basis import smooth_shapes
+from hgr.core.encoding import Types, as_kind, encode, read_types, warn_unseen
+from hgr.core.frames import Table, Values, as_numbers
+from hgr.core.schema import Schema, offsets_of, stacked_indices
+from hgr.errors import InputError
+
+# A network would learn a rarer label's few rows by heart.
+MIN_COUNT = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """One float32 a cell: a number's normal score, or a label's rank in frequency.
+
+    NaN stands for what counts as average: gaps, rare and unseen labels, constant columns.
+    `schema` has the views' columns in order, and `counts` the weight of each of their levels.
+    Without `scale`, numbers stay as they are.
+    """
+
+    views: dict[str, list[str]]
+    schema: Schema
+    counts: Floats
+    scale: bool
+
+    @cached_property
+    def _starts(self) -> Array:
+        return offsets_of([len(own) for own in self.views.values()])
+
+    @cached_property
+    def _column_counts(self) -> list[Floats]:
+        return np.split(self.counts, self.schema.offsets[1:-1])
+
+    @cached_property
+    def _values(self) -> list[Floats]:
+        """For each column, the value of each of its bins or labels."""
+        values = []
+        for column, counts in zip(self.schema, self._column_counts, strict=True):
+            own = np.full(column.width, np.nan)
+            kept = np.flatnonzero(counts[:-1] >= MIN_COUNT)
+            if column.why_unusable(counts):
+                pass
+            elif column.kind == "numeric":
+                scores = smooth_shapes(counts[:-1], 1)[:, 0]
+                own[:-1] = scores - np.average(scores, weights=counts[:-1])
+            elif len(kept) > 1:
+                own[kept[np.argsort(-counts[kept], kind="stable")]] = np.arange(len(kept))
+            values.append(own)
+        return values
+
+    @cached_property
+    def label_shares(self) -> list[Floats]:
+        """For each column, the shares of its kept labels by rank; none for numbers."""
+        shares = []
+        for column, counts, own in zip(self.schema, self._column_counts, self._values, strict=True):
+            kept = counts[~np.isnan(own)] if column.kind == "categorical" else counts[:0]
+            shares.append(np.sort(kept)[::-1] / max(kept.sum(), 1))
+        return shares
+
+    @cached_property
+    def widths(self) -> dict[str, int]:
+        """How many inputs each view's network gets."""
+        each = [max(len(shares), 1) for shares in self.label_shares]
+        return dict(zip(self.views, np.add.reduceat(each, self._starts[:-1]).tolist(), strict=True))
+
+    def positions(self, views: list[str]) -> list[int]:
+        """Where these views stand among all."""
+        wanted = set(views)
+        return [position for position, view in enumerate(self.views) if view in wanted]
+
+    def notes(self) -> list[str]:
+        """A sentence for each column that tells the networks nothing."""
+        return [
+            f"Column {column.name!r} is left out: "
+            f"{column.why_unusable(counts) or f'it has no two labels with {MIN_COUNT} rows each'}."
+            for column, counts, own in zip(
+                self.schema, self._column_counts, self._values, strict=True
+            )
+            if np.isnan(own).all() and (self.scale or column.kind == "categorical")
+        ]
+
+    def read(self, table: Table, views: list[str]) -> tuple[Array, Bools]:
+        """Rows x columns of cells, NaN outside `views`, and which views each row has."""
+        columns = stacked_indices(self._starts, self.positions(views)).tolist()
+        cells = np.full((len(self.schema), table.n_rows), np.nan, np.float32)
+        labelled = [j for j in columns if self.schema[j].kind == "categorical"]
+        if labelled:
+            design = encode(table, self.schema.select(labelled))
+            warn_unseen(design, self.counts[stacked_indices(self.schema.offsets, labelled)])
+            for j, codes in zip(labelled, design.codes, strict=True):
+                cells[j] = self._values[j][codes]
+        for j in columns:
+            if self.schema[j].kind == "numeric":
+                cells[j] = self._numbers(table, j)
+        present = np.array(
+            [~np.isnan(own).all(axis=0) for own in np.split(cells, self._starts[1:-1])]
+        )
+        return torch.from_numpy(cells).T.contiguous().numpy(), present.T
+
+    def _numbers(self, table: Table, j: int) -> Floats:
+        column = self.schema[j]
+        numbers = as_numbers(table.column(column.name), column.name)
+        if numbers.unit != column.unit and not np.isnan(numbers.values).all():
+            raise InputError(
+                f"Column {column.name!r} should hold {column.unit}s, not {numbers.unit}s."
+            )
+        if self.scale:
+            return np.interp(numbers.values, column.centres, self._values[j][:-1])
+        if (np.abs(numbers.values) > np.finfo(np.float32).max).any():
+            raise InputError(f"Column {column.name!r} has infinite values: use scale=True.")
+        return numbers.values
+
+    @classmethod
+    def of(
+        cls,
+        table: Table,
+        views: dict[str, list[str]],
+        weights: Floats | None,
+        types: Types | None,
+        scale: bool,
+    ) -> Self:
+        names = tuple(name for own in views.values() for name in own)
+        kinds = read_types(table, types)
+
+        def read(j: int) -> Values:
+            return as_kind(table.column(names[j]), kinds.get(names[j]), names[j])
+
+        design = encode(Table(names, table.n_rows, read), weights=weights)
+        return cls(views, design.schema, design.level_counts, scale)
+
+    def to_state(self) -> dict[str, Any]:
+        schema = self.schema.to_state()
+        return {"views": self.views, "schema": schema, "counts": self.counts, "scale": self.scale}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        schema = Schema.from_state(state["schema"])
+        views = {str(view): list(map(str, own)) for view, own in state["views"].items()}
+        counts = np.asarray(state["counts"], np.float64).reshape(schema.offsets[-1])
+        named = tuple(name for own in views.values() for name in own)
+        if named != schema.names or not all(views.values()) or not (counts >= 0).all():
+            raise ValueError("the views do not fit the columns")
+        return cls(views, schema, counts, bool(state["scale"]))
+
+
+class Indicators(torch.nn.Module):
+    """Turns each label's rank into centred indicators, and NaN into 0.
+
+    This is done a batch at a time, so that many labels cost no memory over the whole table.
+    """
+
+    source: Tensor
+    rank: Tensor
+    share: Tensor
+
+    def __init__(self, label_shares: list[Floats]) -> None:
+        super().__init__()
+        self.all_numbers = not any(map(len, label_shares))
+        ranks = [np.arange(len(shares)) if len(shares) else [-1] for shares in label_shares]
+        source = np.repeat(np.arange(len(ranks)), list(map(len, ranks)))
+        share = np.concatenate([shares if len(shares) else [0] for shares in label_shares])
+        self.register_buffer("source", torch.from_numpy(source))
+        self.register_buffer("rank", torch.from_numpy(np.concatenate(ranks)).float())
+        self.register_buffer("share", torch.from_numpy(share).float())
+
+    def forward(self, cells: Tensor) -> Tensor:
+        if self.all_numbers:
+            return cells.nan_to_num()
+        cells = cells.index_select(1, self.source)
+        is_label = (self.rank >= 0) & ~cells.isnan()
+        return torch.where(is_label, (cells == self.rank).float() - self.share, cells).nan_to_num()
