@@ -76,7 +76,8 @@ def test_partial_fit_goes_on_from_fit_and_a_pickle_holds_no_rows():
     x = np.random.default_rng(0).integers(3, size=(20_000, 3))
     y = x[:, 0] > x[:, 1]
     model = hgr.RenyiClassifier().fit(x[:15_000], y[:15_000])
-    assert len(pickled := pickle.dumps(model)) < 10_000
+    pickled = pickle.dumps(model)
+    assert len(pickled) < 10_000
     with pytest.raises(hgr.InputError, match="without its counts"):
         pickle.loads(pickled).partial_fit(x, y)
     model.partial_fit(x[15_000:], y[15_000:])

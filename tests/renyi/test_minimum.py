@@ -133,7 +133,7 @@ def test_a_failed_check_shows_its_levels_and_may_still_be_tight():
 
 def test_the_certificate_searches_the_other_minimisers():
     # A fine column and two coarsenings of it. Spreading the effect over all three, as the
-    # least-norm fit does, leaves [0, 1] where the levels never meet; the fine column alone does not.
+    # least-norm fit does, leaves [0, 1] where the levels never meet; the fine one alone does not.
     fine, y = np.repeat(np.arange(4), 2), np.tile([0, 1], 4)
     chance = np.array([0.02, 0.95, 0.98, 0.9])[fine]
     data = {"fine": fine, "high": fine // 2, "low": fine % 2, "y": y}

@@ -13,7 +13,8 @@ from hgr.report.charts import to_svg
 def mixed():
     random = np.random.default_rng(0)
     n = 1500
-    x, group = random.standard_normal(n), random.choice(list("abcd"), n)
+    # The variance of x² is 2.
+    x, group = random.uniform(-2.178, 2.178, n), random.choice(list("abcd"), n)
     return pl.DataFrame(
         {
             "noise": random.standard_normal(n),
@@ -131,7 +132,7 @@ def test_marginals_and_files_give_the_same_columns(mixed, tmp_path):
 def test_covariates_are_fitted_and_not_selected(mixed):
     found = hgr.select(mixed, "y", covariates=["group"])
     assert found.features == ["x"]
-    assert found.correlation == pytest.approx(np.sqrt(2 / 3), abs=0.05)
+    assert found.correlation == pytest.approx(np.sqrt(2 / 3), abs=0.03)
     assert np.std(found.predict(mixed) - mixed["y"].to_numpy()) == pytest.approx(1, abs=0.08)
 
 

@@ -1,4 +1,4 @@
-"""What `hgr select` and `hgr fit` share: opening a table or genotypes, and saving what was found."""
+"""What `hgr select` and `hgr fit` share: opening the input, and showing what was found."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

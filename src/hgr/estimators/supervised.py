@@ -103,7 +103,7 @@ class SupervisedEstimator(TableEstimator):
         return {"parameters": self.get_params(), "columns": columns}
 
     def _remember_snps(self, count: int) -> None:
-        """Genotypes are matched by the model's own SNPs, so their millions of names are not kept."""
+        """Genotypes are matched by the model's own SNPs, so the other names are not kept."""
         self._remember_columns((), named=False)
         self.n_features_in_, self._seen = count, None
 

@@ -10,6 +10,7 @@ from hgr.renyi.summary import read_floats
 
 # Rows' worth of doubt about the labels, which keeps the link finite when classes are separable.
 _DOUBT = 2.0
+_STEPS = 2000
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,8 @@ def link_from_moments(shares: Floats, with_target: Floats, variance: Floats, n: 
 def link_from_rows(held_out: Floats, labels: Ints, weights: Floats) -> Link:
     """The one slope and the bias for each class that best fit held-out h (classes, rows)."""
     classes, n = len(held_out), weights.sum()
+    if classes == 2 and len(labels) > 10 * _STEPS:
+        held_out, labels, weights = _tallied(held_out[1], labels, weights)
     shares = np.bincount(labels, weights, classes) / n
     own = held_out[labels, np.arange(len(labels))] @ weights
     # The log-likelihood is `observed @ (slope, bias)` less the log of the normaliser.
@@ -98,6 +101,15 @@ def link_from_rows(held_out: Floats, labels: Ints, weights: Floats) -> Link:
             step /= 2
         point, (loss, p) = point - step, trial
     return Link(point[0] * np.eye(classes), point[1:])
+
+
+def _tallied(h: Floats, labels: Ints, weights: Floats) -> tuple[Floats, Ints, Floats]:
+    """Many rows of two classes as few: one for each class and narrow step of h."""
+    steps = ((h - h.min()) * ((_STEPS - 1) / max(np.ptp(h), 1e-300))).astype(np.int64) * 2 + labels
+    totals = np.bincount(steps, weights)
+    used = totals.nonzero()[0]
+    means = np.bincount(steps, weights * h)[used] / totals[used]
+    return np.stack([1 - means, means]), used % 2, totals[used]
 
 
 def _softmax(logits: Floats) -> Floats:

@@ -16,7 +16,7 @@ from hgr.core.arrays import Floats, Ints
 from hgr.core.basis import Whitening
 from hgr.core.design import TableDesign
 from hgr.errors import ConvergenceWarning
-from hgr.renyi.ridge import cholesky
+from hgr.renyi.triangular import cholesky, invert_lower
 
 _MAX_STEPS = 50
 _SETTLED = 3e-3  # the relative fall in the loss at which Newton's method stops
@@ -31,12 +31,15 @@ class DenseRows:
 
     @classmethod
     def of(cls, design: TableDesign, features: Whitening) -> "DenseRows":
-        matrix = np.empty((design.n_rows, features.offsets[-1]))
+        matrix = np.empty((design.n_rows, features.offsets[-1]), order="F")
         for basis, codes, start in zip(
             features.bases, design.codes, features.offsets, strict=False
         ):
-            matrix[:, start : start + basis.shape[1]] = basis.take(codes, axis=0)
-        return cls(matrix, np.ones(design.n_rows) if design.weights is None else design.weights)
+            basis.T.take(codes, 1, matrix.T[start : start + basis.shape[1]], "clip")
+        weights = np.ones(design.n_rows) if design.weights is None else design.weights
+        return cls(
+            np.ascontiguousarray(matrix) if design.n_rows > matrix.shape[1] else matrix, weights
+        )
 
     def gram(self, rows: Ints) -> Floats:
         scaled = self.matrix.take(rows, axis=0)
@@ -50,7 +53,7 @@ class DenseRows:
         return self.matrix @ coefficients
 
     def leverage(self, rows: Ints, root: Floats, penalties: Floats) -> Floats:
-        whitened = self.matrix.take(rows, axis=0) @ lapack.dtrtri(root, lower=True)[0].T
+        whitened = self.matrix.take(rows, axis=0) @ invert_lower(root).T
         return np.asarray(np.einsum("ij,ij->i", whitened, whitened))
 
 
@@ -76,7 +79,7 @@ class CountedRows:
 
     def leverage(self, rows: Ints, root: Floats, penalties: Floats) -> Floats:
         """The mean over the rows, which with so many of them is small."""
-        freedom = len(root) - penalties @ (lapack.dtrtri(root, lower=True)[0] ** 2).sum(axis=0)
+        freedom = len(root) - penalties @ (invert_lower(root) ** 2).sum(axis=0)
         return np.full(len(rows), freedom / max(self.weights[rows].sum(), 1))
 
 
@@ -113,7 +116,7 @@ def fit_clipped(
             gram = gram + rows.gram(changed[uncut[changed]]) - rows.gram(changed[counted[changed]])
         counted, root = uncut, cholesky(gram, penalties)
         cross = rows.sums((target * uncut)[:, None])
-        trial = lapack.dpotrs(root, cross, lower=True)[0][:, 0]
+        trial = lapack.dpotrs(root.T, cross)[0][:, 0]
         trial_short = shortfall(trial)
         for _ in range(30):
             if (trial_value := loss(trial, trial_short)) <= value * (1 + 1e-9):

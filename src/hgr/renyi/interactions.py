@@ -103,11 +103,11 @@ def pair_terms(
 
 
 def _coarsen(column: Column, counts: Floats) -> tuple[Ints, Floats]:
-    """Each code's group, and centred features of the groups. Group 0 has no rows, and is average."""
+    """Each code's group, and centred features of the groups. Group 0 has no rows: it is average."""
     groups = np.zeros(len(counts), np.int64)
     used = counts.nonzero()[0]
     if column.kind == "categorical":
-        # Levels as frequent as the first that does not fit are pooled with it, whatever their names.
+        # Levels that tie with the first that does not fit join it, so names decide nothing.
         least = np.sort(counts)[-_GROUPS] if len(used) > _GROUPS else 0
         groups[used] = np.where(counts[used] > least, np.cumsum(counts[used] > least), _GROUPS)
     else:

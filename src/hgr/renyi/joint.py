@@ -98,9 +98,10 @@ class Joint:
         return pl.DataFrame(list(map(_decoded, self.schema, cells.T)))
 
     def __repr__(self) -> str:
+        state = "" if self.converged else ", not converged"
         return (
             f"Joint of {len(self.schema) - 1} columns and {shorten(self.schema.names[-1], 60)} on "
-            f"{len(self.cells):,} cells ({self.method}{'' if self.converged else ', not converged'})"
+            f"{len(self.cells):,} cells ({self.method}{state})"
             f": maximal correlation {self.correlation:.6f}"
         )
 
@@ -108,7 +109,7 @@ class Joint:
 def minimising_joint(
     source: Pairwise, shares: Floats, values: Floats, certified: bool, exact: bool
 ) -> Joint:
-    """`Q(x) h(y | x)` if h is a probability wherever some Q with the marginals is, else the programme's.
+    """`Q(x) h(y | x)` if h is a probability wherever Q has mass, and else the programme's joint.
 
     The target is the last column of `source`, and h is `shares` plus the scores of `values`.
     """

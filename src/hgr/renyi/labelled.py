@@ -9,8 +9,8 @@ import numpy as np
 
 from hgr.core.arrays import Floats
 from hgr.core.design import TableDesign
-from hgr.core.encoding import Types, as_kind, encode, read_types, read_weights, write_codes
-from hgr.core.frames import Labels, Values, as_labels, as_table, read_column
+from hgr.core.encoding import Types, as_kind, encode, read_types, read_weights
+from hgr.core.frames import Labels, Table, Values, as_labels, as_table, read_column
 from hgr.core.marginals import Marginals, Pairwise, as_pairwise
 from hgr.core.schema import Column, Schema, fit_column, label_order, tally
 from hgr.errors import InputError
@@ -118,16 +118,21 @@ def encode_rows(
     if len(values) != table.n_rows:
         raise InputError(f"The target has {len(values)} values for {table.n_rows} rows.")
     column, values = _target_column(name, values, row_weights, classes)
-    codes = np.empty(table.n_rows, np.uint16)
-    write_codes(column, values, codes)
-    kept = codes != column.size
+    kept = values.index >= 0 if isinstance(values, Labels) else ~np.isnan(values.values)
     if row_weights is not None:
         kept &= row_weights > 0
     if not kept.all() and kept.any():  # so that the dropped rows shape no bin
         row_weights = kept * (1.0 if row_weights is None else row_weights)
-    design = encode(table, weights=row_weights, types=kinds)
-    design = TableDesign(
-        Schema((*design.schema, column)), np.vstack([design.codes, codes]), row_weights
+    places = [j for j, other in enumerate(table.names) if kinds.get(other) != "ignore"]
+    design = encode(
+        Table(
+            (*(table.names[j] for j in places), name),
+            table.n_rows,
+            lambda j: table.fetch(places[j]) if j < len(places) else values,
+        ),
+        weights=row_weights,
+        types={other: kind for other, kind in kinds.items() if kind != "ignore"},
+        fit=lambda own, found, w: column if own == name else fit_column(own, tally(found, w)),
     )
     if kept.all() or not kept.any():
         return design

@@ -98,16 +98,18 @@ class MinimumCorrelation:
         bound = f"{'exactly' if self.certified else 'at least'} {self.lower_bound:.4f}"
         lines = [f"{about}: {bound}"]
         if self.n is not None:
+            kind = "" if self.certified else "bound "
             lines = [
-                f"{about}: estimated {'' if self.certified else 'bound '}{self.estimate:.4f} (n = {self.n:,.0f})",
+                f"{about}: estimated {kind}{self.estimate:.4f} (n = {self.n:,.0f})",
                 f"For the sample's own marginals, chance included: {bound}",
             ]
         if self.violation is None:
             lines.append("Certified: h is a probability at every combination of levels")
         else:
+            label = shorten(self.violation.label)
             levels = [f"{shorten(k)} = {shorten(v)}" for k, v in self.violation.levels.items()]
             lines.append(
-                f"Not proven tight: h({shorten(self.violation.label)}) = {self.violation.value:.3g} at "
+                f"Not proven tight: h({label}) = {self.violation.value:.3g} at "
                 + ", ".join(levels[:6] + ["…"] * (len(levels) > 6))
             )
         if not self.searched:

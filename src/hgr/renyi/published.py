@@ -157,8 +157,8 @@ def _agreed_margins(blocks: dict[tuple[str, str], Floats], tolerance: float) -> 
             odd = np.abs(shares - np.median(shares, axis=0)).max(axis=1).argmax()
             (a, b), (c, d) = pairs[odd], pairs[np.abs(shares - shares[odd]).max(axis=1).argmax()]
             raise InputError(
-                f"The table of {a!r} and {b!r} contradicts that of {c!r} and {d!r}: their shares of "
-                f"{name!r} differ by {gap:.2g} (raise `tolerance` if that is rounding)."
+                f"The table of {a!r} and {b!r} contradicts that of {c!r} and {d!r}: their shares "
+                f"of {name!r} differ by {gap:.2g} (raise `tolerance` if that is rounding)."
             )
         margins[name] = shares.mean(axis=0)
     return margins

@@ -10,14 +10,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack
 
 from hgr.core.arrays import Floats, Ints
+from hgr.renyi.triangular import inverse_root
 
 CONSTANT, MAIN, BEND, PAIR = range(4)
 _LEAST, _MOST = 1e-3, 1e9
 _UNPENALISED, _ON_CONSTANT = 1e-6, 0.01
 _ROUNDS = 8
+_LARGE = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -40,22 +41,6 @@ class Tuned:
     optimism: float
 
 
-def cholesky(matrix: Floats, diagonal: Floats) -> Floats:
-    """The lower Cholesky factor of a positive semidefinite `matrix` plus a positive `diagonal`."""
-    lifted = np.array(matrix.T, order="F")
-    # In a singular matrix of large counts, rounding can outweigh a small penalty.
-    np.fill_diagonal(lifted, matrix.diagonal() * (1 + 1e-12) + diagonal)
-    root, failed = lapack.dpotrf(lifted, lower=True, overwrite_a=True)
-    if failed:
-        raise np.linalg.LinAlgError("The pairwise counts are not those of any table.")
-    return np.asarray(root)
-
-
-def inverse_root(matrix: Floats, diagonal: Floats) -> Floats:
-    """Lower triangular W with `WᵀW` the inverse of `matrix` plus `diagonal`."""
-    return np.asarray(lapack.dtrtri(cholesky(matrix, diagonal), lower=True, overwrite_c=True)[0])
-
-
 def solve_tall(gram: Floats, cross: Floats, penalties: Floats) -> Ridge:
     """Ridge regression from the sums of products of the features, and of them with the targets."""
     root = inverse_root(gram, penalties)
@@ -64,13 +49,13 @@ def solve_tall(gram: Floats, cross: Floats, penalties: Floats) -> Ridge:
 
 def solve_wide(features: Floats, targets: Floats, weights: Floats, penalties: Floats) -> Ridge:
     """The same from fewer rows than features, through the rows' inner products."""
-    scale = penalties**-0.5
-    scaled = features * scale
+    scaled = features * penalties**-0.5
     root = inverse_root(scaled @ scaled.T, 1 / weights)
-    scaled = root @ scaled
-    return Ridge(
-        scaled.T @ (root @ targets) * scale[:, None], np.einsum("ij,ij->j", scaled, scaled)
-    )
+    coefficients = features.T @ (root.T @ (root @ targets)) / penalties[:, None]
+    # The freedoms only steer the penalties, so a large problem finds them in single precision.
+    precision = np.float32 if scaled.size > _LARGE else np.float64
+    whitened = root.astype(precision) @ scaled.astype(precision, copy=False)
+    return Ridge(coefficients, np.einsum("ij,ij->j", whitened, whitened).astype(np.float64))
 
 
 def tune(

@@ -105,7 +105,7 @@ def search(problem: Problem, k: int | None, *, fair: bool, thorough: bool) -> Ra
 def p_values(
     problem: Problem, gains: Floats, sizes: Ints, left: Floats | float, used: Ints | int
 ) -> Floats:
-    """F tests of columns that add `gains`, in a fit of `used` features that has `left` unexplained."""
+    """F tests of columns that add `gains`, in a fit of `used` features that leaves `left`."""
     width = problem.target.width
     free = np.maximum(problem.n - 1 - problem.rank - used, 1e-9)
     ratios = gains.clip(min=0) / sizes / (np.maximum(left, 1e-12) / free)

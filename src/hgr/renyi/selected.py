@@ -81,7 +81,7 @@ class Selection:
 
     @property
     def correlation(self) -> float:
-        """Of the whole selection with the target, given the covariates; 0 if nothing is selected."""
+        """Of the whole selection with the target, given the covariates; 0 if it is empty."""
         return float(self.correlations[-1]) if len(self.correlations) else 0.0
 
     @property

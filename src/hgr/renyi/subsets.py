@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack
 
 from hgr.core.arrays import Floats, Ints
 from hgr.core.jit import vector_kernel
 from hgr.renyi.descent import descend
+from hgr.renyi.triangular import inverse_root
 
 # Keeps duplicate and nested columns solvable, and gives them a gain of 0.
 _JITTER = 1e-8
@@ -105,15 +105,14 @@ class Subsets:
         ends = np.repeat(self.starts[1:], np.diff(self.starts))
         triangle = self.gram[np.arange(len(ends)) < ends[:, None]]
         cross = np.ascontiguousarray(self.cross.T)
-        coefficients = np.zeros_like(cross)
+        coefficients, spare = np.zeros_like(cross), np.empty((2, *cross.shape))
 
         def norms(by_feature: Floats) -> Floats:
             return np.sqrt(np.add.reduceat((by_feature**2).sum(axis=0), self.starts[:-1]))
 
         for penalty in max((norms(cross) / weights).max(), 1e-12) * _PATH:
-            descend(
-                triangle, self.starts, cross, variance, penalty * weights, coefficients, 1e-3, 100
-            )
+            limits = penalty * weights
+            descend(triangle, self.starts, cross, variance, limits, coefficients, 1e-3, 100, spare)
             if np.count_nonzero(sizes := norms(coefficients)) >= k:
                 break
         return np.argsort(-sizes, kind="stable")[: min(k, np.count_nonzero(sizes))].tolist()
@@ -160,19 +159,11 @@ def _first_best(values: Floats) -> int:
 
 
 def _inverse_root(matrix: Floats) -> Floats:
-    """The inverse of the Cholesky factor."""
-    if not len(matrix):
-        return matrix
-    lifted = np.array(matrix, order="F")
-    lifted.flat[:: len(matrix) + 1] += _JITTER
-    root, failed = lapack.dpotrf(lifted, lower=True, overwrite_a=True)
-    if failed:
-        # Rounding has made a nearly singular matrix indefinite: lift its spectrum.
+    try:
+        return inverse_root(matrix, _JITTER)
+    except np.linalg.LinAlgError:  # rounding has made a nearly singular matrix indefinite
         values, vectors = np.linalg.eigh(matrix)
-        root = np.linalg.cholesky(
-            vectors * np.maximum(values, _JITTER * max(1, values[-1])) @ vectors.T
-        )
-    return np.asarray(lapack.dtrtri(root, lower=True)[0])
+        return inverse_root(vectors * values.clip(min=0) @ vectors.T, _JITTER * max(1, values[-1]))
 
 
 @vector_kernel

@@ -56,7 +56,7 @@ _few_contrasts = cache(_contrasts)
 
 
 def _numeric_shapes(centres: Floats, counts: Floats, bends: int) -> tuple[Floats, int]:
-    """A line in the ranks and one in the values, a mark for missing, and a random walk's cosines."""
+    """A line in the ranks and one in the values, a mark for missing, a random walk's cosines."""
     present = counts[:-1].nonzero()[0]
     shares, has_missing = counts[present] / counts[present].sum(), int(counts[-1] > 0)
     lines = min(len(present) - 1, 2)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from hgr.core.arrays import Floats, Ints
 from hgr.core.basis import Whitening
@@ -22,12 +21,12 @@ from hgr.renyi.ridge import (
     MAIN,
     PAIR,
     Tuned,
-    cholesky,
     solve_tall,
     solve_wide,
     tune,
 )
 from hgr.renyi.terms import Term, bends_allowed, term
+from hgr.renyi.triangular import cholesky, invert_lower
 
 # The solves are square in the features or in the rows, whichever are fewer.
 MAX_SOLVED = 10_000
@@ -172,8 +171,9 @@ def _from_rows(
     if wide:
         # The fit lies in the span of the rows, so it is solved in as many features as rows.
         scaled = matrix / np.sqrt(penalties)
-        root = cholesky(scaled @ scaled.T, np.full(design.n_rows, 1e-12))
-        coefficients = solve_triangular(root, matrix @ coefficients, lower=True)
+        root = cholesky(scaled @ scaled.T, 1e-12)
+        back = invert_lower(root)
+        coefficients = back @ (matrix @ coefficients)
         rows, penalties = DenseRows(root, weights), np.ones(design.n_rows)
         gram = rows.gram(everyone)
     held_out = np.empty((len(classes), design.n_rows))
@@ -186,7 +186,7 @@ def _from_rows(
         held_out[0] = -held_out[1]
     held_out += shares[:, None]
     if wide:
-        coefficients = scaled.T @ solve_triangular(root, coefficients, lower=True, trans="T")
+        coefficients = scaled.T @ (back.T @ coefficients)
         coefficients /= np.sqrt(tuned.penalties)[:, None]
     link = link_from_rows(held_out, labels, weights)
     return _trained(features, coefficients, shares, classes, design.level_counts, link)

@@ -105,7 +105,7 @@ def corrected_curve(problem: Problem, ranking: Ranking) -> Curve:
 
 
 def top_correlations(problem: Problem, fitted: Floats) -> Floats:
-    """The top canonical correlation, given the covariates, for each fitted covariance in a stack."""
+    """The top canonical correlation, given the covariates, of each of a stack of covariances."""
     values, vectors = np.linalg.eigh(problem.variance)
     whiten = vectors[:, values > 1e-10] / np.sqrt(values[values > 1e-10])
     return np.asarray(np.sqrt(np.linalg.eigvalsh(whiten.T @ fitted @ whiten)[:, -1].clip(0, 1)))
