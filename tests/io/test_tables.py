@@ -99,6 +99,7 @@ NOTED = {
     "group names": "who,who,what,what,when,when,when\n" + CLEAN,
     "units": f"{HEADER}\n,,cm,EUR,,,\n{BODY}",
     "totals": CLEAN + "Total,,5235,1225.5,,,\n",
+    "totals and means": CLEAN + "Total,,5235,1225.5,,,\nMean,,1745,306.4,,,\nNote: net\n",
     "remarks": CLEAN + "\nSource: our shop\n",
     "pandas' row numbers": "".join(
         f"{row - 1 if row else ''},{line}\n" for row, line in enumerate(CLEAN.splitlines())
@@ -136,8 +137,8 @@ def test_what_is_left_out_is_told(read, variant):
         (["12345678901234567890", "1"], ["12345678901234567890", "1"]),
         (["1", "2", "22", "X"], ["1", "2", "22", "X"]),
         (["250.83", "V57", "401.9", "428.1"], ["250.83", "V57", "401.9", "428.1"]),
-        (["AA", "Aa", "aa", "AA"], ["AA", "Aa", "aa", "AA"]),
         (["red", "#N/A", "NaN", "NA"], ["red", None, None, "NA"]),
+        (["12:15 AM", "1:00 pm"], [dt.timedelta(minutes=15), dt.timedelta(hours=13)]),
         (["1.2.3", "10.0.1"], ["1.2.3", "10.0.1"]),
         (["9:30", "26:00:30"], [dt.timedelta(hours=9.5), dt.timedelta(hours=26, seconds=30)]),
     ],
@@ -194,6 +195,21 @@ def test_ambiguity_names_the_option_that_settles_it(column, cells, named, option
     assert column(*cells, **options) == values
 
 
+def test_short_labels_keep_their_case_unless_told(column):
+    with pytest.warns(ReadingNote, match="--ignore-case"):
+        assert column("AA", "Aa", "aa", "AA") == ["AA", "Aa", "aa", "AA"]
+    with pytest.warns(ReadingNote, match="'m' is read as 'M'"):
+        assert column("M", "m", "M", "F.", "F", "F", ignore_case=True) == [*"MMMFFF"]
+
+
+def test_one_typing_error_does_not_turn_numbers_into_labels(column):
+    for typo in ("1O5", "05.3"):
+        with pytest.raises(hgr.InputError, match=f"also '{typo}'"):
+            column(*(i + 0.5 for i in range(100)), typo)
+    with pytest.warns(ReadingNote, match="--numeric"):
+        assert column(*range(90_000, 90_100), "02134")[-2:] == ["90099", "02134"]
+
+
 def test_other_columns_settle_marks_and_order(read):
     frame = read("a;b;c;d\n1.200;0,5;01/02/2024;25/12/2024\n35;1,5;03/04/2024;01/01/2024\n")
     assert frame.row(0) == (1200, 0.5, dt.date(2024, 2, 1), dt.date(2024, 12, 25))
@@ -245,6 +261,11 @@ def test_options(read):
         ("FID IID  y\n f1 a\t1.5\nf2   b -9\n", [("f1", "a", 1.5), ("f2", "b", -9.0)]),
         ("a,b\n5'10\",x\n6'1\",y\n5'2\",z\n", [("5'10\"", "x"), ("6'1\"", "y"), ("5'2\"", "z")]),
         ('a,b\n"two\nlines",1\n"""q""",2\n', [("two\nlines", 1), ('"q"', 2)]),
+        ('a,b\nx,5"\ny,6"\nz,1\n', [("x", '5"'), ("y", '6"'), ("z", "1")]),
+        ('a,b\n5" x,1\n6" y,2\nz,3\n', [('5" x', 1), ('6" y', 2), ("z", 3)]),
+        ("a,b,c\nx;y,1,2\nx;z,3\nw;z,4,5\n", [("x;y", 1, 2), ("x;z", 3, None), ("w;z", 4, 5)]),
+        ("kg, wet;m, tall\n1,5;2,5\n3,5;4,5\n", [(1.5, 2.5), (3.5, 4.5)]),
+        ("full name\tcity\nA B\tRome\nC D\tOslo\n", [("A B", "Rome"), ("C D", "Oslo")]),
         ("a,b,c\n1\n2,x,3\n4,y\n", [(1, None, None), (2, "x", 3), (4, "y", None)]),
         ("0,1,2\n5,1,7\n3,2,2\n", [(5, 1, 7), (3, 2, 2)]),
         ("a,b\nx,NA\ny,2\nz,3\n", [("x", None), ("y", 2), ("z", 3)]),
@@ -259,7 +280,8 @@ def test_unusual_but_sound_files(read, text, rows):
 def test_whole_columns_decide_their_types(read, monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 2000)
     rows = [f'{i},{i},"line\n{i % 3}",01/02/{1700 + i}\n' for i in range(600)]
-    frame = read("a,b,c,d\n" + "".join(rows) + "1.5,007,x,31/12/2024\n")
+    with pytest.warns(ReadingNote, match="'007'"):
+        frame = read("a,b,c,d\n" + "".join(rows) + "1.5,007,x,31/12/2024\n")
     assert frame["a"].to_list() == [*range(600), 1.5]
     assert frame["b"].to_list() == [*map(str, range(600)), "007"]
     assert frame["c"].n_unique() == 4

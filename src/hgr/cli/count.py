@@ -18,9 +18,7 @@ from hgr.io.saved import save
 from hgr.io.sources import count_files
 
 Saved = Annotated[Path, Parameter(name=["--output", "-o"], help="The .hgr file to write.")]
-MinCount = Annotated[
-    int, Parameter(help="Pool labels and bins of fewer rows. 1 keeps all, identifiers' bins too.")
-]
+MinCount = Annotated[int, Parameter(help="Pool labels and bins of fewer rows. 1 keeps everything.")]
 
 
 def count(
@@ -87,11 +85,11 @@ def save_and_tell(saved: Marginals | Schema, output: Path, json: bool) -> None:
 
 def _note_unlisted(counts: Marginals) -> None:
     """Another spelling at this site would otherwise vanish into the pooled level."""
-    others = counts.level_counts[counts.offsets[1:] - 2] / counts.n
-    shares = [
-        f"{column.name!r} ({share:.1%})"
-        for column, share in zip(counts.schema, others, strict=True)
-        if column.kind == "categorical" and share
+    others = counts.level_counts[counts.offsets[1:] - 2]
+    pooled = [
+        f"{column.name!r} ({rows:,.0f} of {counts.n:,.0f} rows)"
+        for column, rows in zip(counts.schema, others, strict=True)
+        if column.kind == "categorical" and rows
     ]
-    if shares:
-        note(f"Rows whose label the schema lacks are pooled in {', '.join(shares)}.")
+    if pooled:
+        note(f"Labels that the schema lacks are pooled in {', '.join(pooled)}.")

@@ -24,7 +24,7 @@ from hgr.io.tables import is_large, read_files
 Paths = Path | Sequence[Path]
 
 
-@Parameter(name="*", group="Reading a table")
+@Parameter(name="*", group="Reading a table", show_default=False)
 @dataclass(frozen=True, kw_only=True)
 class TableOptions(ReadOptions):
     """How a command reads a table.
@@ -128,9 +128,7 @@ def read_parts(
 ) -> Iterator[pl.DataFrame]:
     """The rows in order, a bounded frame at a time. Columns of labels in `schema` stay text."""
     files = table_files(paths)
-    if is_saved(files[0]):
-        raise InputError(f"This needs rows, and {files[0]} holds none: give a table instead.")
-    if not is_large(files, reading, by_size_alone=True):
+    if is_saved(files[0]) or not is_large(files, reading, by_size_alone=True):
         return iter([read_files(files, reading, schema)])
     from hgr.streaming.parts import parts_of
 

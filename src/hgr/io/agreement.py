@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
@@ -61,4 +62,6 @@ def _join(columns: list[Column]) -> Column:
         return Column(first.name, first.kind, tuple(sorted(labels.values(), key=label_order)))
     # Bins hold about equal shares of a site's rows, so their centres stand in for the rows.
     centres = np.concatenate([column.centres for column in told])
-    return fit_column(first.name, tally(Numbers(centres, first.unit)))
+    counted = tally(Numbers(centres, first.unit))
+    # A centre that recurs is a value that many rows share, such as 0: it keeps a bin to itself.
+    return fit_column(first.name, replace(counted, weights=counted.weights**2))

@@ -39,9 +39,11 @@ class Reading:
                 moments if any("%M" in pattern for pattern in self.formats) else moments.dt.date()
             )
         if self.kind == "time":
-            parts = text.str.strip_chars().str.split_exact(":", 2).struct
+            parts = text.str.extract_groups(r"^\s*(\d+):(\d+)(?::([\d.]+))? ?([AaPp])?").struct
             hours, minutes, seconds = (parts[i].cast(pl.Float64, strict=False) for i in range(3))
-            total = hours * 3600 + minutes * 60 + seconds.fill_null(0)
+            afternoon = 12 * (parts[3].str.to_lowercase() == "p").cast(pl.Int8)
+            total = (hours % 12 + afternoon).fill_null(hours) * 3600 + minutes * 60
+            total += seconds.fill_null(0)
             return (total * 1e6).round().cast(pl.Int64, strict=False).cast(pl.Duration("us"))
         if not self.plain:
             text = _bare_number(text, self.decimal)

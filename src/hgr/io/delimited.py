@@ -1,8 +1,8 @@
 """A CSV file or a workbook's sheet as frames of text, a block at a time."""
 
 import csv
-import gzip
 import io
+import lzma
 import re
 import zlib
 from collections.abc import Iterator
@@ -18,6 +18,7 @@ import polars as pl
 from hgr.errors import InputError
 from hgr.io.layout import Layout, find_layout
 from hgr.io.options import ReadOptions
+from hgr.io.paths import COMPRESSED
 from hgr.io.spellings import form_of
 from hgr.io.workbook import WORKBOOKS, sheet_as_csv
 
@@ -25,7 +26,8 @@ BLOCK_CHARACTERS = 16 << 20
 _FOOTER_CHARACTERS = 4000
 _HEAD_LINES = 100
 _HEAD_CHARACTERS = 1 << 17
-_TOTAL = re.compile(r"(grand |column )?totals?:?|sum(me)?:?|gesamt:?", re.IGNORECASE)
+_REMARK = re.compile(r"```|# |\x1a|\(\d+ rows|\"?(Sources?|Notes?):")
+_TOTAL = re.compile(r"(grand |column )?totals?:?|(sum(me)?|gesamt|mean|average):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -58,16 +60,18 @@ def read_blocks(path: Path, options: ReadOptions, counts: bool = False) -> Itera
                 block, footer = _split_footer(block, layout)
                 if footer.strip(f"`\x1a\n {layout.separator}"):
                     notes.append(f"{path}: the remarks below the table are left out.")
-            cells = _rows_of_data(_parse(block, layout, names, path, line), layout)
-            if not following and _ends_with_totals(cells):
+            cells = _parse(block, layout, names, path, line)
+            line += _count(block, "\n") if '"' in block else cells.height
+            cells = _rows_of_data(cells, layout)
+            while not following and (word := _totals_label(cells)):
                 cells = cells.head(-1)
-                notes.append(f"{path}: the last row holds totals and is left out.")
+                notes.append(f"{path}: the row {word!r} sums up the others and is left out.")
             if layout.numbered and not counts:
                 cells = cells.drop(names[0])
             yield Block(cells, str(path), layout.separator, unnamed, tuple(notes))
             if not following:
                 return
-            block, notes, line = following, [], line + _count(block, "\n")
+            block, notes = following, []
 
 
 @contextmanager
@@ -76,7 +80,7 @@ def _open_text(path: Path, options: ReadOptions) -> Iterator[TextIO]:
     if suffix in WORKBOOKS:
         yield io.StringIO(sheet_as_csv(path, options.sheet))
         return
-    opener = gzip.open if suffix == ".gz" else open
+    opener = COMPRESSED.get(suffix, open)
     try:
         with opener(path, "rt", encoding=options.encoding) as text:
             yield text
@@ -85,8 +89,10 @@ def _open_text(path: Path, options: ReadOptions) -> Iterator[TextIO]:
             f"{path} is not {options.encoding} text: name its encoding with --encoding, such as "
             "cp1252 (Excel's CSV on Windows) or utf-16."
         ) from error
-    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
-        raise InputError(f"{path} is damaged, or is not a gzip file.") from error
+    except (OSError, zlib.error, lzma.LZMAError, EOFError) as error:
+        if getattr(error, "errno", None):  # the system's own, such as a permission
+            raise
+        raise InputError(f"{path} is damaged, or is not a {suffix} file.") from error
     except LookupError as error:
         if type(error) is not LookupError:
             raise
@@ -136,10 +142,11 @@ def _split_footer(block: str, layout: Layout) -> tuple[str, str]:
     end = len(lines)
     for position in reversed(range(len(lines))):
         line = lines[position].strip().rstrip(layout.separator + " ")
-        is_comment = line.startswith(("```", "# ", "\x1a")) and layout.separator not in line[2:]
-        if position and (not line or (is_comment and position == end - 1)):
+        one_cell = layout.separator not in line.removeprefix("# ")
+        is_remark = one_cell and position == end - 1 and _REMARK.match(line)
+        if position and (not line or is_remark):
             end = position
-        elif layout.separator in line or not re.search("[ :]", line):
+        elif not one_cell or not re.search("[ :]", line):
             break
     footer = "\n".join(lines[end:])
     return block.removesuffix(footer), footer
@@ -205,13 +212,15 @@ def _rows_of_data(cells: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     return cells.filter(~pl.int_range(pl.len()).is_in(unwanted.implode()))
 
 
-def _ends_with_totals(cells: pl.DataFrame) -> bool:
-    """Whether the last row is the word Total, seen nowhere above it, and then only numbers."""
+def _totals_label(cells: pl.DataFrame) -> str | None:
+    """The word, if the last row is one like Total, seen nowhere above it, and only numbers."""
     if cells.height < 3:
-        return False
+        return None
     last = [(i, cell.strip()) for i, cell in enumerate(cells.row(-1)) if cell and cell.strip()]
-    words = [(i, cell) for i, cell in last if form_of(cell).kind not in ("number", "gap")]
-    if len(words) != 1 or len(last) == 1 or not _TOTAL.fullmatch(words[0][1]):
-        return False
-    column = cells.to_series(words[0][0]).alias("words")
-    return (column == column[-1]).sum() == 1
+    words = [(i, cell) for i, cell in last if _TOTAL.fullmatch(cell)]
+    if not words or len(last) == 1:
+        return None
+    (position, word), *_ = words
+    column = cells.to_series(position).alias("words")
+    numbers = all(form_of(cell).kind in ("number", "gap") for i, cell in last if i != position)
+    return word if numbers and (column == column[-1]).sum() == 1 else None

@@ -10,7 +10,7 @@ from hgr.errors import InputError
 from hgr.io.options import ReadOptions
 from hgr.io.spellings import form_of, tidy
 
-_SEPARATORS = ("\t", ";", ",", "|", " ")  # a tie goes to the one least likely inside a cell
+_SEPARATORS = ("\t", ";", ",", "|")  # a tie goes to the one least likely inside a cell
 _HEAD_ROWS = 60
 _JUDGED_COLUMNS = 40
 _UNITS = re.compile(r"[(\[].*[)\]]|\D{1,12}[23]?")
@@ -96,29 +96,39 @@ def _usual_width(rows: list[_Row]) -> int:
 
 
 def _find_separator(lines: list[str], start: int) -> str:
-    """The separator that cuts the most lines, the header among them, into equally many fields."""
-    best, best_score = ",", (0.5, 0.0)
-    for separator in _SEPARATORS:
-        if separator == " " and best_score > (0.9, 0.0):
-            break
-        if not any(separator in line for line in lines):
-            continue
-        rows = [row for row in _rows(lines, start, separator) if row.cells[0][:2] != "# "]
-        if not rows or (width := _usual_width(rows)) == 1:
-            continue
-        even = [len(row.cells) == width for row in rows]
-        top = even.index(True)
-        if top and len(rows[top - 1].cells) == 1 and _is_one_column(rows[top], separator):
-            continue
-        # Rows may stop short of their last, empty fields; titles cost a little.
-        fits = sum(1.0 if same else 0.7 * (len(row.cells) > 1)
-                   for same, row in zip(even[top:], rows[top:], strict=True))  # fmt: skip
-        score = (fits / (len(rows) - top) - 0.01 * min(top, 5), 1.0)
-        if score > best_score and (separator != " " or (score[0] > 0.9 and best_score[1] == 0)):
-            best, best_score = separator, score
-    if best_score[1] or not any("," in line for line in lines):
-        return best
-    return "\t" if len(_rows(lines, start, ",")[0].cells) == 1 else ","
+    """The separator that cuts the lines, the header among them, most evenly."""
+    text = "".join(lines)
+    scores = {s: _evenness(lines, start, s) for s in _SEPARATORS if s in text}
+    # Blanks are inside many cells, so they must cut evenly; or else they mix with tabs.
+    if max(scores.values(), default=0) < 0.96 and " " in text:
+        blanks = _evenness(lines, start, " ")
+        if blanks > 0.9 and blanks > max(scores.values(), default=0) + 0.06:
+            return " "
+    if any(scores.values()):
+        return max(scores, key=scores.__getitem__)
+    return next((separator for separator in "\t,;" if separator not in text), "\t")  # one column
+
+
+def _evenness(lines: list[str], start: int, separator: str) -> float:
+    """About the share of rows with the usual number of fields, and 0 if that number is one."""
+    rows = [row for row in _rows(lines, start, separator) if row.cells[0][:2] != "# "]
+    if not rows or (width := _usual_width(rows)) == 1:
+        return 0
+    widths = [len(row.cells) for row in rows]
+    top = widths.index(width)
+    if top and widths[top - 1] == 1 and _is_one_column(rows[top], separator):
+        return 0
+    while widths[-1] == 1:  # remarks below the table
+        widths.pop()
+    # A row may stop short of its last, empty fields. One that is not cut at all is a header
+    # that this separator misses.
+    short = 0.5 if separator == " " else 0.97
+    fits = [
+        1 if own == width else -3 if own == 1 else short if own < width else 0.5
+        for own in widths[top:]
+    ]
+    titles = 0.04 + 0.005 * min(top, 5) if top else 0
+    return max(sum(fits) / len(fits) - titles, 0.01)
 
 
 def _is_one_column(row: _Row, separator: str) -> bool:
@@ -165,8 +175,9 @@ def _find_header(rows: list[_Row], width: int, file: str | None) -> tuple[int, i
             "if these are the names."
         )
     first = header + 1
-    if first < len(rows) - 1 and names_values(rows[first]) and _is_units(rows[first], measured):
-        first += 1
+    if first < len(rows) - 1:
+        is_rule = not "".join(rows[first].cells).strip("-=:")
+        first += is_rule or (names_values(rows[first]) and _is_units(rows[first], measured))
     return header, first
 
 
@@ -180,15 +191,26 @@ def _holds_values(rows: list[_Row], column: int) -> bool:
 
 
 def _names_columns(rows: list[_Row], header: int) -> bool:
-    """Whether a row of values is still a header: evenly rising years, or 0, 1, 2, or dates."""
-    cells = [cell for cell in rows[header].cells if _is_value(cell)]
-    if len(cells) < 2:
+    """Whether a row of values is still a header: years, 0 1 2, wavelengths or dates."""
+    above, below = ([c for c in row.cells if _is_value(c)] for row in (rows[header], rows[-1]))
+    if len(above) < 2:
         return False
-    if all(map(str.isdigit, cells)):
-        steps = {int(after) - int(before) for before, after in pairwise(cells)}
-        return len(steps) == 1 and min(steps) > 0 and (len(cells) > 2 or steps == {1})
-    below = [cell for cell in rows[-1].cells if form_of(cell).kind == "date"]
-    return not below and all(form_of(cell).kind == "date" for cell in cells)
+    if all(form_of(cell).kind == "date" for cell in above):
+        return all(form_of(cell).kind != "date" for cell in below)
+    steps, lower_steps = _steps(above), _steps(below)
+    if steps and min(steps) > 0 and len(above) >= 8:
+        return steps == {1} or min(lower_steps, default=0) <= 0
+    even = all(map(str.isdigit, above)) and len(steps) == 1 and min(steps) > 0
+    labelled = len(above) < rows[header].filled
+    return even and (len(above) > 2 or steps == {1}) and (labelled or steps != lower_steps)
+
+
+def _steps(cells: list[str]) -> set[float]:
+    try:
+        numbers = [float(cell.replace(",", ".")) for cell in cells]
+    except ValueError:
+        return set()
+    return {after - before for before, after in pairwise(numbers)}
 
 
 def _is_units(row: _Row, measured: list[int]) -> bool:

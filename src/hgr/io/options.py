@@ -28,7 +28,7 @@ class ReadOptions:
     Attributes
     ----------
     encoding
-        The text encoding, such as cp1252 or utf-16.
+        The text encoding, such as cp1252 or utf-16. By default, UTF-8.
     separator
         The character between fields. "tab" and "space" (any run of blanks) name those two.
     decimal
@@ -51,6 +51,8 @@ class ReadOptions:
         Columns to leave out.
     exact_labels
         Keep labels apart that differ only in letter case or a final period.
+    ignore_case
+        Merge even short labels that differ only in letter case, such as m and M.
     """
 
     encoding: str = "utf-8"
@@ -65,6 +67,7 @@ class ReadOptions:
     columns: Sequence[str] = ()
     drop: Sequence[str] = ()
     exact_labels: bool = False
+    ignore_case: bool = False
 
     def __post_init__(self) -> None:
         for name in ("missing", "numeric", "categorical", "columns", "drop"):
@@ -151,3 +154,4 @@ class ReadKeywords(TypedDict, total=False):
     columns: Sequence[str]
     drop: Sequence[str]
     exact_labels: bool
+    ignore_case: bool

@@ -1,19 +1,28 @@
 """From a file, a folder or a glob to the table files that it means."""
 
+import bz2
 import glob
+import gzip
+import lzma
 import os
-import zipfile
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from hgr.errors import InputError
+from hgr.io.options import note
 from hgr.io.workbook import WORKBOOKS
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-PARQUET = (".parquet", ".pq", ".parq")
-_TEXT = (".csv", ".tsv", ".gz", *WORKBOOKS)
+COMPRESSED = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+_PARQUET = (".parquet", ".pq", ".parq")
+_TEXT = (".csv", ".tsv", *COMPRESSED, *WORKBOOKS)
 _SAVED = (".hgr", ".npz")
+_GENOTYPES = (".bed", ".pgen", ".bcf", ".vcf", ".vcf.gz", ".vcf.bgz")
+_FOREIGN = (
+    ".arrow", ".db", ".dta", ".feather", ".h5", ".html", ".json", ".jsonl", ".npy", ".pdf", ".pkl",
+    ".rds", ".sas7bdat", ".sav", ".sqlite", ".tar", ".tar.gz", ".xml", ".zip", ".zst",
+)  # fmt: skip
 
 
 def table_files(source: Paths) -> list[Path]:
@@ -23,26 +32,36 @@ def table_files(source: Paths) -> list[Path]:
     files = list({os.path.realpath(file): file for file in found}.values())
     if not files:
         raise InputError("No input file was given.")
-    for other in files[1:]:
-        if (is_parquet(other), is_saved(other)) != (is_parquet(files[0]), is_saved(files[0])):
-            raise InputError(f"{files[0]} and {other} are in different formats: give files of one.")
+    for file in files:
+        if file.name.lower().endswith(_GENOTYPES):
+            raise InputError(f"{file} holds genotypes, not a table: see hgr.read_genotypes.")
+        if file.name.lower().endswith(_FOREIGN):
+            raise InputError(f"{file} is not CSV, Parquet or a workbook: save it as one of these.")
+        if _format(file) != _format(files[0]):
+            raise InputError(f"{files[0]} and {file} are in different formats: give files of one.")
     return files
 
 
 def is_parquet(path: Path) -> bool:
-    """Whether the name says Parquet."""
-    return path.suffix.lower() in PARQUET
+    """Whether this is a Parquet file."""
+    return _format(path) == "parquet"
 
 
 def is_saved(path: Path) -> bool:
-    """Whether this is a file from `hgr.save`, which may have any name."""
-    suffix = path.suffix.lower()
-    if suffix in _SAVED or suffix in PARQUET + _TEXT:
-        return suffix in _SAVED
-    if not (path.is_file() and zipfile.is_zipfile(path)):
-        return False
-    with zipfile.ZipFile(path) as archive:
-        return "header.npy" in archive.namelist()
+    """Whether this is a file from `hgr.save`."""
+    return _format(path) == "saved"
+
+
+def _format(path: Path) -> str:
+    """By the name or, since these two are often saved without a suffix, by the first bytes."""
+    for name, suffixes in [("text", _TEXT), ("parquet", _PARQUET), ("saved", _SAVED)]:
+        if path.suffix.lower() in suffixes:
+            return name
+    if not path.is_file():  # a pipe can be read only once
+        return "text"
+    with path.open("rb") as file:
+        start = file.read(64)
+    return "parquet" if start[:4] == b"PAR1" else "saved" if b".npy" in start[30:] else "text"
 
 
 def check_same_columns(
@@ -66,11 +85,14 @@ def _expand(path: Path) -> list[Path]:
                 for part in Path(folder, name).relative_to(path).parts
             )
         ]
-        tables = [file for file in files if file.suffix.lower() in PARQUET + _TEXT]
-        tables = tables or [file for file in files if file.suffix.lower() in _SAVED]
+        known = [f for f in files if f.suffix.lower() in _TEXT or is_parquet(f)]
+        tables = sorted(known or filter(is_saved, files))
         if not tables:
             raise InputError(f"The folder {path} holds no Parquet, CSV or workbook file.")
-        return sorted(tables)
+        if others := sorted({*files} - {*tables}):
+            more = f" and {len(others) - 1} more files are" if len(others) > 1 else " is"
+            note(f"{others[0]}{more} not read as part of the table.")
+        return tables
     if path.exists():
         return [path]
     matches = sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207

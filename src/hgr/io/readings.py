@@ -1,6 +1,7 @@
 """From a survey of each column to the one way it is read, or to the question that settles it."""
 
-from collections import Counter, defaultdict
+import math
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
@@ -8,7 +9,7 @@ from hgr.core.schema import Schema
 from hgr.errors import InputError
 from hgr.io.conversion import Reading
 from hgr.io.options import ReadOptions, note
-from hgr.io.spellings import GAPS, Form, label_key, tidy
+from hgr.io.spellings import GAPS, PADDED, Form, label_key, tidy
 from hgr.io.survey import DAY_FIRST, EITHER_FIRST, MONTH_FIRST, Survey
 
 _ORDERS = (DAY_FIRST, MONTH_FIRST, EITHER_FIRST)
@@ -25,6 +26,9 @@ class _Judge:
     file: str
     known: dict[str, list[str]]  # the labels that a schema has for each column
     seen: set[Form] = field(default_factory=set)
+    merged: dict[str, str] = field(default_factory=dict)
+    apart: dict[str, str] = field(default_factory=dict)
+    padded: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for found in self.surveys.values():
@@ -49,8 +53,14 @@ class _Judge:
             return Reading("time")
         if kinds == {"truth"}:
             return Reading("truth")
-        if "code" not in kinds:
+        # Numbers beside codes like V57 or 01234 are codes too, unless those may be typing errors.
+        codes = sum(found.forms[form] for form in forms if form.kind == "code")
+        many = sum(found.forms[form] for form in numbers) > _MANY_VALUES
+        fractions = any(form.style for form in numbers)
+        if not codes or (codes <= 2 and many and (fractions or PADDED not in forms)):
             self._refuse_spoiled(name, forms)
+        elif (many or codes > _MANY_VALUES) and set(forms) - set(numbers) == {PADDED}:
+            self.padded[name] = f"codes like {found.examples[PADDED]!r} make every cell a label"
         return self._labels(name)
 
     def _refuse_spoiled(self, name: str, forms: list[Form]) -> None:
@@ -136,26 +146,36 @@ class _Judge:
     def _usual_spellings(
         self, name: str, labels: Counter[str], clean: dict[str, str]
     ) -> dict[str, str]:
-        """The commonest spelling of each word, for its other spellings."""
-        words: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        """For each other spelling of a label, the schema's or else the commonest."""
+        known = set(self.known.get(name, ()))
+        rows = dict.fromkeys(known, math.inf)
         for cell, label in clean.items():
             if label not in GAPS:
-                words[label_key(label)][label] += labels[cell]
-        known = set(self.known.get(name, ()))
-        for label in known:
-            words[label_key(label)][label] += 1 << 62
+                rows[label] = rows.get(label, 0) + labels[cell]
+        firsts: dict[str, str] = {}
+        by_letters: dict[str, str] = {}
         usual = {}
-        for spellings in words.values():
-            if len(spellings) > 1:
-                first, *rest = sorted(spellings, key=lambda s: (-spellings[s], s.isupper(), s))
-                usual |= {label: first for label in rest if label not in known}
-        if usual:
-            other = min(usual)
-            note(
-                f"{self.file}: in column {name!r}, spellings like {other!r} are read as "
-                f"{usual[other]!r}; --exact-labels keeps them apart."
-            )
+        for label in sorted(rows, key=lambda label: (-rows[label], label.isupper(), label)):
+            first = firsts.setdefault(label_key(label, self.options.ignore_case), label)
+            if label in known:
+                by_letters[label.casefold()] = label
+            elif first != label:
+                usual[label] = first
+                self.merged.setdefault(name, f"{label!r} is read as {first!r}")
+            elif (twin := by_letters.setdefault(label.casefold(), label)) != label:
+                self.apart.setdefault(name, f"{label!r} and {twin!r} are kept apart")
         return usual
+
+    def tell(self) -> None:
+        """One note for each kind of doubt, however many columns raised it."""
+        for doubts, remedy in [
+            (self.merged, "--exact-labels keeps such spellings apart"),
+            (self.apart, "--ignore-case merges such labels"),
+            (self.padded, "--numeric reads it as numbers"),
+        ]:
+            for name, what in list(doubts.items())[:1]:
+                more = f" (and likewise in {len(doubts) - 1} more)" if len(doubts) > 1 else ""
+                note(f"{self.file}: in column {name!r}{more}, {what}; {remedy}.")
 
 
 def decide(
@@ -167,11 +187,12 @@ def decide(
     schema: Schema | None = None,
 ) -> dict[str, Reading]:
     """A reading for each column that is wanted. Those with neither name nor values are not."""
-    wanted = options.wanted(list(surveys))
     known = {c.name: [x for x in c.levels if isinstance(x, str)] for c in schema or ()}
     judge = _Judge(surveys, options, separator, file, known)
-    return {
+    readings = {
         name: judge.reading(name, forced)
-        for name, forced in wanted.items()
+        for name, forced in options.wanted(list(surveys)).items()
         if name not in unnamed or any(form.kind != "gap" for form in surveys[name].forms)
     }
+    judge.tell()
+    return readings

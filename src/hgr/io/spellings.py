@@ -46,7 +46,7 @@ _CLOCK = re.compile(
     r"(?P<gap>T|,? )\d\d?:\d\d(?P<seconds>:\d\d(\.\d+)?)?(?P<half> ?[AaPp][Mm])?"
     r"(?P<zone> ?(Z|UTC|[-+]\d\d(:?\d\d)?))?"
 )
-_TIME = re.compile(r"\d{1,3}:[0-5]\d(:[0-5]\d(\.\d+)?)?")
+_TIME = re.compile(r"\d{1,3}:[0-5]\d(:[0-5]\d(\.\d+)?)?( ?[AaPp][Mm])?")
 
 Kind = Literal["gap", "number", "date", "time", "truth", "code", "text"]
 
@@ -62,6 +62,9 @@ class Form(NamedTuple):
     style: str = ""
     unit: str = ""
     plain: bool = True  # a number with only a sign, digits, one mark and an exponent
+
+
+PADDED = Form("code", "0")  # 01234
 
 
 def tidy(cell: str) -> str:
@@ -94,8 +97,10 @@ def _number_form(number: re.Match[str], cell: str) -> Form | None:
     point, comma = _WITH_POINT.fullmatch(digits), _WITH_COMMA.fullmatch(digits)
     if not (point or comma) or not digits.isascii() or cell.count("(") != cell.count(")"):
         return None
-    if re.match(r"0\d", cell.strip()) or (digits.isdigit() and len(digits) > _LONGEST_WHOLE):
-        return Form("code", "digits")
+    if re.match(r"0\d", cell.strip()):
+        return PADDED
+    if digits.isdigit() and len(digits) > _LONGEST_WHOLE:
+        return Form("code")
     marks = re.sub(r"[^.,]", "", digits)
     if point and comma:
         style = (marks or "float") if number["exponent"] else marks and marks + "?"
@@ -126,13 +131,13 @@ def _date_format(text: str) -> str | None:
 
 
 @lru_cache(maxsize=4096)
-def label_key(label: str) -> str:
-    """What a word is, apart from letter case, letter width and a final period.
+def label_key(label: str, ignore_case: bool = False) -> str:
+    """What a label is, apart from letter width, a final period and, for a word, letter case.
 
     Short or repetitive labels keep their case, since AA, Aa and aa are three genotypes.
     """
-    text = unicodedata.normalize("NFKC", label)
-    folded = text.casefold().removesuffix(".")
+    text = re.sub(r"(?<=[^\W\d])\.$", "", unicodedata.normalize("NFKC", label))
+    folded = text.casefold()
     is_word = len(set(filter(str.isalpha, folded))) >= 3 or folded == "no"
     usual_case = text in (text.lower(), text.upper(), text.title(), text.capitalize())
-    return folded if is_word and usual_case else label
+    return folded if ignore_case or (is_word and usual_case) else text

@@ -18,7 +18,7 @@ from hgr.io.conversion import Reading, convert, without_missing
 from hgr.io.delimited import Block, read_blocks
 from hgr.io.options import ReadKeywords, ReadOptions, note
 from hgr.io.parquet import parquet_parts
-from hgr.io.paths import Paths, check_same_columns, is_parquet, table_files
+from hgr.io.paths import COMPRESSED, Paths, check_same_columns, is_parquet, is_saved, table_files
 from hgr.io.readings import decide
 from hgr.io.survey import Survey, survey
 from hgr.io.workbook import WORKBOOKS
@@ -42,6 +42,8 @@ def read_files(
     files: list[Path], options: ReadOptions, schema: Schema | None = None
 ) -> pl.DataFrame:
     """The files' rows, in memory. Where `schema` has labels, text stays labels."""
+    if is_saved(files[0]):
+        raise InputError(f"This needs rows, and {files[0]} holds none: give a table instead.")
     if is_parquet(files[0]):
         parts = parquet_parts(files, options, cells=None)
         return pl.concat(frame for part in parts for frame in part.frames())
@@ -75,7 +77,7 @@ def is_large(
         size, width = sum(part.n_rows for part in parts) * len(parts[0].types), len(parts[0].types)
     else:
         # A value takes about 8 bytes of text, 2 of gzip, and twice the memory that Parquet's does.
-        size = sum(f.stat().st_size // (1 if f.suffix.lower() == ".gz" else 4) for f in files)
+        size = sum(f.stat().st_size // (1 if f.suffix.lower() in COMPRESSED else 4) for f in files)
         if size <= cells or files[0].suffix.lower() in WORKBOOKS:
             return False
         width = next(read_blocks(files[0], options)).cells.width

@@ -13,8 +13,10 @@ def sheet_as_csv(path: Path, sheet: str | None) -> str:
     """The named sheet, or else the only one that holds a table."""
     import fastexcel
 
+    if not (content := path.read_bytes()):
+        return ""
     try:
-        book = fastexcel.read_excel(path.read_bytes())
+        book = fastexcel.read_excel(content)
         if sheet is not None and sheet not in book.sheet_names:
             raise InputError(f"{path} has no sheet {sheet!r}, only {_listed(book.sheet_names)}.")
         sheets = [
@@ -32,10 +34,10 @@ def sheet_as_csv(path: Path, sheet: str | None) -> str:
             )
         text = tables[0].to_polars()
         numbers = book.load_sheet(tables[0].name, header_row=None, skip_rows=0, dtypes="float")
-        exact = numbers.to_polars()
+        exact = list(map(_unrounded, text, numbers.to_polars()))
     except fastexcel.FastExcelError as error:
         raise InputError(f"{path} is damaged, or is not a workbook.") from error
-    return pl.DataFrame(map(_unrounded, text, exact)).write_csv(include_header=False)
+    return pl.DataFrame(exact).write_csv(include_header=False)
 
 
 def _unrounded(text: pl.Series, number: pl.Series) -> pl.Series:
