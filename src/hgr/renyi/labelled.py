@@ -54,6 +54,14 @@ def with_target_last(
     column = source.schema[last]
     if reason := column.why_unusable(counts[last]):
         raise InputError(f"The target {column.name!r} cannot be used: {reason} (one class).")
+    if (
+        classes
+        and column.size > 2
+        and (np.abs(column.centres - column.centres.round()) > 1e-9).any()
+    ):
+        raise InputError(
+            f"The target {column.name!r} is continuous, and a classifier needs classes."
+        )
     reasons = {
         j: _why_left_out(source.schema[j], counts[j]) for j in range(len(counts)) if j != last
     }

@@ -1,0 +1,150 @@
+"""The first release wrote the files in v1. Later ones must open them, so never remake them."""
+
+import json
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import hgr
+
+FOLDER = Path(__file__).parent / "v1"
+KEPT = sorted(FOLDER.glob("*.hgr"))
+STRANGE = [None, True, -1, 0, 70_000, 1.5, float("nan"), "", "x", [], {}, [[]], [0], {"a": 1}]
+
+
+@pytest.fixture(params=KEPT, ids=lambda path: path.stem)
+def kept(request):
+    if "Neural" in request.param.stem:
+        pytest.importorskip("torch", reason="needs the extra `nn`")
+    return request.param
+
+
+def unpack(path):
+    with np.load(path) as archive:
+        arrays = dict(archive)
+    return json.loads(arrays.pop("header").tobytes()), arrays
+
+
+def pack(path, header, arrays):
+    with path.open("wb") as file:
+        np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+    return path
+
+
+def places(node):
+    """Each (container, key) of a JSON value. Of a long list only the first few are visited."""
+    for key in list(node) if isinstance(node, dict) else range(min(len(node), 3)):
+        yield node, key
+        if isinstance(node[key], dict | list):
+            yield from places(node[key])
+
+
+def use(loaded):
+    """Run the kernels of whatever was loaded, if it takes the penguins."""
+    table = hgr.example()[::40]
+    if isinstance(loaded, hgr.Schema):
+        return hgr.marginals(table, loaded)
+    if isinstance(loaded, hgr.Marginals):
+        return loaded.counts(range(len(loaded.names)))
+    if type(loaded).__name__ in ("Classifier", "Selection", "RenyiClassifier"):
+        return loaded.predict(table), loaded.effects(), repr(loaded)
+    return loaded.transform(table) if isinstance(loaded, hgr.RenyiSelector) else None
+
+
+def load_or_refuse(path):
+    """Any error but an `InputError` fails the test."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            use(hgr.load(path))
+    except hgr.InputError:
+        return False
+    return True
+
+
+def test_a_kept_file_opens_and_survives_saving_again(kept, tmp_path):
+    loaded = hgr.load(kept)
+    assert type(loaded).__name__ == kept.stem.split("-")[0]
+    hgr.save(loaded, tmp_path / "again.hgr")
+    assert repr(hgr.load(tmp_path / "again.hgr")) == repr(loaded)
+
+
+def test_kept_files_give_the_answers_that_they_gave():
+    table, answers = hgr.example()[::40], json.loads((FOLDER / "answers.json").read_text())
+    for name in "Classifier", "RenyiClassifier":
+        found = hgr.load(FOLDER / f"{name}.hgr").predict_proba(table)
+        np.testing.assert_allclose(found, answers[name], atol=1e-6)
+    selection = hgr.load(FOLDER / "Selection.hgr")
+    np.testing.assert_allclose(selection.predict(table), answers["Selection"], atol=1e-6)
+    assert (
+        hgr.load(FOLDER / "RenyiSelector.hgr").transform(table).columns == answers["RenyiSelector"]
+    )
+    counts = hgr.load(FOLDER / "Marginals.hgr")
+    recounted = hgr.marginals(hgr.example(), hgr.load(FOLDER / "Schema.hgr"))
+    assert counts.n == 344
+    np.testing.assert_array_equal(counts.matrix, recounted.matrix)
+
+
+def test_a_cut_file_is_refused_and_a_flipped_byte_never_crashes(kept, tmp_path):
+    whole, random, path = kept.read_bytes(), np.random.default_rng(0), tmp_path / "damaged.hgr"
+    for length in 0, 3, *random.integers(len(whole), size=10):
+        path.write_bytes(whole[:length])
+        with pytest.raises(hgr.InputError, match="damaged"):
+            hgr.load(path)
+    opened = 0
+    for place in random.integers(len(whole), size=60):
+        damaged = bytearray(whole)
+        damaged[place] ^= int(random.integers(1, 256))
+        path.write_bytes(damaged)
+        opened += load_or_refuse(path)
+    assert opened < 40  # the checksums cover all but the archive's own bookkeeping
+
+
+def test_a_tampered_state_is_refused_or_works(kept, tmp_path):
+    random, path = np.random.default_rng(0), tmp_path / "tampered.hgr"
+    header, arrays = unpack(kept)
+    spots, refused = list(places(header)), 0
+    for _ in range(60):
+        node, key = spots[random.integers(len(spots))]
+        before, node[key] = node[key], STRANGE[random.integers(len(STRANGE))]
+        refused += not load_or_refuse(pack(path, header, arrays))
+        node[key] = before
+    for name, array in list(arrays.items())[:12]:
+        for wrong in array[:-1], array[None], array.astype(str), array * 0 - 9, array * 0 + 99:
+            refused += not load_or_refuse(pack(path, header, arrays | {name: wrong}))
+    assert refused > 10
+
+
+def test_a_newer_file_says_to_upgrade(tmp_path):
+    header, arrays = unpack(FOLDER / "Classifier.hgr")
+    with pytest.raises(hgr.InputError, match=r"version 99.*upgrade"):
+        hgr.load(pack(tmp_path / "newer.hgr", header | {"version": 99}, arrays))
+
+
+def test_a_pickle_inside_a_file_is_never_run(tmp_path):
+    class Touch:
+        def __reduce__(self):
+            return Path.touch, (tmp_path / "ran",)
+
+    header, arrays = unpack(FOLDER / "Classifier.hgr")
+    path = pack(tmp_path / "pickled.hgr", header, arrays | {"array0": np.array([Touch()])})
+    with pytest.raises(hgr.InputError, match="damaged"):
+        hgr.load(path)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    path, model = tmp_path / "model.hgr", hgr.load(FOLDER / "Classifier.hgr")
+    path.write_bytes(b"old")
+
+    def full_disk(*_, **__):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(np.lib.format, "write_array", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        hgr.save(model, path)
+    assert [(file.name, file.read_bytes()) for file in tmp_path.iterdir()] == [
+        ("model.hgr", b"old")
+    ]
