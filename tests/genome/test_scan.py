@@ -147,7 +147,7 @@ def test_x_does_not_light_up_for_a_trait_that_differs_by_sex(with_x, x):
 def test_x_is_dropped_when_sex_is_unknown(with_x):
     scan = hgr.scan(hgr.read_genotypes(with_x(sex=0)))
     assert np.isnan(scan.values[10:]).all()
-    assert "no known sex" in scan.left_out[10]
+    assert "no known sex" in scan.left_out["rs10"]
 
 
 def test_sex_itself_can_be_the_trait(with_x):

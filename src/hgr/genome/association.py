@@ -15,7 +15,7 @@ _DIGITS = 3  # bytes for each person's value: seven decimal places
 _COLLINEAR = 1e-5  # a feature with a smaller share of its variance left is one of the covariates
 _TAIL = np.log(0.1)  # above this, the standard laws are as good
 _MATERIAL = np.log(1.25)  # a smaller change of p is not worth leaving the standard test for
-_TASK_SNPS, _TASK_BYTES = 8192, 1 << 31
+_TASK_SNPS, _TASK_BYTES = 5000, 1 << 31
 
 
 @dataclass(frozen=True)

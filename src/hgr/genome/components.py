@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 
 from hgr.core.arrays import Bools, Floats, Ints
+from hgr.core.blas import one_blas_thread
 from hgr.core.progress import track
 from hgr.core.threads import spans, thread_map
 from hgr.errors import ConvergenceWarning, InputError
@@ -22,6 +23,7 @@ _TOLERANCE = 1e-3  # the gain in any eigenvalue, relative, at which another step
 _DIGITS = 3
 
 
+@one_blas_thread()
 def principal_components(genotypes: Genotypes, k: int) -> Floats:
     """Scores [person, k] of variance 1, by block Lanczos on standardised allele counts."""
     if k == 0:
@@ -98,7 +100,8 @@ def _level_values(design: PackedDesign) -> Floats:
     frequency = np.nan_to_num(allele_frequencies(design.level_counts))[:, None]
     deviation = np.sqrt(np.maximum(2 * frequency * (1 - frequency), 1e-9))
     values = np.nan_to_num((COPIES - 2 * frequency) / deviation)
-    return np.where(frequency > 0.5, -values, values)
+    turned: Floats = np.where(frequency > 0.5, -values, values)
+    return turned
 
 
 class _Standardised:

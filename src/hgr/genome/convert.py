@@ -62,7 +62,9 @@ def read_pgen(pgen: Path) -> FileSet:
                 ) from error
         raise InputError(f"{pgen} is damaged or truncated, or is not a .pgen file.") from error
     variants = sites.with_columns(pl.col("a1").str.split(",")).explode("a1")
-    return FileSet(calls, people, variants, (pgen, pvar, psam), _split_note(np.sum(n_alts > 1)))
+    return FileSet(
+        calls, people, variants, (pgen, pvar, psam), _split_note(int(np.sum(n_alts > 1)))
+    )
 
 
 def read_vcf(path: Path) -> FileSet:
@@ -132,7 +134,7 @@ def _mapped(blocks: Iterator[Array], n_people: int, source: Path, together: int 
     return Bed(np.frombuffer(memory, np.uint8).reshape(-1, (n_people + 3) // 4))
 
 
-def _split_note(n_sites: int | np.integer[Any]) -> tuple[str, ...]:
+def _split_note(n_sites: int) -> tuple[str, ...]:
     note = f"{n_sites:,} multi-allelic sites became one SNP for each ALT allele."
     return (note,) if n_sites else ()
 

@@ -41,7 +41,9 @@ def write_scores(
     labels = range(width) if classes is None else classes
     names = ["_".join(f"SCORE {label}".split()) for label in labels] if width > 1 else ["SCORE"]
     plain = chromosome_names(panel.variants["chromosome"])
-    haploid = pl.Series([plain[c] in _HAPLOID for c in panel.variants["chromosome"]], dtype=bool)
+    haploid = pl.Series(
+        [plain[c] in _HAPLOID for c in panel.variants["chromosome"]], dtype=pl.Boolean
+    )
 
     def lines(allele: str, weights: Floats, chosen: pl.Series) -> pl.DataFrame:
         columns = dict(zip(names, weights.T, strict=True))

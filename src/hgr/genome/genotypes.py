@@ -81,8 +81,9 @@ class Genotypes:
         values = np.asarray(copies)
         if values.ndim != 2 or not values.size or values.dtype.kind not in "fiu":
             raise InputError("Expected a 2-D array of allele counts, people by SNPs.")
-        levels = np.select([values == 0, values == 1, values == 2], np.uint8([0, 1, 2]), MISSING)
-        if not np.isnan(odd := values[levels == MISSING]).all():
+        called = (values == 0) | (values == 1) | (values == 2)
+        levels = np.where(called, values, MISSING).astype(np.uint8)
+        if not np.isnan(odd := values[~called]).all():
             raise InputError(f"Allele counts are 0, 1, 2 or NaN, not {odd[~np.isnan(odd)][0]}.")
         n, p = values.shape
         people = pl.select(
@@ -199,6 +200,6 @@ def _positions(key: Any, length: int, what: str) -> Ints:
     if not isinstance(key, slice):
         key = np.atleast_1d(key) if np.size(key) else slice(0)
     try:
-        return np.arange(length, dtype=np.int64)[key].ravel()
+        return np.ravel(np.arange(length, dtype=np.int64)[key])
     except IndexError as error:
         raise InputError(f"Cannot take these from {length:,} {what}: {error}.") from error

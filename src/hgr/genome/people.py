@@ -1,6 +1,7 @@
 """Phenotypes and covariates, in PLINK's conventions or as any table, joined to people by ID."""
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -113,29 +114,27 @@ def _read_file(
     rest = [name for name in names if name not in {*id_names.values(), "PAT", "MAT", "SID"}]
     if not rest:
         return ids, pl.DataFrame()
-    typed = type_blocks(
-        [replace(block, cells=pick(block.cells, rest).rename(renamed)) for block in blocks],
-        # The code must go before typing, or -9 would be one more label among words.
-        replace(
-            options,
-            missing=(*options.missing, str(MISSING_CODE)),
-            **{
-                key: _among(getattr(options, key), [*renamed.values()] or rest)
-                for key in _COLUMN_OPTIONS
-            },
-        ),
-    )
+    blocks = [replace(block, cells=pick(block.cells, rest).rename(renamed)) for block in blocks]
+    typed = type_blocks(blocks, _for_columns(options, blocks[0].cells.columns))
     return ids.select(pl.all().str.strip_chars()), typed
 
 
-def _among(wanted: tuple[str, ...], names: list[str]) -> list[str]:
-    """One set of options serves both files, so it may name columns of the other."""
+def _for_columns(options: ReadOptions, names: list[str]) -> ReadOptions:
+    """One set of options serves both files, so it may name columns that this one lacks."""
     folded = {name.casefold() for name in names}
-    return [name for name in wanted if name.casefold() in folded]
+    here: dict[str, Any] = {
+        key: [name for name in getattr(options, key) if name.casefold() in folded]
+        for key in _COLUMN_OPTIONS
+    }
+    # The code goes before the typing, or -9 would spoil a column of dates.
+    return replace(options, missing=(*options.missing, str(MISSING_CODE)), **here)
 
 
 def _lacks_header(path: Path, people: pl.DataFrame, options: ReadOptions) -> bool:
     """PLINK's files need no header: then the first line is a person."""
+    with path.open("rb") as file:
+        if re.match(rb"#?[FI]ID\s", file.read(5)):  # PLINK's own header spares a second reading
+            return False
     with suppress(InputError, StopIteration):  # the reading proper will name the fault
         cells = next(read_blocks(path, replace(options, header_row=0))).cells
         first = [(cell or "").strip() for row in cells.head(1).rows() for cell in row]
@@ -202,6 +201,8 @@ def _share_known(column: pl.Series, people: pl.DataFrame) -> float:
 
 def _match(people: pl.DataFrame, ids: pl.DataFrame, where: str) -> pl.Series:
     """Each person's row among `ids`, or null. FID counts where both sides have real families."""
+    if "FID" in ids.columns and all(ids[key].equals(people[key]) for key in ids.columns):
+        return pl.Series(np.arange(len(people)))  # the .fam's own list, known to have no repeats
     ids = ids.with_row_index().drop_nulls("IID")
     keys = ["FID", "IID"] if _has_families(people) and _has_families(ids) else ["IID"]
     if "FID" in ids.columns and not ids["IID"].is_in(people["IID"].implode()).any():

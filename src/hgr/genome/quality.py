@@ -61,7 +61,7 @@ def snp_faults(genotypes: Genotypes, sex_linked: Bools) -> tuple[Array, list[str
     rules, design = genotypes.rules, genotypes.design
     counts, sex = design.level_counts, genotypes.people["SEX"]
     rates = call_rates(counts)
-    if sex_linked.any() and (males := (sex == MALE).sum()):
+    if sex_linked.any() and (males := int((sex == MALE).sum())):
         rates[on_sex_chromosomes(genotypes, ("Y",))] *= len(sex) / males
     unknown = sex.null_count()
     faults = {

@@ -127,8 +127,8 @@ def _with_unique_ids(
     one_site = (pl.struct("chromosome", "position").n_unique() == 1) & (
         pl.struct("a1", "a2").n_unique() == pl.len()
     )
-    clashes = variants.filter(repeated).group_by("id", maintain_order=True).agg(split=one_site)
-    clashes = clashes.filter(~pl.col("split"))["id"]
+    shared = variants.filter(repeated).group_by("id", maintain_order=True).agg(split=one_site)
+    clashes = shared.filter(~pl.col("split"))["id"]
     if len(clashes) and not rename:
         lists = [
             str(one.files[len(one.files) // 2]) for one in sets if clashes[0] in one.variants["id"]

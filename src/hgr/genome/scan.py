@@ -8,6 +8,7 @@ import polars as pl
 from scipy.special import ndtri
 
 from hgr.core.arrays import Array, Floats, Ints
+from hgr.core.blas import one_blas_thread
 from hgr.core.frames import Labels
 from hgr.genome.association import TESTS, ScoreTest
 from hgr.genome.covariates import SEX_TERM
@@ -41,8 +42,9 @@ class GenomeScan:
     df: Ints
     log10_p: Floats
     counts: Ints  # [SNP, level]: people with 0, 1 and 2 copies of a1, and with no call
-    tests: pl.Series
-    left_out: pl.Series  # why a SNP was dropped, or null
+    tests: Array  # an index into TESTS
+    faults: Array  # an index into `reasons`, or 0 for a SNP that was tested
+    reasons: tuple[str, ...]
     notes: tuple[str, ...]
 
     @property
@@ -55,7 +57,14 @@ class GenomeScan:
 
     @property
     def n_tested(self) -> int:
-        return self.left_out.null_count()
+        return int(np.sum(self.faults == 0))
+
+    @property
+    def left_out(self) -> dict[str, str]:
+        """Why each dropped SNP was dropped."""
+        dropped = np.flatnonzero(self.faults)
+        reasons = (self.reasons[fault] for fault in self.faults[dropped])
+        return dict(zip(self.variants["id"].gather(dropped), reasons, strict=True))
 
     @property
     def inflation(self) -> float:
@@ -86,8 +95,8 @@ class GenomeScan:
             "id",
             pl.exclude("id"),
             *(pl.Series(name, column, nan_to_null=True) for name, column in numbers.items()),
-            test=self.tests.gather(rows),
-            left_out=self.left_out.gather(rows),
+            test=_labelled(np.where(self.faults[rows], 0, self.tests[rows] + 1), TESTS),
+            left_out=_labelled(self.faults[rows], self.reasons[1:]),
         )
 
     def plot(self) -> "Figure":
@@ -114,6 +123,7 @@ class GenomeScan:
         return f"{self.summary()}\n{text_table(self.leaders())}"
 
 
+@one_blas_thread()
 def scan_genotypes(genotypes: Genotypes, target: Any = None, covariates: Any = None) -> GenomeScan:
     """Test each SNP as three unordered genotypes; see `prepare` for the arguments."""
     return scan_study(genotypes, prepare(genotypes, target, covariates))
@@ -152,8 +162,9 @@ def scan_study(genotypes: Genotypes, study: Study) -> GenomeScan:
         df,
         log10_p,
         study.all_counts,
-        _labelled(np.where(faults > 0, 0, tests + 1), TESTS),
-        _labelled(faults, (*study.reasons[1:], _IMPLIED)),
+        tests,
+        faults,
+        (*study.reasons, _IMPLIED),
         notes,
     )
     if result.n_tested >= 5000 and result.inflation > 1.1:

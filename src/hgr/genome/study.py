@@ -8,7 +8,8 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from hgr.core.arrays import Array, Bools, Floats, Ints
-from hgr.core.frames import Numbers, Values, as_labels, find_name, read_column
+from hgr.core.blas import one_blas_thread
+from hgr.core.frames import Numbers, Values, find_name, read_column
 from hgr.errors import InputError
 from hgr.genome.components import principal_components
 from hgr.genome.covariates import (
@@ -64,6 +65,7 @@ class Study:
         return Panel.of(self, np.asarray(columns, np.int64), partners)
 
 
+@one_blas_thread()
 def prepare(genotypes: Genotypes, target: Any = None, covariates: Any = None) -> Study:
     """Apply the genotypes' rules for one trait.
 
@@ -149,14 +151,15 @@ def _trait(genotypes: Genotypes, target: Any, notes: list[str]) -> tuple[str, Va
     name = find_name(target, people.columns)
     trait = read_column(people[name], name)
     if isinstance(trait, Numbers) and _holds_only(trait, (0, 1, 2)):
-        zeros, ones, twos = (np.sum(trait.values == code) for code in range(3))
+        codes = np.nan_to_num(trait.values, nan=-1).astype(np.int64)
+        zeros, ones, twos = np.bincount(codes + 1, minlength=4)[1:]
         if zeros and ones and twos:
             notes.append(
                 f"{name!r} is read as 1 control and 2 case, so its {zeros:,} zeros are missing; "
                 "if it is a count, add 1 to it."
             )
-            trait = Numbers(np.where(trait.values == 0, np.nan, trait.values))
-        return name, as_labels(trait)
+            codes[codes == 0] = -1
+        return name, Labels(codes, [0, 1, 2])
     return name, trait
 
 
@@ -172,7 +175,7 @@ def _only_phenotype(genotypes: Genotypes) -> str:
 
 def _given_trait(people: pl.DataFrame, target: Any) -> tuple[str, Values]:
     name = str(getattr(target, "name", None) or "target")
-    index = getattr(target, "index", None)
+    index: Any = getattr(target, "index", None)
     if getattr(index, "inferred_type", None) == "string" and index.isin(people["IID"]).any():
         # A pandas Series indexed by ID would be wrong by position.
         target = columns_by_id(people, {"IID": index.to_list(), "y": target}, "phenotypes")[0]["y"]
