@@ -22,6 +22,11 @@ def shorten(text: object, length: int = 24) -> str:
     return full if len(full) <= length else f"{full[: length - 1 - tail]}…{full[-tail:]}"
 
 
+def p_text(p_value: float) -> str:
+    """A p-value in a sentence."""
+    return "p < 1e-15" if p_value < 1e-15 else f"p = {p_value:.2g}"
+
+
 def cell(value: object) -> str:
     """One value of a table."""
     if value is None or (isinstance(value, float) and math.isnan(value)):

@@ -30,3 +30,8 @@ def use_threads(threads: int | None) -> None:
 
         set_threads(threads)
         threadpool_limits(threads)
+
+
+def split_names(given: list[str] | None) -> list[str] | None:
+    """The names in an option that was repeated, or given as a,b."""
+    return given and [name.strip() for names in given for name in names.split(",")]

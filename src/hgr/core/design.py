@@ -10,6 +10,7 @@ import numpy as np
 
 from hgr.core.arrays import Array, Codes, Floats, Ints
 from hgr.core.kernels import add_scores, count_pairs, sum_by_level
+from hgr.core.levels import NO_WEIGHTS
 from hgr.core.schema import Schema, offsets_of
 from hgr.core.threads import spans, thread_map
 
@@ -118,7 +119,7 @@ class TableDesign:
         rows, row_starts = self._stack(left)
         columns, starts = (rows, row_starts) if right is None else self._stack(right)
         out = np.zeros((row_starts[-1], starts[-1]))
-        weights = np.empty(0) if self.weights is None else self.weights
+        weights = NO_WEIGHTS if self.weights is None else self.weights
         step = 1 + _TASK // max(self.n_rows, 1)
 
         def count(task: tuple[int, int]) -> None:

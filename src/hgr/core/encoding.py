@@ -6,10 +6,10 @@ from typing import Any, get_args
 
 import numpy as np
 
-from hgr.core.arrays import Codes, Floats
+from hgr.core.arrays import Codes, Floats, frozen
 from hgr.core.design import TableDesign
 from hgr.core.frames import Table, Values, as_labels, as_numbers, as_table, read_column
-from hgr.core.kernels import bin_values
+from hgr.core.levels import bin_values, recode
 from hgr.core.schema import Column, Kind, Schema, fit_column, spelling, tally
 from hgr.core.threads import thread_map
 from hgr.errors import InputError, UnseenLevelWarning
@@ -105,16 +105,12 @@ def write_codes(column: Column, values: Values, out: Codes) -> None:
             known[name] if name in known else known.get(spelling(name), other)
             for name in labels.names
         ]
-        # The index -1 of a missing value wraps to the last entry.
-        np.array([*recoded, column.size], dtype=np.uint16).take(labels.index, out=out, mode="wrap")
+        recode(frozen(labels.index, np.int32), np.array([column.size, *recoded], np.uint16), out)
         return
     numbers = as_numbers(values, column.name)
     if numbers.unit != column.unit and not np.isnan(numbers.values).all():
         raise InputError(f"Column {column.name!r} should hold {column.unit}s, not {numbers.unit}s.")
-    # Frames hand out read-only memory; making all input so keeps to one compiled signature.
-    frozen = np.ascontiguousarray(numbers.values).view()
-    frozen.flags.writeable = False
-    bin_values(frozen, np.require(column.edges, np.float64, "CW"), out)
+    bin_values(frozen(numbers.values, np.float64), frozen(column.edges, np.float64), out)
 
 
 def warn_unseen(design: TableDesign, fitted_counts: Floats) -> None:

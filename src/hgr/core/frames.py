@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import difflib
+import math
 import numbers
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,11 +14,13 @@ import numpy as np
 import polars as pl
 
 from hgr.core.arrays import Array, Floats
+from hgr.core.factorize import factorize
 from hgr.errors import InputError
 
 Label = str | bool | int | float
 Unit = Literal["number", "date", "duration"]
 
+_FEW_LABELS = 4096  # up to here a hash table stays in cache
 _PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -100,6 +103,8 @@ def as_table(data: Any) -> Table:
     """Wrap a frame, a mapping of columns or a 2-D array (whose columns are named x0, x1, ...)."""
     if isinstance(data, Table):
         return data
+    if hasattr(data, "__hgr_table__"):  # genotypes
+        return as_table(data.__hgr_table__())
     if isinstance(data, pl.LazyFrame):
         data = data.collect()
     if isinstance(data, pl.DataFrame):
@@ -152,11 +157,14 @@ def as_labels(values: Values) -> Labels:
     """Each distinct number as a label of its own."""
     if isinstance(values, Labels):
         return values
-    series = pl.Series(values.values, nan_to_null=True)
-    distinct = series.drop_nulls().unique().sort()
-    index = series.replace_strict(distinct, np.arange(len(distinct)), default=-1).fill_null(-1)
-    names = [label_of(value, values.unit) for value in distinct]
-    return Labels(index.to_numpy().astype(np.int64, copy=False), names)
+    index = np.empty(len(values), dtype=np.uint16)
+    if (few := factorize(pl.Series(values.values), min(len(values), _FEW_LABELS), index)) is None:
+        distinct, positions = np.unique(values.values, return_inverse=True)
+        labels = Labels(positions, distinct.tolist())
+    else:
+        labels = Labels(index, few.to_list())
+    names = [None if math.isnan(x) else label_of(x, values.unit) for x in map(float, labels.names)]
+    return _renamed(labels.index, names)
 
 
 def as_numbers(values: Values, name: str) -> Numbers:
@@ -189,7 +197,7 @@ def _library(value: object) -> str:
 
 
 def _read_polars(series: pl.Series, name: str) -> Values:
-    dtype = series.dtype
+    dtype, series = series.dtype, series.alias("")  # polars reads a name like ^a$ as a pattern
     if dtype.is_numeric() or dtype == pl.Null:
         return Numbers(series.cast(pl.Float64).to_numpy())
     if dtype.is_temporal():
@@ -206,17 +214,32 @@ def _read_polars(series: pl.Series, name: str) -> Values:
         return _read_objects(series.to_list(), name)
     if len(series) < 200:  # polars' fixed costs exceed a Python loop's
         return _index_labels(series.to_list())
-    if not isinstance(dtype, pl.Enum):
-        # Not the codes of a Categorical: they are shared between unrelated series.
-        dtype = pl.Enum(series.drop_nulls().unique().cast(pl.String))
-        series = series.cast(dtype)
-    index = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-    return Labels(index, dtype.categories.to_list())
+    return _factorize(series)
+
+
+def _factorize(series: pl.Series) -> Labels:
+    index = np.empty(len(series), dtype=np.uint16)
+    if isinstance(series.dtype, pl.Enum) and not series.has_nulls():
+        return Labels(
+            series.to_physical().to_numpy().astype(np.int32), series.dtype.categories.to_list()
+        )
+    if (distinct := factorize(series, min(len(series), _FEW_LABELS), index)) is None:
+        distinct = series.drop_nulls().unique().cast(pl.String)
+        positions = series.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(-1)
+        return Labels(positions.to_numpy(), distinct.to_list())
+    return _renamed(index, distinct.to_list())
+
+
+def _renamed(index: Array, names: Sequence[Label | None]) -> Labels:
+    """Labels from positions among `names`, in which None is missing."""
+    labels = _index_labels(names)
+    same = len(labels.names) == len(names)
+    return Labels(index.astype(np.int32) if same else labels.index.take(index), labels.names)
 
 
 def _read_pandas(series: Any, name: str) -> Values:
     kind = series.dtype.kind
-    if hasattr(series.dtype, "pyarrow_dtype"):
+    if hasattr(series.dtype, "pyarrow_dtype") or getattr(series.dtype, "storage", "") == "pyarrow":
         return read_column(series.array.__arrow_array__(), name)
     if series.dtype.name == "category":
         categories = series.array.categories
@@ -251,7 +274,7 @@ def _read_numpy(array: Array, name: str) -> Values:
 def _index_labels(items: Iterable[Any]) -> Labels:
     positions: dict[Any, int] = {None: -1}
     index = [positions.setdefault(item, len(positions) - 1) for item in items]
-    return Labels(np.array(index, dtype=np.int64), list(positions)[1:])
+    return Labels(np.array(index, dtype=np.int32), list(positions)[1:])
 
 
 def _read_objects(items: Iterable[Any], name: str) -> Values:

@@ -7,11 +7,14 @@ import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_COMMON = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_REORDER = {"reassoc", "contract", "nsz"}
+
 
 def _compile(function: Function, **options: Any) -> Function:
     # Kernels release the GIL and run on a thread pool. numba's own `prange` is no faster,
     # kills forked children and aborts under concurrent calls.
-    options |= {"nogil": True, "error_model": "numpy"}
+    options |= _COMMON
     try:
         return cast(Function, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # a read-only install with no writable cache folder
@@ -28,4 +31,10 @@ def kernel(function: Function) -> Function:
 
 def vector_kernel(function: Function) -> Function:
     """A `kernel` whose sums may be reordered, so that they vectorise. NaN keeps its meaning."""
-    return _compile(function, fastmath={"reassoc", "contract", "nsz"})
+    return _compile(function, fastmath=_REORDER)
+
+
+def subroutine(function: Function) -> Function:
+    """A `vector_kernel` that only other kernels may call, which spares much compile time."""
+    options = _COMMON | {"fastmath": _REORDER, "no_cpython_wrapper": True}
+    return cast(Function, numba.njit(**options)(function))

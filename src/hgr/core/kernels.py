@@ -11,31 +11,6 @@ from hgr.core.jit import kernel
 
 
 @kernel
-def bin_values(values: Floats, edges: Floats, out: Codes) -> None:
-    """Write the count of edges at or below each value, or `len(edges) + 1` for NaN."""
-    span = 1
-    while span <= len(edges):
-        span *= 2
-    padded = np.full(span, np.nan)
-    for e in range(len(edges)):
-        padded[e] = edges[e]
-    # A binary search without branches, one level at a time over a block, so that the loads
-    # of different rows overlap.
-    found = np.empty(256, dtype=np.uint64)
-    for start in range(0, len(values), 256):
-        block = values[start : start + 256]
-        found[:] = 0
-        step = np.uint64(span // 2)
-        while step:
-            for i in range(len(block)):
-                found[i] += step * np.uint64(padded[found[i] + step - np.uint64(1)] <= block[i])
-            step >>= np.uint64(1)
-        codes = out[start : start + 256]
-        for i in range(len(block)):
-            codes[i] = len(edges) + 1 if np.isnan(block[i]) else np.int64(found[i])
-
-
-@kernel
 def count_pairs(
     codes: Codes, weights: Floats, left: int, right: Ints, starts: Ints, out: Floats
 ) -> None:

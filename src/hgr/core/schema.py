@@ -7,8 +7,9 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from hgr.core.arrays import Array, Floats, Ints
+from hgr.core.arrays import Floats, Ints, frozen
 from hgr.core.frames import Label, Labels, Unit, Values, find_name, label_of
+from hgr.core.levels import NO_WEIGHTS, choose_bins, count_labels, merge_runs
 
 Kind = Literal["numeric", "categorical"]
 
@@ -192,26 +193,19 @@ class Tally:
 
 def tally(values: Values, weights: Floats | None = None) -> Tally:
     """Count a column's distinct values. Missing values and rows of no weight are left out."""
+    given = NO_WEIGHTS if weights is None else weights
     if isinstance(values, Labels):
-        totals = np.bincount(values.index + 1, weights, len(values.names) + 1)[1:]
-        used = np.flatnonzero(totals)
-        return Tally([values.names[i] for i in used], totals[used].astype(np.float64))
+        totals = np.zeros(len(values.names) + 1)
+        count_labels(frozen(values.index, np.int32), given, totals)
+        used = totals[1:].nonzero()[0]
+        return Tally([values.names[i] for i in used.tolist()], totals[1:][used])
     if weights is None:
-        ordered = np.sort(values.values)
+        distinct, totals = np.sort(values.values), np.empty(len(values))
     else:
         order = np.argsort(values.values)
-        order = order[weights[order] > 0]
-        ordered, weights = values.values[order], weights[order]
-    ordered = ordered[: np.searchsorted(ordered, np.nan)]  # NaN sorts last
-    is_new = np.ones(len(ordered) + 1, dtype=np.bool_)
-    np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:-1])
-    if weights is None and is_new.all():
-        return Tally(ordered, np.ones(len(ordered)), values.unit)
-    starts = np.flatnonzero(is_new)
-    if weights is None or not len(ordered):
-        return Tally(ordered[starts[:-1]], np.diff(starts).astype(np.float64), values.unit)
-    totals = np.add.reduceat(weights[: len(ordered)], starts[:-1])
-    return Tally(ordered[starts[:-1]], totals, values.unit)
+        distinct, totals = values.values[order], weights[order]
+    size = merge_runs(distinct, totals, weights is not None)
+    return Tally(distinct[:size], totals[:size], values.unit)
 
 
 def fit_column(name: str, counted: Tally, min_count: float = 0) -> Column:
@@ -240,38 +234,9 @@ def label_order(label: Label) -> tuple[bool, Any]:
 def _fit_bins(name: str, values: Floats, weights: Floats, unit: Unit) -> Column:
     if not len(values):
         return Column(name, "numeric", centres=np.zeros(1), unit=unit)
-    repeats = len(values) <= MAX_REPEATED_VALUES and weights.sum() >= 2 * len(values)
-    cuts = np.arange(1, len(values)) if repeats or len(values) <= BINS else _quantile_cuts(weights)
-    below, above = values[cuts - 1], values[cuts]
-    with np.errstate(invalid="ignore"):
-        middle = below / 2 + above / 2
-    edges = np.where(middle > below, middle, above)
-    if np.isinf(values[[0, -1]]).any():  # infinities sit in the outer bins, at the finite extremes
-        finite = values[np.isfinite(values)]
-        values = values.clip(*(finite[[0, -1]] if len(finite) > 1 else (-1e300, 1e300)))
-    starts = np.append(0, cuts)
-    centres: Array = np.add.reduceat(values * weights, starts) / np.add.reduceat(weights, starts)
-    centres = centres.clip(values[starts], values[np.append(cuts, len(values)) - 1])
-    return Column(name, "numeric", edges=edges, centres=centres, unit=unit)
-
-
-def _quantile_cuts(weights: Floats) -> Ints:
-    """The positions among the sorted distinct values at which a new bin starts."""
-    # A value heavier than a bin gets one to itself and the rest share what is left, so a column
-    # that is mostly zeros keeps its resolution elsewhere.
-    share, heavy = weights.sum() / BINS, np.empty(0, dtype=np.int64)
-    while len(heavier := np.flatnonzero(weights > share)) > len(heavy):
-        heavy = heavier
-        share = (weights.sum() - weights[heavy].sum()) / max(BINS - len(heavy), 1)
-        if len(heavy) >= BINS - 1:
-            break
-    capped = np.minimum(weights, share) if len(heavy) else weights
-    ends = np.cumsum(capped)
-    # A value belongs where its mid-rank falls. One exactly on an edge goes toward the centre.
-    steps = np.arange(1, BINS)
-    targets = (steps + np.where(steps < BINS / 2, -1e-9, 1e-9)) * (ends[-1] / BINS)
-    across = np.searchsorted(ends, targets)
-    cuts = across + (ends[across] - capped[across] / 2 < targets)
-    cuts = np.unique(np.concatenate([cuts, heavy, heavy + 1]))
-    inside: Ints = cuts[(cuts > 0) & (cuts < len(weights))]
-    return inside
+    apart = len(values) <= BINS or (
+        len(values) <= MAX_REPEATED_VALUES and weights.sum() >= 2 * len(values)
+    )
+    values, weights = frozen(values, np.float64), frozen(weights, np.float64)
+    edges, centres = choose_bins(values, weights, len(values) if apart else BINS)
+    return Column(name, "numeric", (), edges, centres, unit)
