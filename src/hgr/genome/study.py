@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from hgr.core.arrays import Array, Bools, Floats, Ints
 from hgr.core.blas import one_blas_thread
-from hgr.core.frames import Numbers, Values, find_name, read_column
+from hgr.core.frames import Labels, Numbers, Values, find_name, read_column
 from hgr.errors import InputError
 from hgr.genome.components import principal_components
 from hgr.genome.covariates import (
