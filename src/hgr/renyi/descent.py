@@ -13,9 +13,6 @@ from hgr.core.arrays import Array, Floats, Ints
 from hgr.core.jit import kernel, vector_kernel
 
 _MEMORY = 8  # epochs that an extrapolation combines
-# A column enters only if it passes its threshold by more than rounding, so that of two equal
-# columns only the first is used.
-_ENTRY = 1 + 1e-6
 # An idle column below this share of its limit is skipped for up to _NAP epochs.
 _DROWSY, _NAP = 0.995, 20
 
@@ -31,6 +28,8 @@ def _epoch(
     """
     beta, left, rest = new[0], new[1], new[2]
     components, at = len(beta), 0
+    # A column enters only if it passes its limit by more than rounding.
+    entry = 1 + (1e-6 if triangle.itemsize == 4 else 1e-10)
     for j in range(len(starts) - 1):
         start, stop = starts[j], starts[j + 1]
         block = triangle[at : at + (stop - start) * stop]
@@ -59,7 +58,7 @@ def _epoch(
                     square += np.float64(beta[k, f]) * beta[k, f]
             # No diagonal block exceeds the identity, so this shrink never raises the objective.
             norm = np.sqrt(square)
-            keep = 1 - limits[j] / norm if norm > limits[j] * (1 if was_active else _ENTRY) else 0.0
+            keep = 1 - limits[j] / norm if norm > limits[j] * (1 if was_active else entry) else 0.0
             for k in range(components):
                 for f in range(start, stop):
                     beta[k, f] *= keep
@@ -186,10 +185,9 @@ def descend(
                                 asleep &= states[a, k * shape[2] + f] == 0
                     awake[j] = np.inf if asleep else limits[j]
             count += 1
-            if count > 1:
-                _extrapolate(states, steps, products, newest, min(count, _MEMORY), point)
-                trial = _measure(starts, cross, variance, awake, point.reshape(shape), slopes)[0]
-                mixed = trial <= objective
+            _extrapolate(states, steps, products, newest, min(count, _MEMORY), point)
+            trial = _measure(starts, cross, variance, awake, point.reshape(shape), slopes)[0]
+            mixed = trial <= objective
             # Only an epoch over all columns can end the descent.
             all_awake = gap <= 1.5 * tolerance or epoch == epochs - 1 or epoch % _NAP == 0
         for f in range(0 if mixed else 3 * size):

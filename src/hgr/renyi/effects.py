@@ -86,14 +86,15 @@ class Effects:
         )
         positions = state["positions"].astype(np.int64)
         levels = 4 * len(columns) if schema is None else schema.offsets[-1]
-        described = schema or panel
+        described = panel if schema is None else schema
+        terms = len(panel.adjustment.used if panel else covariates.means if covariates else ())
         sound = (
             intercept.ndim == 1
             and values.shape == (levels, len(intercept))
             and counts.shape == (levels,)
             and positions.shape == (len(columns),)
             and slopes.shape[1:] == intercept.shape
-            and (panel is not None or len(slopes) == (len(covariates.means) if covariates else 0))
+            and len(slopes) == terms
             and (described is None or tuple(described.names) == columns)
             and all(np.isfinite(array).all() for array in (values, intercept, slopes))
         )

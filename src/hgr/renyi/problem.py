@@ -124,8 +124,8 @@ def _of_rows(
 
 
 def _assemble(
-    design: TableDesign | PackedDesign, name: str, values: Values, present: Bools, given: Table | None,
-    coding: Covariates | None, apart: bool, smooth: int | None,
+    design: TableDesign | PackedDesign, name: str, values: Values, present: Bools,
+    given: Table | None, coding: Covariates | None, apart: bool, smooth: int | None,
 ) -> RowProblem:  # fmt: skip
     terms = np.empty((design.n_rows, 0)) if coding is None else coding.terms(given)
     if not present.all():

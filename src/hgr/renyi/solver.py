@@ -19,6 +19,7 @@ from hgr.core.schema import offsets_of, stacked_indices
 from hgr.errors import ConvergenceWarning, InputError
 from hgr.genome.features import SnpFeatures
 from hgr.renyi.regression import Check, Problem, RowProblem
+from hgr.renyi.twins import find_twins
 from hgr.renyi.working_set import MAX_GRAM_BYTES, Solution, WorkingSet
 
 TOLERANCE = 1e-4
@@ -134,6 +135,7 @@ class _Walk:
         small = self.usable <= _FEW_COLUMNS and cheap
         storage = np.float64 if small or tolerance < TOLERANCE else problem.features.storage
         self.members = WorkingSet(problem, self.weights, storage)
+        self.twins = np.zeros(len(self.weights), np.bool_)  # equal to an earlier column
         if small:
             self.spare = self.usable
             columns = np.flatnonzero(problem.sizes)
@@ -155,7 +157,7 @@ class _Walk:
                 return
             drafts, gaps = self._solve(done, drafts, grid[: len(done) + len(penalties)], max_active)
             missed, good = missed[:0], len(drafts)
-            if not self.members.is_whole:
+            if not self._holds_all:
                 gaps, missed, good = self._verify(drafts, penalties[: len(drafts)])
             rough = [k for k in range(good) if gaps[k] > self.tolerance]
             if rough and not self.members.is_precise:  # single precision no longer suffices
@@ -189,7 +191,7 @@ class _Walk:
         if not members.fits(np.concatenate([members.columns, fresh])):
             return ahead[:0]
         members.add(fresh)
-        return penalties if members.is_whole else penalties[: self.batch]
+        return penalties if self._holds_all else penalties[: self.batch]
 
     def _solve(
         self, done: list[Solution], drafts: list[Solution], grid: Floats, max_active: int | None
@@ -224,7 +226,7 @@ class _Walk:
         costs = [self.weights[d.columns] @ _norms(self.problem, d) for d in drafts]
         primal = check.squares / 2 + penalties * costs
         gaps = 1 - (check.products / worst - check.squares / (2 * worst**2)) / primal
-        outside = ~np.isin(check.columns, self.members.columns)
+        outside = ~np.isin(check.columns, self.members.columns) & ~self.twins[check.columns]
         beyond = excess[outside] > np.where(gaps > self.tolerance, 1, 1 + self.tolerance)
         failed = np.flatnonzero(beyond.any(axis=0))
         worst_first = np.argsort(-excess[outside].max(axis=1), kind="stable")
@@ -242,9 +244,22 @@ class _Walk:
     def _rank(self, columns: Ints, norms: Floats) -> None:
         """Order the likely columns by `scores`, the penalties at which they would enter."""
         scores = norms / self.weights[columns]
-        # Rounded, so that equal columns stay in their own order.
-        order = np.argsort(-scores.astype(np.float32), kind="stable")
+        order = np.flatnonzero(~self.twins[columns])
+        order = order[np.argsort(-scores[order], kind="stable")]
+        head = order[: len(self.members.columns) + 2 * self._room(len(self.members.columns))]
+        twins = find_twins(self.problem, columns[head], scores[head])
+        twins = twins[~np.isin(twins, self.members.columns)]
+        self.twins[twins] = True
+        self.usable -= len(twins)
+        order = order[~self.twins[columns[order]]]
+        # Rounded, so that the last bits of a sum cannot change the order of descent.
+        order = order[np.lexsort((columns[order], -scores[order].astype(np.float32)))]
         self.ranked, self.scores = columns[order], scores[order]
+
+    @property
+    def _holds_all(self) -> bool:
+        """Whether the working set's gaps are those over all columns, and need no check."""
+        return self.members.is_precise and len(self.members.columns) == self.usable
 
     def _room(self, active: int) -> int:
         """How many inactive columns to hold: the dearer a pass, the more it pays to save one."""

@@ -57,11 +57,6 @@ class WorkingSet:
     def is_precise(self) -> bool:
         return bool(self._triangle.dtype == np.float64)
 
-    @property
-    def is_whole(self) -> bool:
-        """Whether every column is held, in full precision: its gaps then need no check."""
-        return bool(self._starts[-1] == self._problem.offsets[-1] and self.is_precise)
-
     def fits(self, columns: Ints) -> bool:
         """Whether a working set of these columns is within the limit on memory."""
         sizes = self._problem.sizes[columns]
