@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -28,11 +29,11 @@ PEER = os.environ.get("ADELIE_PYTHON")
 # People, SNPs, missing share, causal SNPs, and the last penalty over the first for hgr and for
 # adelie: their penalties differ in form, so each has the ratio that ends near the same size.
 STUDIES = {
-    "sparse": (10_000, 100_000, 0, 100, 0.12, 0.1255),
-    "missing": (10_000, 100_000, 0.02, 100, 0.12, None),
+    "sparse": (10_000, 100_000, 0, 100, 0.119, 0.1255),
+    "missing": (10_000, 100_000, 0.02, 100, 0.127, None),
     "polygenic": (10_000, 100_000, 0, 5000, 0.2, 0.163),
-    "small": (2000, 20_000, 0, 30, 0.1, 0.098),
-    "huge": (10_000, 3_000_000, 0, 100, 0.15, None),
+    "small": (2000, 20_000, 0, 30, 0.095, 0.098),
+    "huge": (10_000, 3_000_000, 0, 100, 0.1545, None),
 }
 
 
@@ -112,12 +113,14 @@ def genome(folder, name):
 
 
 def cluster(folder):
-    *_, job = study(folder, "huge")
-    times = []
+    """The variants' names are read beforehand; the workers count, filter and sweep the calls."""
+    bed, y, *_ = study(folder, "huge")
+    genotypes, ratio, times = hgr.read_genotypes(bed), STUDIES["huge"][4], []
     for workers in (1, 2):
         with connect(workers=workers, threads=1) as client:
-            job(client=client, max_active=1)  # the workers load their kernels
-            times.append(seconds(lambda: job(client=client)))
+            job = partial(hgr.lasso_path, genotypes, y, 100, ratio, client=client)
+            job(max_active=1)  # the workers load their kernels
+            times.append(min(seconds(job, 0) for _ in range(2)))
     show("huge, two single-threaded workers", times[1], "one worker", times[0])
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from hgr.core.arrays import Floats, Ints
 from hgr.core.jit import kernel
+from hgr.core.threads import spans, thread_map
 
 
 @kernel
@@ -38,5 +39,6 @@ def snp_contrasts(counts: Ints, min_count: int) -> Floats:
     under `min_count`, it counts as the SNP's average, as a missing call does.
     """
     out = np.zeros((len(counts), 2, 4))
-    _fill(np.ascontiguousarray(counts, np.int64), max(int(min_count), 1), out)
+    counts, least = np.ascontiguousarray(counts, np.int64), max(int(min_count), 1)
+    thread_map(lambda span: _fill(counts[span], least, out[span]), spans(len(counts), 1 << 17))
     return out

@@ -184,8 +184,11 @@ class PackedDesign:
     @cached_property
     def sizes(self) -> Ints:
         """How many of its two features each SNP uses."""
-        used = self.contrasts[:, :, 0] != self.contrasts[:, :, 2]
-        return used[:, 0].astype(np.int64) + (self.contrasts[:, 1, 1] != 0)
+        sizes = np.empty(self.n_columns, np.int64)
+        for span in spans(self.n_columns, 1 << 12):  # a stretch is read once, into the cache
+            additive, dominance = self.contrasts[span].transpose(1, 2, 0)
+            np.add(additive[0] != additive[2], dominance[1] != 0, out=sizes[span], dtype=np.int64)
+        return sizes
 
     def sums(self, vectors: Floats, columns: ArrayLike | None = None, digits: int = 6) -> Floats:
         """Sums [level, k] of `vectors` [person, k], each first rounded to `digits` bytes."""

@@ -10,14 +10,14 @@ the coefficients, so Anderson's extrapolation from earlier epochs needs no pass 
 import numpy as np
 
 from hgr.core.arrays import Array, Floats, Ints
-from hgr.core.jit import kernel, vector_kernel
+from hgr.core.jit import kernel, subroutine, vector_kernel
 
 _MEMORY = 8  # epochs that an extrapolation combines
 # An idle column below this share of its limit is skipped for up to _NAP epochs.
 _DROWSY, _NAP = 0.995, 20
 
 
-@vector_kernel
+@subroutine
 def _epoch(
     triangle: Array, starts: Ints, cross: Floats, limits: Floats, old: Array, new: Array, move: bool
 ) -> None:
@@ -73,7 +73,7 @@ def _epoch(
                     sums[g] += first * row[g] + second * twin[g]
 
 
-@vector_kernel
+@subroutine
 def _measure(
     starts: Ints, cross: Floats, variance: float, limits: Floats, state: Array, slopes: Floats
 ) -> tuple[float, float]:
@@ -105,7 +105,7 @@ def _measure(
     return primal, 1 - (product / worst - square / (2 * worst * worst)) / primal
 
 
-@vector_kernel
+@subroutine
 def _extrapolate(
     states: Array, steps: Floats, products: Floats, newest: int, used: int, out: Array
 ) -> None:

@@ -8,12 +8,14 @@ the columns for the next batch.
 
 import warnings
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import chdtri
 
 from hgr.core.arrays import Floats, Ints
+from hgr.core.blas import one_blas_thread
 from hgr.core.progress import track
 from hgr.core.schema import offsets_of, stacked_indices
 from hgr.errors import ConvergenceWarning, InputError
@@ -68,16 +70,11 @@ def solve_path(
     The path ends early once `max_active` columns are active.
     """
     _check_options(n_penalties, min_ratio, max_active, tolerance)
-    walk = _Walk(problem, tolerance)
-    if penalties is None:
-        ratio = _default_ratio(problem, walk) if min_ratio is None else min_ratio
-        grid = walk.largest * np.geomspace(1, ratio, n_penalties)
-    else:
-        grid = np.array(penalties, np.float64, ndmin=1) / problem.target.scale
-        falling = grid.ndim == 1 and 0 < len(grid) <= MAX_PENALTIES and (np.diff(grid) < 0).all()
-        if not (falling and grid[-1] > 0 and np.isfinite(grid[0])):
-            raise InputError(f"Give 1 to {MAX_PENALTIES:,} positive penalties, largest first.")
-    path = list(track(walk.along(grid, max_active), "Solving the path", len(grid)))
+    # On genotypes the time goes to hgr's own threads.
+    with one_blas_thread() if isinstance(problem.features, SnpFeatures) else nullcontext():
+        walk = _Walk(problem, tolerance)
+        grid = _grid(walk, penalties, n_penalties, min_ratio)
+        path = list(track(walk.along(grid, max_active), "Solving the path", len(grid)))
     solutions, gaps = [solution for solution, _ in path], np.array([gap for _, gap in path])
     if gaps.max() > tolerance:
         warnings.warn(
@@ -104,6 +101,17 @@ def _check_options(
         raise InputError(f"max_active must be at least 1, not {max_active}.")
     if not 0 < tolerance < 1:
         raise InputError(f"The tolerance must be between 0 and 1, not {tolerance}.")
+
+
+def _grid(walk: "_Walk", given: Floats | None, count: int, ratio: float | None) -> Floats:
+    """The penalties for the whitened target."""
+    if given is None:
+        return walk.largest * np.geomspace(1, ratio or _default_ratio(walk.problem, walk), count)
+    grid = np.array(given, np.float64, ndmin=1) / walk.problem.target.scale
+    falling = grid.ndim == 1 and 0 < len(grid) <= MAX_PENALTIES and (np.diff(grid) < 0).all()
+    if not (falling and grid[-1] > 0 and np.isfinite(grid[0])):
+        raise InputError(f"Give 1 to {MAX_PENALTIES:,} positive penalties, largest first.")
+    return grid
 
 
 def _default_ratio(problem: Problem, walk: "_Walk") -> float:
