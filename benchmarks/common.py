@@ -133,10 +133,10 @@ def mca():
             show(f"{job}, transform of {len(rows):,}", times[0], "prince", times[1])
 
 
-def linear():
+def linear(shapes=((1000, 3, 10), (100_000, 6, 50))):
     from cca_zoo.linear import MCCA
 
-    for n, n_views, width in ((1000, 3, 10), (100_000, 6, 50), (1000, 5, 1000)):
+    for n, n_views, width in shapes:
         parts, array, views = numeric_views(n, n_views, width)
         ours = hgr.CommonFeatures(5, views, numeric="linear")
         peers = [MCCA(5, shrinkage=0.5 * (width >= n), pca=pca) for pca in (True, False)]
@@ -151,6 +151,10 @@ def linear():
             for options in ({"numeric": "linear", "gamma": 10}, {}):
                 taken = seconds(partial(hgr.CommonFeatures(5, views, **options).fit, array), 0.2)
                 print(f"  {options or 'smooth'}: {taken:.3g} s")
+
+
+def wide():
+    linear([(1000, 5, 1000)])
 
 
 def mfeat():
@@ -227,7 +231,7 @@ def figure():
 
 
 def main():
-    timed = (wyner, large_wyner, eq42, large_eq42, mca, linear, mfeat, command)
+    timed = (wyner, large_wyner, eq42, large_eq42, mca, linear, wide, mfeat, command)
     jobs = {job.__name__: job for job in (*timed, figure)}
     for name in sys.argv[1:] or [job.__name__ for job in timed]:
         jobs[name]()

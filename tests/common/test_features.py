@@ -69,6 +69,24 @@ def test_two_linear_views_are_canonical_correlation_analysis():
     assert model.score(frame) == pytest.approx(model.eigenvalues_.mean() - 1)
 
 
+def test_arrays_and_frames_score_alike_with_and_without_gaps():
+    frame = planted()[0]
+    model = CommonFeatures(2, {"c": "c*", "a": "a*"}, numeric="linear").fit(frame)
+    shifted = frame.to_numpy() * 3 + 7
+    in_place = CommonFeatures(2, [range(4), range(4, 12)], numeric="linear")
+    copied = clone(in_place).fit(pl.DataFrame(shifted))
+    np.testing.assert_allclose(in_place.fit_transform(shifted), copied.transform(shifted))
+    np.testing.assert_allclose(in_place.p_values_, copied.p_values_)
+    for rows in (frame, frame.with_columns(a1=np.nan)):
+        np.testing.assert_allclose(model.transform(rows.to_numpy()), model.transform(rows))
+    with pytest.raises(hgr.InputError, match="'a1' holds infinity"):
+        model.transform(frame.with_columns(a1=np.inf).to_numpy())
+    assert list(model.set_output(transform="polars").transform(frame).columns) == [
+        "common1",
+        "common2",
+    ]
+
+
 def test_smooth_features_find_what_linear_ones_miss():
     random = np.random.default_rng(0)
     x = random.normal(size=(2000, 2))
@@ -276,9 +294,27 @@ def test_saves_and_loads(tmp_path, options):
     np.testing.assert_allclose(clone(loaded).fit(frame).eigenvalues_, model.eigenvalues_)
 
 
+def test_a_saved_model_names_no_rare_label(survey):
+    frame = survey().vstack(pl.DataFrame(dict.fromkeys(["q0", "q1", "q2", "q3"], "secret")))
+    model = CommonFeatures(2).fit(frame)
+    assert "secret" not in repr(model.to_state())
+    assert "under 5 rows count as average in 'q0'" in model.summary_.notes[0]
+    with pytest.warns(hgr.UnseenLevelWarning):
+        scores = CommonFeatures.from_state(model.to_state()).transform(frame)
+    np.testing.assert_array_equal(scores, model.transform(frame))
+
+
+def test_weights_that_sum_to_one_are_shares():
+    frame = planted()[0]
+    model = CommonFeatures(2, VIEWS).fit(frame, sample_weight=np.full(600, 1 / 600))
+    np.testing.assert_allclose(model.eigenvalues_, CommonFeatures(2, VIEWS).fit(frame).eigenvalues_)
+
+
 def test_a_file_of_the_first_format_still_loads():
     model = hgr.load(Path(__file__).parents[1] / "saved" / "v1" / "CommonFeatures.hgr")
-    np.testing.assert_allclose(model.transform(hgr.example()[:1]), [[0, 0]], atol=1e-6)
+    np.testing.assert_allclose(
+        model.transform(hgr.example()[:1]), [[1.0888799, 0.1467538]], atol=1e-6
+    )
 
 
 def test_plots_name_the_views_and_the_groups():

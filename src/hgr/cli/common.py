@@ -116,7 +116,8 @@ def common(
 
         if has_rows and not sample:
             next(scored())
-        page = common_report(table.name, summary, *(sample[0] if sample else (None, None)), columns)
+        scores, color = sample[0] if sample else (None, None)
+        page = common_report(table.name, summary, scores, color, columns)
         with atomic_write(report) as file:
             file.write(page.encode())
         note(f"Wrote the report to {report}.")

@@ -11,7 +11,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -142,7 +142,7 @@ def _newton_step(
     """Conjugate gradients, cut short at the radius (Steihaug): the step, and if it lies inside."""
     # The step need only be right to a few digits, and single precision is twice as fast.
     inverse: Any = [_power(stack, -1, 1e-3).astype(np.float32) for stack in diagonal]
-    gram, point, slope = (a.astype(np.float32) for a in (gram, point, slope))
+    gram, point, slope = cast(Any, [a.astype(np.float32) for a in (gram, point, slope)])
     move, residual, direction = np.zeros_like(point), -slope, np.zeros_like(point)
     length = overlap = reach = 0.0  # <move, move>, <move, direction>, <direction, direction>
     previous, goal = math.inf, enough * np.linalg.norm(slope)

@@ -11,6 +11,7 @@ import polars as pl
 
 from hgr.core.arrays import Bools, Floats
 from hgr.errors import InputError
+from hgr.pairs.estimate import holm
 from hgr.text import text_table
 
 if TYPE_CHECKING:
@@ -118,10 +119,8 @@ def agreement(scores: Iterable[Floats], weights: Floats | None = None) -> Agreem
     varies = pairs > 1e-10 * own  # else a single view varies, and the rest is rounding
     z = ratio(summed, np.sqrt(weights @ products**2) * varies)
     p_values = np.array([math.erfc(value / math.sqrt(2)) / 2 for value in z])
-    order = np.argsort(p_values)
-    p_values[order] = np.maximum.accumulate(p_values[order] * np.arange(len(z), 0, -1))
     correlation = np.clip(ratio(summed, pairs * varies), -1, 1)
-    return Agreement(correlation, np.minimum(p_values, 1), float(weights.sum()))
+    return Agreement(correlation, holm(p_values), float(weights.sum()))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

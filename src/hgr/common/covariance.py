@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import eigh
 
 from hgr.common.features import Features
 from hgr.core.arrays import Floats, Ints
@@ -19,7 +18,7 @@ Operator = Callable[[Floats], Floats]
 MAX_FORMED = 4000  # features: 128 MB
 _RIDGE = 200  # times the square of the features a row
 _SKETCH = 500
-_MAX_DIRECT = 1000  # up to here a full eigensolver beats Lanczos
+_MAX_DIRECT = 600  # up to here a full eigensolver beats Lanczos
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,11 +122,9 @@ class Covariance:
 def top_eigenpairs(operator: Operator | Floats, size: int, k: int) -> tuple[Floats, Floats]:
     """The k largest eigenvalues of a symmetric matrix, largest first, and their vectors."""
     if size <= max(_MAX_DIRECT, 4 * k) and not callable(operator):
-        values, vectors = eigh(operator, subset_by_index=(size - k, size - 1))
-        if len(values) < k:  # LAPACK's bisection can lose eigenvalues that tie
-            values, vectors = eigh(operator, driver="evd")
+        values, vectors = np.linalg.eigh(operator)
     elif callable(operator) and size <= 4 * k + 100:
-        values, vectors = eigh(operator(np.eye(size)), driver="evd")
+        values, vectors = np.linalg.eigh(operator(np.eye(size)))
     else:
         from scipy.sparse.linalg import LinearOperator, eigsh
 

@@ -20,7 +20,7 @@ def sample_blocks(features: Features, *, denoise: bool) -> Floats:
     """The blocks, each from the rows that have both of its columns."""
     source, owner = features.source, features.view_of
     columns = range(len(source.schema))
-    present = Whitening([(np.arange(c.width) < c.size)[:, None] * 1.0 for c in source.schema])
+    present = Whitening([np.append(np.ones(c.size), 0)[:, None] for c in source.schema])
     both = present.gram(source, columns)
     alone = np.sqrt(both.diagonal())
     scale = np.divide(np.outer(alone, alone), both, out=np.zeros_like(both), where=both > 0)

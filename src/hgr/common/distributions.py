@@ -13,7 +13,7 @@ from hgr.errors import InputError
 def as_joint(values: Any) -> Floats:
     """Probabilities or counts, checked and scaled to sum to 1."""
     try:
-        array = np.asarray(values)
+        array = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
         if array.dtype.kind in "cUSMm":
             raise TypeError(array.dtype)
         array = array.astype(np.float64, order="C")

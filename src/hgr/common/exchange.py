@@ -67,7 +67,7 @@ class Exchange:
         return self.admit(np.vstack([found, self.space.climb(starts, self.prices, 1e-13)]))
 
     def run(self) -> bool:
-        """Improve prices and weights until they agree (True), or until time or patience runs out."""
+        """Improve prices and weights until they agree (True), or time or patience runs out."""
         for _ in range(_MAX_ATTEMPTS):
             converged = self._attempt()
             found = self._mixture()

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from hgr.common.lines import ArrayTable, Line, Lines, centre, whole_array
 from hgr.core.arrays import Floats, Ints
 from hgr.core.basis import Whitening, basis
 from hgr.core.design import TableDesign
@@ -24,28 +25,16 @@ _FEW_VALUES = 32  # up to here, repeated numbers may be codes or grades
 _CHUNK = 4_000_000
 
 
-@dataclass(frozen=True)
-class Line:
-    """A numeric column that enters as (value - mean) · scale. A constant has a scale of 0."""
-
-    name: str
-    unit: str
-    mean: float
-    scale: float
-
-
 @dataclass(frozen=True, eq=False)
 class Features:
     """Features of the coded columns in `source`, and after them one for each of the `lines`.
 
-    `values` (lines x rows) holds the latter, with 0 where missing. `owners` is the view of each
-    coded column and then of each line.
+    `owners` is the view of each coded column and then of each line.
     """
 
     source: Pairwise
     whitening: Whitening
-    lines: tuple[Line, ...]
-    values: Floats
+    lines: Lines
     owners: Ints
 
     @cached_property
@@ -61,34 +50,33 @@ class Features:
 
     def of_view(self, view: int) -> "Features":
         coded, lines = np.split(self.owners == view, [len(self.source.schema)])
-        columns = np.flatnonzero(coded)
+        columns = np.flatnonzero(coded).tolist()
         return Features(
             self.source.select(columns),
             Whitening([self.whitening.bases[j] for j in columns]),
-            tuple(self.lines[j] for j in np.flatnonzero(lines)),
-            self.values[lines],
+            self.lines.select(lines),
             self.owners[self.owners == view],
         )
 
-    def take(self, rows: Ints, weights: Floats | None) -> "Features":
+    def take(self, rows: Ints, weights: Floats) -> "Features":
         """Some rows, with new weights."""
-        design = replace(self.design.take(rows), weights=weights)
-        return replace(self, source=design, values=self.values.take(rows, axis=1))
+        design = replace(self.design.take(rows), weights=None if (weights == 1).all() else weights)
+        return replace(self, source=design, lines=self.lines.take(rows))
 
     def scores(self, coefficients: Floats) -> Floats:
         """(features, k) to (rows, k)."""
         coded, slopes = np.split(coefficients, [self.whitening.offsets[-1]])
         if not len(coded):
-            return self.values.T @ slopes
+            return self.lines.scores(slopes)
         scores = self.design.scores(self.whitening.expand(coded))
-        return scores + self.values.T @ slopes if self.lines else scores
+        return scores + self.lines.scores(slopes) if self.lines else scores
 
     def means(self, vectors: Floats) -> Floats:
         """The mean product of each feature with each vector: (rows, k) to (features, k)."""
         design = self.design
         weighted = vectors if design.weights is None else vectors * design.weights[:, None]
         coded = self.whitening.project(design.sums(vectors))
-        return np.vstack([coded, self.values @ weighted]) / design.n
+        return np.vstack([coded, self.lines.sums(weighted)]) / design.n
 
     def products(self) -> Floats:
         """The mean products of all features."""
@@ -99,13 +87,17 @@ class Features:
         )
         if isinstance(source, Marginals) or not (self.lines or binned.any()):
             return whitening.gram(source, range(len(binned)))
+        if not len(binned) and source.weights is None:
+            return self.lines.products() / source.n
         counted = np.flatnonzero(~binned)
         by_count = stacked_indices(whitening.offsets, counted)
         dense = np.setdiff1d(np.arange(len(self.view_of)), by_count)
-        shapes = {j: np.ascontiguousarray(whitening.bases[j].T) for j in np.flatnonzero(binned)}
+        shapes = {
+            j: np.ascontiguousarray(whitening.bases[j].T) for j in np.flatnonzero(binned).tolist()
+        }
         square, cross = np.zeros((len(dense), len(dense))), np.zeros((len(by_count), len(dense)))
         for span in spans(source.n_rows, _CHUNK // len(dense) + 1):
-            block = self.values[:, span]
+            block = self.lines.block(span)
             if shapes:
                 looked_up = [own.take(source.codes[j, span], axis=1) for j, own in shapes.items()]
                 block = np.vstack([*looked_up, block])
@@ -135,27 +127,31 @@ def make_features(
     if numeric not in ("smooth", "linear") and not (isinstance(numeric, Integral) and numeric > 0):
         raise InputError(f"numeric must be 'smooth', 'linear' or a count, not {numeric!r}.")
     owner = {name: number for number, own in enumerate(views.values()) for name in own}
-    lines: list[Line] = []
-    values = np.empty((0, 0))
+    lines = Lines((), np.empty((0, 0)), np.zeros(0))
     if isinstance(data, Marginals):
         position = {name: j for j, name in enumerate(as_pairwise(data, weights, types).names)}
         source: Pairwise = data.select([position[name] for name in owner])
     else:
-        source, lines, values = _read(data, list(owner), numeric == "linear", weights, types)
+        source, lines = _read(data, list(owner), numeric == "linear", weights, types)
     if source.n <= 0:
         raise InputError("The table has no rows.")
     # One typo that sits in two columns of a row would otherwise be a perfect component.
     least = min(5, source.n / 100) if min_count is None else min_count
     size = _smooth_size(source) if isinstance(numeric, str) else numeric
     n_columns = [len(own) for own in views.values()]
-    bases, notes = [], []
+    bases, notes, thinned = [], [], []
     stacked = np.split(source.level_counts, source.offsets[1:-1])
     for column, counts in zip(source.schema, stacked, strict=False):
         grades = (
             column.size <= min(_FEW_VALUES, source.n / 2) and n_columns[owner[column.name]] == 1
         )
         if column.kind == "categorical" or (grades and numeric == "smooth"):
-            bases.append(_shapes(column, counts * (counts >= least), source.n, None))
+            kept = counts * (counts >= least)
+            if column.kind == "categorical":
+                kept[len(column.levels)] = 0  # the pool of labels too rare to have a level
+            bases.append(_shapes(column, kept, source.n, None))
+            if bases[-1].size and (kept < counts)[:-1].any():
+                thinned.append(repr(column.name))
         elif numeric == "linear":
             bases.append(_centres(column, counts))
         else:
@@ -164,9 +160,16 @@ def make_features(
         if not bases[-1].size:
             reason = column.why_unusable(counts) or "too few rows share its values"
             notes.append(f"Column {column.name!r} is left out: {reason}.")
-    notes += [f"Column {x.name!r} is left out: it does not vary." for x in lines if not x.scale]
-    owners = np.array([owner[name] for name in (*source.names, *(line.name for line in lines))])
-    return Features(source, Whitening(bases), tuple(lines), values, owners), notes
+    notes += [
+        f"Column {x.name!r} is left out: it does not vary." for x in lines.lines if not x.scale
+    ]
+    if thinned:
+        listed = ", ".join(thinned[:5]) + (f" and {len(thinned) - 5} more" if thinned[5:] else "")
+        notes.append(f"Levels of under {math.ceil(least)} rows count as average in {listed}.")
+    owners = np.array(
+        [owner[name] for name in (*source.names, *(line.name for line in lines.lines))]
+    )
+    return Features(source, Whitening(bases), lines, owners), notes
 
 
 def _smooth_size(source: Pairwise) -> int:
@@ -192,53 +195,34 @@ def _centres(column: Column, counts: Floats) -> Floats:
 
 def _read(
     table: Table, names: list[str], linear: bool, weights: Any, types: Types | None
-) -> tuple[TableDesign, list[Line], Floats]:
-    """The coded columns; and if `linear`, the numeric ones apart from them, standardised."""
+) -> tuple[TableDesign, Lines]:
+    """The coded columns; and if `linear`, the numeric ones apart from them."""
     row_weights, kinds = read_weights(table, weights), read_types(table, types)
     if not table.n_rows:
         raise InputError("The table has no rows.")
+    if row_weights is not None:  # weights that average under 1 are shares, and not counts of rows
+        row_weights = row_weights / min(row_weights[row_weights > 0].mean(), 1)
+    if "ignore" in map(kinds.get, names):
+        raise InputError("To leave a column out, name the views without it instead of ignoring it.")
+    plain = linear and row_weights is None and not kinds and tuple(names) == table.names
+    if plain and isinstance(table, ArrayTable) and (whole := whole_array(table)):
+        return encode(table, Schema(())), whole
     values = np.empty((len(names) * linear, table.n_rows))  # pages left untouched cost nothing
 
     def read(j: int) -> Line | Values:
         column = as_kind(table.column(names[j]), kinds.get(names[j]), names[j])
         if linear and isinstance(column, Numbers):
-            return _standardise(names[j], column, row_weights, values[j])
+            return centre(names[j], column, row_weights, values[j])
         return column
 
     if not linear:
         chosen = Table(tuple(names), table.n_rows, read)
-        return encode(chosen, weights=row_weights), [], values
+        return encode(chosen, weights=row_weights), Lines((), values, np.zeros(0))
     columns = thread_map(read, range(len(names)), parallel=table.n_rows > 20_000)
-    lines = [column for column in columns if isinstance(column, Line)]
+    lines = tuple(column for column in columns if isinstance(column, Line))
     labels = {n: c for n, c in zip(names, columns, strict=True) if not isinstance(c, Line)}
-    if not labels:
-        return encode(table, Schema(()), row_weights), lines, values
-    return encode(labels, weights=row_weights), lines, values[[n not in labels for n in names]]
-
-
-def _standardise(name: str, column: Numbers, weights: Floats | None, out: Floats) -> Line:
-    def total(vector: Floats) -> float:
-        return float(vector.sum() if weights is None else np.einsum("i,i", vector, weights))
-
-    known = np.isfinite(column.values)
-    n = count = len(out) if weights is None else weights.sum()
-    filled = column.values
-    if not (complete := known.all()):
-        refuse_infinities(name, filled)
-        filled, count = np.where(known, filled, 0), total(known.astype(np.float64))
-    mean = total(filled) / count if count else 0.0
-    np.subtract(filled, mean, out=out)
-    if not complete:
-        out *= known
-    spread = math.sqrt(total(out * out) / n)
-    if not math.isfinite(spread):
-        raise InputError(f"Column {name!r} has values too large for linear features.")
-    scale = 1 / spread if spread > 1e-14 * abs(mean) else 0.0
-    out *= scale
-    return Line(name, column.unit, mean, scale)
-
-
-def refuse_infinities(name: str, values: Floats) -> None:
-    """Linear features have no bound, so infinity cannot be one."""
-    if np.isinf(values).any():
-        raise InputError(f"Column {name!r} holds infinity, which cannot be a linear feature.")
+    if labels:
+        design, values = encode(labels, None, row_weights), values[[n not in labels for n in names]]
+    else:
+        design = encode(table, Schema(()), row_weights)
+    return design, Lines(lines, values, np.zeros(len(lines)))

@@ -18,6 +18,7 @@ from hgr.core.encoding import Types
 from hgr.core.frames import Table
 from hgr.core.marginals import Marginals
 from hgr.errors import ConvergenceWarning, InputError
+from hgr.pairs.modes import fixed_signs
 
 Correction = Literal["benzecri", "greenacre"] | None
 
@@ -56,9 +57,7 @@ def fit_views(
     covariance = Covariance(features, n, products, shrinkage)
     factor = _checked_factor(covariance, k, penalty)
     coefficients = covariance.whiten(factor)
-    # The largest coefficient is positive; among equals, the first.
-    leading = (np.abs(coefficients) >= (1 - 1e-5) * np.abs(coefficients).max(axis=0)).argmax(axis=0)
-    coefficients *= np.sign(coefficients[leading, np.arange(k)])
+    coefficients *= fixed_signs(coefficients.round(7))  # rounded, so that near ties are ties
 
     def by_view(terms: Floats) -> Floats:
         sums = [np.bincount(features.view_of, column, len(views)) for column in terms.T]
@@ -85,8 +84,8 @@ def fit_views(
         features.source.schema,
         features.whitening.expand(coded),
         features.source.level_counts,
-        features.lines,
-        slopes * np.array([line.scale for line in features.lines])[:, None],
+        features.lines.lines,
+        slopes * features.lines.scale[:, None],
         summary,
     )
 
@@ -100,7 +99,7 @@ def _check_options(shrinkage: Any, min_count: Any) -> None:
 
 def _check_size(features: Features, k: int, correction: Correction, notes: list[str]) -> None:
     varies = np.ones(len(features.view_of), np.bool_)
-    varies[features.whitening.offsets[-1] :] = [line.scale > 0 for line in features.lines]
+    varies[features.whitening.offsets[-1] :] = features.lines.scale > 0
     if len(np.unique(features.view_of[varies])) < 2:
         n = features.source.n
         cause = notes[0] if n > 1 else f"There is too little data (n_samples={n:g})."
@@ -140,9 +139,7 @@ def _checked_factor(covariance: Covariance, k: int, penalty: float | Floats | No
     if pull < _NEGLIGIBLE:
         raise InputError("The views are exactly independent, so every feature is zero.")
     if not found:
-        needed = (
-            f"above {penalty / pull:.4g}" if np.ndim(penalty) == 0 else f"{1 / pull:.4g}x larger"
-        )
+        needed = f"above {penalty / pull:.4g}" if isinstance(penalty, float) else "larger"
         raise InputError(f"Every feature is zero at this gamma: it must be {needed}.")
     if found < k:
         raise InputError(

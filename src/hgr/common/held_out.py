@@ -3,12 +3,11 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from hgr.common.components import Agreement, agreement, ratio
 from hgr.common.covariance import Covariance
 from hgr.common.features import Features
-from hgr.core.arrays import Floats
+from hgr.core.arrays import Floats, Ints
 from hgr.core.folds import row_order
 
 _MAX_HELD_OUT = 10_000
@@ -47,7 +46,7 @@ def held_out_agreement(
     # Components of similar strength may swap places between the two fits.
     total = np.sum(scores, axis=0) * np.sqrt(held[rows])[:, None]
     total = ratio(total, np.linalg.norm(total, axis=0))
-    match = k + linear_sum_assignment(np.abs(total[:, :k].T @ total[:, k:]), maximize=True)[1]
+    match = k + _pair_off(np.abs(total[:, :k].T @ total[:, k:]))
     again = agreement((part[:, match] for part in scores), held[rows])
     # A component that rests on a few rows must not borrow the result of its match.
     itself = agreement((part[:, :k] for part in scores), held[rows])
@@ -58,13 +57,24 @@ def held_out_agreement(
     )
 
 
+def _pair_off(likeness: Floats) -> Ints:
+    """A different column for each row, the most alike first."""
+    match = np.zeros(len(likeness), np.int64)
+    for _ in match:
+        row, column = np.unravel_index(likeness.argmax(), likeness.shape)
+        match[row] = column
+        likeness[row] = likeness[:, column] = -1
+    return match
+
+
 def _held_weights(features: Features) -> Floats:
     """The held-out part of each row's weight: a seeded draw that ignores the order of the rows."""
     design, random = features.design, np.random.default_rng(0)
-    strata = (
-        random.standard_normal(len(features.lines)) @ features.values if features.lines else None
-    )
-    order = row_order(design, strata)
+    if features.lines:  # values have no codes to hash, but a random projection tells them apart
+        key = features.lines.scores(random.standard_normal((len(features.lines), 1)))[:, 0]
+        order = row_order(design, key) if len(design.schema) else np.argsort(key)
+    else:
+        order = row_order(design)
     weights = np.ones(design.n_rows) if design.weights is None else design.weights
     total = min(int(design.n), 2**62)
     cards = random.choice(total, min(total // 2, _MAX_HELD_OUT), replace=False)

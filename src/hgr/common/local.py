@@ -23,6 +23,8 @@ from hgr.core.frames import Label, as_table
 from hgr.core.marginals import Marginals
 from hgr.core.schema import MAX_REPEATED_VALUES, Column, offsets_of
 from hgr.errors import ConvergenceWarning, InputError
+from hgr.pairs.crosstab import Crosstab
+from hgr.pairs.modes import fixed_signs
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -206,8 +208,7 @@ class _Solver:
         squares = (found.factor**2).sum(axis=0)
         parts = np.split(found.factor * np.sqrt(squares.sum() / squares), offsets_of(sizes)[1:-1])
         tilts = [features @ part for features, part in zip(bases, parts, strict=True)]
-        stacked = np.vstack(tilts)
-        signs = np.sign(stacked[np.abs(stacked).round(9).argmax(axis=0), np.arange(len(squares))])
+        signs = fixed_signs(np.vstack(tilts))
         unit = nats_per_unit(self.base)
         return LocalInformation(
             value=found.upper / unit,
@@ -248,6 +249,8 @@ def _of_joint(source: Any, solver: _Solver) -> LocalInformation:
             lifts[i, j] = bases[i] @ block @ bases[j].T
     distance = np.abs(joint - pairwise_joint(marginals, lifts)).sum() / 2 if lifts else 0
     result = solver.solve(between + between.T, bases, marginals)
+    if isinstance(source, Crosstab):
+        result = replace(result, levels=(source.row_labels, source.column_labels))
     return replace(result, pairwise_distance=float(distance))
 
 

@@ -1,14 +1,16 @@
 """Fitted common features: for each view, a sum of one function of each of its columns."""
 
-from dataclasses import astuple, dataclass
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
 from hgr.common.components import Components
-from hgr.common.features import Line, refuse_infinities
+from hgr.common.lines import Line, refuse_infinities
 from hgr.core.arrays import Bools, Floats
 from hgr.core.encoding import encode, warn_unseen
 from hgr.core.frames import Table, as_numbers
@@ -74,6 +76,16 @@ class AdditiveViews:
         """The shared scores, from all views."""
         return self.summary.moments.shared(*self.summed_scores(table, list(self.views)))
 
+    def affine(self, names: Sequence[str]) -> tuple[Floats, Floats] | None:
+        """The shared scores of complete rows as `rows @ matrix - offset`, if they are that."""
+        plain = all(x.unit == "number" and x.is_near_zero for x in self.lines)
+        if len(self.schema) or not plain:
+            return None
+        slopes = self.slopes / np.sqrt(self.summary.moments.total_variance)
+        padded = np.vstack([slopes, np.zeros(slopes.shape[1])])
+        matrix = padded[[self._places.get(name, -1) for name in names]]
+        return matrix, np.array([line.mean for line in self.lines]) @ slopes
+
     def _centred(self, table: Table, place: int) -> Floats:
         line = self.lines[place]
         numbers = as_numbers(table.column(line.name), line.name)
@@ -112,12 +124,18 @@ class AdditiveViews:
         return pl.DataFrame(rows, schema=["component", "view", "column", "sd"], orient="row")
 
     def to_state(self) -> dict[str, Any]:
+        # Rare labels count as average, as unknown ones do, so a saved file need not name them.
+        kept, columns = np.ones(len(self.counts), np.bool_), []
+        for column, start in zip(self.schema, self.schema.offsets, strict=False):
+            own = slice(start, start + len(column.levels))
+            kept[own] = self.effects[own].any(axis=1) | (self.counts[own] >= 5)
+            columns.append(replace(column, levels=tuple(compress(column.levels, kept[own]))))
         return {
             "views": self.views,
-            "effects": self.effects,
-            "counts": self.counts,
+            "effects": self.effects[kept],
+            "counts": self.counts[kept],
             "slopes": self.slopes,
-            "schema": self.schema.to_state(),
+            "schema": Schema(tuple(columns)).to_state(),
             "lines": [astuple(line) for line in self.lines],
             "summary": self.summary.to_state(),
         }

@@ -6,6 +6,8 @@ raised to its value in stages.
 """
 
 from collections import deque
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -38,10 +40,14 @@ def penalised_factor(
     # A little noise, since eigenvectors alone may sit on a saddle that symmetry would never leave.
     noise = np.random.default_rng(0).standard_normal(vectors.shape) / np.sqrt(len(vectors))
     factor = (vectors[rows] + 0.01 * noise) * np.sqrt(values.clip(0.01 * values[0]) / np.max(gamma))
+
+    def eased(share: float, x: Floats) -> Floats:
+        return share * between(x[back])[rows]
+
     stages = max(int(np.log10(values[0])) - 1, 0)
     for stage in range(stages, -1, -1):
         factor, converged = _descend(
-            lambda x, s=0.1**stage: s * between(x[back])[rows],  # type: ignore[misc]
+            partial(eased, 0.1**stage),
             blocks,
             gamma * 0.1**stage,
             factor + 1e-3 * np.abs(factor).max() * noise * (stage < stages),
@@ -64,7 +70,7 @@ def _descend(
     memory: deque[tuple[Floats, Floats, float]] = deque(maxlen=20)
     move = last_slope = np.zeros_like(factor)
     for _ in range(_MAX_STEPS):
-        metric = identity + others(blocks.grams(factor, factor))
+        metric: Floats = identity + others(blocks.grams(factor, factor))
         slope = blocks.each_times(factor, metric) - pull
         if np.linalg.norm(slope) <= tolerance * np.linalg.norm(factor):
             return factor, True
@@ -74,14 +80,14 @@ def _descend(
         for step, change, bend in reversed(memory):
             shares.append(np.vdot(step, direction) / bend)
             direction -= shares[-1] * change
-        direction = blocks.each_times(direction, np.linalg.inv(metric))
+        direction = blocks.each_times(direction, np.linalg.solve(metric, identity[None]))
         for (step, change, bend), share in zip(memory, reversed(shares), strict=True):
             direction += (share - np.vdot(change, direction) / bend) * step
         push = between(direction)
         linear, square = blocks.grams(factor, direction), blocks.grams(direction, direction)
         linear = linear + linear.mT
         mixed = others(linear)
-        quartic = [
+        quartic: Any = [
             np.vdot(square, others(square)) / 4,
             np.vdot(square, mixed) / 2,
             (np.vdot(square, metric) - np.vdot(direction, push)) / 2 + np.vdot(linear, mixed) / 4,

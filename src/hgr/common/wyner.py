@@ -193,7 +193,7 @@ def _exchange(exchange: Exchange, slack: float | None) -> tuple[bool, float]:
         if slack is None:
             return converged, proved
         profit, suspects = largest_profit(space, exchange.prices, slack)
-        proved = min(proved, exchange.prices @ space.target + profit)
+        proved = min(proved, float(exchange.prices @ space.target) + profit)
         if not (converged and exchange.search(suspects)):
             return converged, proved
     return False, proved

@@ -11,6 +11,7 @@ from hgr.common.batches import add_batch, first_batch
 from hgr.common.components import Components
 from hgr.common.features import Numeric
 from hgr.common.fit import Correction, fit_views
+from hgr.common.lines import ArrayTable
 from hgr.common.model import AdditiveViews
 from hgr.common.views import Views, resolve_views
 from hgr.core.arrays import Bools, Floats
@@ -58,6 +59,8 @@ class CommonFeatures(MultiViewTransformer):
         Shares by component and view, held-out correlations, p-values and notes.
     """
 
+    _counts: Marginals
+
     def __init__(
         self,
         n_components: int = 2,
@@ -81,14 +84,16 @@ class CommonFeatures(MultiViewTransformer):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit to a table or to `Marginals`. A weight of 2 is the row written twice."""
-        self._forget("_counts", "_model", "summary_")
+        self._forget("_counts", "_model", "_affine", "summary_")
         if isinstance(X, Marginals):
             self._remember_columns(X.names)
             self.views_ = resolve_views(self.views, X.names)
         else:
-            X = self._start_fit(X)
+            table = self._start_fit(X)
+            floats = type(X) is np.ndarray and X.dtype == np.float64
+            X = ArrayTable(table.names, table.n_rows, table.fetch, X) if floats else table
         self._model = self._fitted(X, sample_weight, self.types)
-        self.summary_ = self._model.summary
+        self.summary_, self._affine = self._model.summary, self._model.affine(self._columns)
         return self
 
     def partial_fit(
@@ -110,9 +115,21 @@ class CommonFeatures(MultiViewTransformer):
                 )
             table = self._start_fit(X)
             names = [name for own in self.views_.values() for name in own]
-            self._counts: Marginals = first_batch(table, names, schema, sample_weight, self.types)
-        self._forget("_model", "summary_")
+            self._counts = first_batch(table, names, schema, sample_weight, self.types)
+        self._forget("_model", "_affine", "summary_")
         return self
+
+    def transform(self, X: Any, views: Any = None) -> Floats:
+        """The shared scores; see `MultiViewTransformer.transform`."""
+        self._check_fitted()
+        numbers = type(X) is np.ndarray and X.dtype.kind == "f" and X.size
+        if numbers and views is None and X.shape[1:] == (self.n_features_in_,) and self._affine:
+            matrix, offset = self._affine
+            with np.errstate(invalid="ignore"):
+                scores: Floats = X @ matrix - offset
+            if np.isfinite(scores).all():  # else some value is missing
+                return scores
+        return np.asarray(super().transform(X, views))
 
     @cached_property
     def _model(self) -> AdditiveViews:
@@ -120,12 +137,16 @@ class CommonFeatures(MultiViewTransformer):
         return self._fitted(self._counts, None, None)
 
     @cached_property
-    def summary_(self) -> Components:  # type: ignore[override]
+    def summary_(self) -> Components:
         return self._model.summary
+
+    @cached_property
+    def _affine(self) -> tuple[Floats, Floats] | None:
+        return self._model.affine(self._columns)
 
     @property
     def singular_values_(self) -> Floats:
-        """The root of each eigenvalue over the number of views, as correspondence analysis has it."""
+        """The root of eigenvalue / views, which is how correspondence analysis reports them."""
         n_views = np.count_nonzero(self.summary_.moments.variance.any(axis=1))
         return np.asarray(np.sqrt(self.eigenvalues_ / n_views))
 
@@ -164,4 +185,4 @@ class CommonFeatures(MultiViewTransformer):
 
     def _forget(self, *names: str) -> None:
         for name in names:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
