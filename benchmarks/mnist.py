@@ -195,7 +195,7 @@ def main(
     setting = f"{part} error (%), {len(images):,} training images, {steps:,} steps in {number}"
     kept = json.loads(results.read_text()) if results.exists() else {}
     cells = kept.setdefault(setting, {})
-    methods, sizes = [*GAMMAS, UNDISTORTED, UNTRAINED, PCA], SIZES[:2] if quick else SIZES
+    methods, sizes = [*GAMMAS, PCA, UNTRAINED, UNDISTORTED], SIZES[:2] if quick else SIZES
     for method in methods:
         for k in sizes:
             if (name := f"{method}, k = {k}") in cells:

@@ -96,10 +96,22 @@ def test_scores_are_standardised_uncorrelated_and_in_order(ring_model):
     assert ring_model.eigenvalues_[0] > ring_model.eigenvalues_[1]
 
 
+def test_a_component_that_holds_on_the_training_rows_only_comes_last(monkeypatch):
+    monkeypatch.setattr("hgr.nn.fit.split_rows", lambda *_: np.split(np.arange(1000), [600, 800]))
+    X = np.random.default_rng(0).normal(size=(1000, 4))
+    X[:, 2] += X[:, 0]
+    X[:, 3] = np.append(X[:600, 1], -X[600:, 1])
+    fixed = {"networks": [torch.nn.PReLU(init=1)] * 2, "learning_rate": 1e-9, "patience": 1}
+    model = NeuralCommonFeatures(2, [[0, 1], [2, 3]], **fixed).fit(X)
+    assert model.eigenvalues_[0] < model.eigenvalues_[1]
+    assert model.p_values_[0] < 0.001 < 0.5 < model.p_values_[1]
+
+
 def test_wide_noise_is_not_significant():
     X = np.random.default_rng(0).normal(size=(200, 600))
     model = NeuralCommonFeatures(views=[slice(300), slice(300, 600)], hidden=(16,)).fit(X)
     assert model.p_values_.min() > 0.05
+    assert "Only 20 rows" in model.summary_.notes[0]
 
 
 def test_shared_gaps_are_no_shared_signal():

@@ -4,9 +4,6 @@ from pathlib import Path
 
 import pytest
 
-import hgr
-from hgr.errors import MissingExtraError
-
 SAVED = Path(__file__).parents[1] / "saved" / "v1" / "NeuralCommonFeatures.hgr"
 
 
@@ -16,11 +13,9 @@ def test_no_import_of_hgr_imports_torch():
 
 
 @pytest.mark.parametrize(
-    "use", ["hgr.nn.h_score", "from hgr.nn import NeuralCommonFeatures", "hgr.load(SAVED)"]
+    "use", ["hgr.nn.h_score", "from hgr.nn import NeuralCommonFeatures", "hgr.load(sys.argv[1])"]
 )
-def test_without_torch_the_error_gives_the_install_command(use, monkeypatch):
-    monkeypatch.setitem(sys.modules, "torch", None)
-    for name in hgr.nn.__all__:
-        monkeypatch.delitem(vars(hgr.nn), name, raising=False)
-    with pytest.raises(MissingExtraError, match=r"pip install '\.\[nn\]'"):
-        exec(use, {"hgr": hgr, "SAVED": SAVED})
+def test_without_torch_the_error_gives_the_install_command(use):
+    code = f"import sys, hgr; sys.modules['torch'] = None; {use}"
+    done = subprocess.run([sys.executable, "-c", code, SAVED], capture_output=True, text=True)
+    assert "pip install '.[nn]'" in done.stderr.splitlines()[-1]

@@ -49,7 +49,8 @@ class NeuralCommonFeatures(MultiViewTransformer):
         Replace numbers by their normal scores. `False` passes them on as they are.
     noise
         The standard deviation of Gaussian noise added to the numbers in training, after scaling.
-    learning_rate, batch_size, max_steps
+        By default `2 sqrt(the view's inputs / rows)`, at most 0.5; and none without `scale`.
+    learning_rate, weight_decay, batch_size, max_steps
         For AdamW. The step size falls to zero at `max_steps`.
     validation_fraction
         This share of the rows decides when to stop, and as many again test the components; at
@@ -67,7 +68,8 @@ class NeuralCommonFeatures(MultiViewTransformer):
     Attributes
     ----------
     eigenvalues_
-        The variance of each component on the training rows, summed over the views.
+        The variance of each component on the training rows, summed over the views. They fall,
+        except that components which fail on the validation rows come last.
     explained_ratio_
         Each eigenvalue's share of the sum of those fitted.
     summary_
@@ -79,7 +81,7 @@ class NeuralCommonFeatures(MultiViewTransformer):
     """
 
     _model: NeuralViews | None
-    _saved: dict[str, Any]
+    _saved: dict[str, Any] | None = None  # a loaded state that waits for `restore`
 
     def __init__(
         self,
@@ -90,8 +92,9 @@ class NeuralCommonFeatures(MultiViewTransformer):
         networks: Networks = None,
         hidden: Sequence[int] = (64, 64),
         scale: bool = True,
-        noise: float = 0.0,
+        noise: float | None = None,
         learning_rate: float = 0.005,
+        weight_decay: float = 0.5,
         batch_size: int = 256,
         max_steps: int = 5000,
         validation_fraction: float = 0.1,
@@ -109,6 +112,7 @@ class NeuralCommonFeatures(MultiViewTransformer):
         self.scale = scale
         self.noise = noise
         self.learning_rate = learning_rate
+        self.weight_decay = weight_decay
         self.batch_size = batch_size
         self.max_steps = max_steps
         self.validation_fraction = validation_fraction
@@ -123,8 +127,7 @@ class NeuralCommonFeatures(MultiViewTransformer):
         if isinstance(X, Marginals):
             raise InputError("Networks train on rows, not on counts: use CommonFeatures.")
         settings, device = self._read_settings(), pick_device(self.device)
-        self._model = None
-        vars(self).pop("_saved", None)
+        self._model = self._saved = None
         table = self._start_fit(X)
         gamma = None if self.gamma is None else pair_penalties(self.gamma, len(self.views_))
         weights = read_weights(table, sample_weight)
@@ -158,7 +161,7 @@ class NeuralCommonFeatures(MultiViewTransformer):
 
         A saved file holds no code, so it can rebuild the default networks only.
         """
-        state = vars(self).get("_saved")
+        state = self._saved
         if state is None:
             raise InputError(
                 "Only a loaded model that was trained with `networks` needs restoring."
@@ -176,7 +179,7 @@ class NeuralCommonFeatures(MultiViewTransformer):
             inputs, rebuilt.to(pick_device(self.device)).eval(), means, mixing
         )
         self.networks = networks
-        del self._saved
+        self._saved = None
         return self
 
     def to_state(self) -> dict[str, Any]:
@@ -221,7 +224,7 @@ class NeuralCommonFeatures(MultiViewTransformer):
         self._check_fitted()
         if self._model is not None:
             return self._model
-        if "_saved" in vars(self):
+        if self._saved is not None:
             raise InputError(
                 "This model has networks of your own: call `.restore(networks)` first."
             )

@@ -3,7 +3,7 @@
 import copy
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from numbers import Integral, Real
 from typing import Any
@@ -23,6 +23,7 @@ from hgr.nn.training import Training, train
 
 MIN_ROWS = 10
 MAX_WEIGHTS = 200_000_000  # training holds five copies of each: 4 GB
+_FEW_HELD_OUT = 30
 _MAX_HELD_OUT = 10_000
 _MAX_REPEATS = 5_000_000
 _MAX_SUMMARY_VALUES = 20_000_000
@@ -38,8 +39,9 @@ class Settings:
 
     n_components: int
     hidden: Sequence[int]
-    noise: float
+    noise: float | None
     learning_rate: float
+    weight_decay: float
     batch_size: int
     max_steps: int
     validation_fraction: float
@@ -62,7 +64,8 @@ class Settings:
             refuse_unless(whole(getattr(self, name), 1), name, "a whole number from 1 up")
         layers = isinstance(self.hidden, Sequence) and all(whole(size, 1) for size in self.hidden)
         refuse_unless(layers, "hidden", "the sizes of the layers, such as (64, 64)")
-        refuse_unless(below(self.noise, np.inf), "noise", "a number from 0 up")
+        refuse_unless(self.noise is None or below(self.noise, np.inf), "noise", "None or from 0 up")
+        refuse_unless(below(self.weight_decay, np.inf), "weight_decay", "a number from 0 up")
         positive = below(self.learning_rate, np.inf) and self.learning_rate > 0
         refuse_unless(positive, "learning_rate", "a positive number")
         refuse_unless(below(self.validation_fraction, 0.4), "validation_fraction", "in [0, 0.4)")
@@ -106,7 +109,7 @@ def split_rows(
     if weights is not None:
         # Whole weights repeat a row exactly; fractions are carried over to the next row.
         ends = np.cumsum(weights[rows]) * min(1, max(_MAX_REPEATS, len(rows)) / weights.sum())
-        rows = np.repeat(rows, np.diff(ends.round().astype(np.int64), prepend=0))
+        rows = np.repeat(rows, np.diff(ends.round(), prepend=0).astype(np.int64))
     if len(rows) < MIN_ROWS:
         raise InputError(f"Training needs at least {MIN_ROWS} rows, not n_samples={len(rows)}.")
     rows = random.permutation(rows)
@@ -131,7 +134,7 @@ def fit_networks(
     if present.any(axis=0).sum() < 2:
         raise InputError(" ".join(["Fewer than two views vary.", *notes[:1]]))
     complete = present.all()
-    noise = np.array([settings.noise * (not len(own)) for own in inputs.label_shares], np.float32)
+    noise = _noise_by_column(inputs, settings.noise, len(training))
 
     def loss_on(rows: Ints, noisy: bool = False) -> Tensor:
         batch = cells[rows]
@@ -149,7 +152,7 @@ def fit_networks(
     def batch_loss() -> Tensor:
         size = min(settings.batch_size, len(training))
         drawn = random.choice(len(training), size, replace=False, shuffle=False)
-        return loss_on(training[drawn], noisy=settings.noise > 0)
+        return loss_on(training[drawn], noisy=bool(noise.any()))
 
     def validation_loss() -> float:
         # The loss is unbiased, so parts of any size may be averaged.
@@ -164,23 +167,45 @@ def fit_networks(
         batch_loss,
         max_steps=settings.max_steps,
         learning_rate=settings.learning_rate,
+        weight_decay=settings.weight_decay,
         validation_loss=validation_loss if len(validation) else None,
         patience=settings.patience,
     )
     sample = training[: max(_MAX_SUMMARY_VALUES // (len(inputs.views) * settings.n_components), 2)]
     model, moments = _in_order(inputs, networks, cells[sample], present[sample], loss.gamma)
+    if len(validation):
+        # A component learnt by heart can look the strongest on the training rows: it goes last.
+        doubtful = agreement(model.scores(cells[validation], present[validation])).p_values > 0.05
+        order = np.argsort(doubtful, kind="stable")
+        model = replace(model, mixing=model.mixing[:, order])
+        moments = ViewMoments(moments.variance[:, order], moments.with_total[:, order])
     if len(validation) and not record.converged:
         message = f"The validation loss was still falling at step {record.steps}: raise max_steps."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     held_out = Agreement.unknown(settings.n_components)
     if len(test):
         held_out = agreement(model.scores(cells[test], present[test]))
+    if 0 < len(test) < _FEW_HELD_OUT:
+        notes.append(
+            f"Only {len(test)} rows were held out, so their correlations are rough. "
+            "With so few rows, additive common features are more reliable than neural ones."
+        )
     eigenvalues = moments.variance.sum(axis=0)
     n = len(cells) if weights is None else float(weights.sum())
     # B has no finite trace over all functions, so the shares are of what the k components hold.
     shares = eigenvalues / eigenvalues.sum()
     summary = Components(tuple(inputs.views), eigenvalues, shares, moments, held_out, n, (*notes,))
     return model, summary, record
+
+
+def _noise_by_column(inputs: Inputs, chosen: float | None, n_rows: int) -> Array:
+    """Noise keeps a network from learning rows by heart, so by default it fades as rows grow."""
+    spread: Any = chosen or 0
+    if chosen is None and inputs.scale:
+        widths = np.repeat(list(inputs.widths.values()), list(map(len, inputs.views.values())))
+        spread = np.minimum(2 * np.sqrt(widths / n_rows), 0.5)
+    is_number = np.array([not len(shares) for shares in inputs.label_shares])
+    return np.asarray(spread * is_number, np.float32)
 
 
 def _in_order(

@@ -5,7 +5,7 @@ quadratic plus a quartic form in the features, so the gradient is short to write
 the value too (Euler's theorem). Autograd then has one node to visit in place of dozens.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,10 +57,10 @@ class CommonInformationLoss(torch.nn.Module):
 
     def __init__(self, gamma: Any = None, *, nested: bool = False, unbiased: bool = True) -> None:
         super().__init__()
-        if isinstance(gamma, Tensor):
+        if isinstance(gamma, Tensor | np.ndarray):
             gamma = gamma.tolist()
         if gamma is not None:
-            gamma = pair_penalties(gamma, len(gamma) if np.iterable(gamma) else 2)
+            gamma = pair_penalties(gamma, len(gamma) if isinstance(gamma, Sized) else 2)
         self.gamma = gamma
         self.nested = nested
         self.unbiased = unbiased
@@ -100,7 +100,7 @@ def _evaluate(features: Sequence[Tensor] | Tensor, terms: _Terms) -> Tensor:
             "Each view's features must be rows x k with at least two rows, "
             f"not of shape {tuple(shape)}."
         )
-    value: Tensor = _Loss.apply(terms, *tensors)
+    value: Tensor = _Loss.apply(terms, *tensors)  # type: ignore[no-untyped-call]
     return value
 
 
@@ -157,7 +157,7 @@ def _gradients(features: Tensor, terms: _Terms) -> tuple[Tensor, Tensor]:
 def _over_partners(values: Tensor, terms: _Terms) -> Tensor:
     """`Σ_j w_ij values[j]` for each view i, leaving out a weight that all pairs share."""
     if isinstance(terms.weights, Tensor):
-        return torch.tensordot(terms.weights.to(values), values, 1)
+        return (terms.weights.to(values) @ values.flatten(1)).view_as(values)
     if terms.self_pairs:
         return values.sum(0, keepdim=True)
     return values.flip(0) if len(values) == 2 else values.sum(0) - values

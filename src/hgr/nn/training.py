@@ -17,6 +17,8 @@ _STEPS_PER_CHECK = 25
 _CUTS = 2
 _CUT_FACTOR = 0.3
 _RELATIVE_TOLERANCE = 1e-3
+# The very lowest validation loss is partly luck; later weights within this share of it are better.
+_AS_GOOD = 0.02
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ def train(
 
     The step size falls linearly to zero at `max_steps`. With `validation_loss`, training ends
     once `patience` checks in a row gain nothing at the smallest step size, and the network is
-    left with the best weights seen. It is left in evaluation mode.
+    left with the last weights that were about as good as any. It is left in evaluation mode.
     """
     optimiser = torch.optim.AdamW(
         network.parameters(), betas=(0.9, 0.99), weight_decay=weight_decay, fused=True
@@ -68,7 +70,7 @@ def train(
         losses.append(validation_loss())
         network.train()
         _refuse_divergence(losses[-1], step, learning_rate)
-        if losses[-1] <= min(losses):
+        if losses[-1] <= min(losses) + _AS_GOOD * abs(min(losses)):
             best = {name: value.clone() for name, value in network.state_dict().items()}
         stalled += 1
         if losses[-1] + _RELATIVE_TOLERANCE * abs(losses[-1]) < level:
