@@ -170,10 +170,24 @@ def test_bad_input_is_refused():
         hgr.fit_classifier(hgr.marginals(X), "group", pairs=True)
 
 
-def test_too_many_features_are_refused_before_they_are_built():
-    codes = np.tile(np.arange(12_000)[:, None] % 1900, 6).astype(str)
-    with pytest.raises(hgr.InputError, match="10,000 features"):
-        hgr.fit_classifier(codes, np.arange(12_000) % 2)
+def test_many_levels_give_the_same_fit_by_gradients_as_by_factorising(monkeypatch):
+    random = np.random.default_rng(0)
+    shop, x = random.integers(720, size=6000), random.standard_normal(6000)
+    truth = expit(random.standard_normal(720)[shop] + x)
+    data, y = {"shop": shop.astype(str), "x": x}, random.random(6000) < truth
+    sparse = hgr.fit_classifier(data, y)
+    monkeypatch.setattr(training, "_is_sparse", lambda *_: False)
+    factorised = hgr.fit_classifier(data, y)
+    np.testing.assert_allclose(
+        sparse.predict_proba(data), factorised.predict_proba(data), atol=0.03
+    )
+    np.testing.assert_allclose(sparse.intercept, factorised.intercept, atol=0.01)
+
+
+def test_marginals_with_too_many_features_are_refused(monkeypatch):
+    monkeypatch.setattr(training, "MAX_FACTORISED", 20)
+    with pytest.raises(hgr.InputError, match="takes 20 features"):
+        hgr.fit_classifier(hgr.marginals(hgr.example()), "species")
 
 
 def test_adult_on_its_own_split(public_data):

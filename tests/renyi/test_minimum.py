@@ -201,6 +201,13 @@ def test_a_certified_sample_has_a_closed_form_joint_at_any_width():
         found.joint(exact=True)
 
 
+def test_a_missing_target_is_not_a_class_in_marginals_either():
+    frame = hgr.example().select("species", "island", "sex")  # sex goes missing more on one island
+    assert hgr.minimum_correlation(frame, "sex").lower_bound < 0.02
+    found = hgr.minimum_correlation(hgr.marginals(frame), "sex")
+    assert (found.lower_bound < 0.02, found.classes) == (True, ("female", "male"))
+
+
 def test_too_many_levels_are_refused_before_any_matrix_is_made():
     with pytest.raises(hgr.InputError, match="10,000 levels"):
         hgr.minimum_correlation(np.random.default_rng(0).random((100, 300)), np.arange(100) % 2)

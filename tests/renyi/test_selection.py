@@ -65,6 +65,20 @@ def test_it_finds_columns_that_matter_only_together():
     assert set(hgr.select(X, difference[:, 0], k=2).features) == {"x6", "x7"}
 
 
+def test_a_column_of_many_levels_gets_its_exact_least_squares_fit():
+    random = np.random.default_rng(0)
+    shop, other, size = random.integers([[300], [300], [3]], size=(3, 3000))
+    size = (size + shop) % 4
+    y = random.standard_normal(300)[shop] + size % 2 + random.standard_normal(3000)
+    data = {"other": other.astype(str), "shop": shop.astype(str), "size": size}
+    found = hgr.select(data, y)
+    indicators = np.hstack([np.eye(300)[shop], np.eye(4)[size]])
+    assert found.features == ["shop", "size"]
+    np.testing.assert_allclose(
+        found.predict(data), indicators @ np.linalg.lstsq(indicators, y)[0], atol=1e-5
+    )
+
+
 @pytest.mark.parametrize("classes", [0, 2, 4])
 def test_noise_selects_nothing(classes):
     selected = 0
@@ -141,6 +155,16 @@ def test_several_classes_need_a_column_for_each_contrast():
     found = hgr.select(penguins, "species", k=2)
     assert (found.classify(penguins) == penguins["species"].to_numpy()).mean() > 0.94
     np.testing.assert_allclose(found.predict(penguins).sum(axis=1), 1)
+
+
+def test_one_typo_in_the_target_and_a_column_selects_nothing_more():
+    random = np.random.default_rng(0)
+    x, other = random.integers(3, size=(2, 500)).astype(str)
+    y = np.where(random.random(500) < 0.8, x == "0", other[::-1] == "0").astype(str)
+    y[0] = other[0] = "?"
+    found = hgr.select({"x": x, "other": other}, y)
+    assert found.features == ["x"]
+    assert "'?'" in found.notes[0]
 
 
 def test_deferred_figures_ignore_later_changes_and_pickle_without_rows():

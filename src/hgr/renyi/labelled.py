@@ -72,7 +72,19 @@ def with_target_last(
         raise InputError(f"No column beside the target can be used{example}.")
     if [*kept, last] != list(range(len(counts))):
         source = source.select([*kept, last])
+    if isinstance(source, Marginals) and counts[last][-1]:
+        source = _without_missing_target(source)
     return source, left_out
+
+
+def _without_missing_target(marginals: Marginals) -> Marginals:
+    """Rows with no target cannot be taken out of the other counts, so the rest stand for them."""
+    matrix, first = marginals.matrix.copy(), marginals.offsets[-2]
+    scale = marginals.n / (marginals.n - matrix[-1, -1])
+    matrix[-1] = matrix[:, -1] = 0
+    matrix[first:] *= scale
+    matrix[:first, first:] *= scale
+    return Marginals(marginals.schema, matrix)
 
 
 def _without_lone_labels(design: TableDesign) -> TableDesign:

@@ -146,7 +146,6 @@ def minimum_correlation(
     gram, cross = covariance[:split, :split], covariance[:split, split:]
     coefficients, null_space = _least_squares(gram, cross)
 
-    # Marginals may hold rows with no target, which then count as one more class.
     classes = counts[last].nonzero()[0]
     shares = counts[last][classes] / n
     values = whitening.expand(coefficients @ whitening.bases[last][classes].T * shares, range(last))

@@ -10,16 +10,15 @@ from itertools import islice
 import numpy as np
 from scipy.special import fdtrc
 
-from hgr.core.arrays import Floats, Ints
+from hgr.core.arrays import Bools, Floats, Ints
 from hgr.core.schema import offsets_of
-from hgr.errors import InputError
+from hgr.renyi.pool import MAX_POOL_FEATURES, WIDE, Pool
 from hgr.renyi.problem import Problem
 from hgr.renyi.solver import penalty_weights
 from hgr.renyi.subsets import Subsets
 
 FALSE_DISCOVERIES = 0.05
 MAX_CHOSEN_SIZE = 500
-MAX_POOL_FEATURES = 12_000
 # Given k, columns with up to this many features compete on the bound alone, as on the slides.
 # Wider ones pay for what they would explain by chance.
 _FREE_FEATURES = 7
@@ -33,29 +32,36 @@ _MAX_ROUNDS = 30
 class Ranking:
     """Chosen `columns`, strongest first, with the least-squares fit of every leading part.
 
-    `whitener` makes their features orthonormal in that order, `explained` (features, components)
-    is the target in those directions, and the first m columns end at feature `ends[m]`.
+    The columns' features lie at `offsets`. `directions` (features, directions) are orthonormal,
+    and the first m columns span those before `ends[m]`. `explained` is the target along each.
     """
 
     columns: Ints
+    offsets: Ints
     ends: Ints
-    whitener: Floats
+    directions: Floats
     explained: Floats
 
     @classmethod
     def empty(cls, width: int) -> "Ranking":
-        return cls(np.empty(0, np.int64), offsets_of([]), np.empty((0, 0)), np.empty((0, width)))
+        none = offsets_of([])
+        return cls(np.empty(0, np.int64), none, none, np.empty((0, 0)), np.empty((0, width)))
 
     @classmethod
-    def of(cls, subsets: Subsets, pool: Ints, chosen: list[int]) -> "Ranking":
+    def of(cls, subsets: Subsets, pool: Pool, chosen: list[int]) -> "Ranking":
         whitener = subsets.whitener(chosen)
-        explained = whitener @ subsets.cross[subsets.features(chosen)]
-        return cls(pool[chosen], offsets_of(np.diff(subsets.starts)[chosen]), whitener, explained)
+        return cls(
+            columns=pool.columns[chosen],
+            offsets=offsets_of(pool.sizes[chosen]),
+            ends=offsets_of(np.diff(pool.starts)[chosen]),
+            directions=pool.in_features(whitener.T, chosen),
+            explained=whitener @ subsets.cross[subsets.features(chosen)],
+        )
 
     def coefficients(self, size: int) -> Floats:
         """(features, components) of the first `size` columns' fit, and 0 for the others."""
         end = self.ends[size]
-        return self.whitener[:end].T @ self.explained[:end]
+        return self.directions[:, :end] @ self.explained[:end]
 
     def steps(self) -> Floats:
         """The covariance (columns, components, components) that each column adds to the fit."""
@@ -75,31 +81,50 @@ def search(problem: Problem, k: int | None, *, fair: bool, thorough: bool) -> Ra
     if not fair:
         chance = (chance - chance[problem.sizes <= _FREE_FEATURES].max(initial=0)).clip(min=0)
     ranking = Ranking.empty(problem.target.width)
-    pool = np.flatnonzero(problem.sizes)
-    if not len(pool) or k == 0:
+    if k == 0 or not problem.sizes.any():
         return ranking
-    whole = len(pool) <= _WHOLE_POOL
+    allowed = _worth_searching(problem, k or 0)
+    columns = np.flatnonzero(allowed)
+    if not len(columns):
+        return ranking
+    whole = len(columns) <= _WHOLE_POOL
     if not whole:
-        pool = np.sort(_likeliest(problem, ranking, weights, 2 * (k or 8)))
+        columns = np.sort(_likeliest(problem, ranking, weights, allowed, 2 * (k or 8)))
     for round_ in range(_MAX_ROUNDS):
-        subsets, first = _first_fit(problem, pool, k, chance[pool])
-        earlier = np.searchsorted(pool, ranking.columns).tolist()
-        starts = [first, subsets.greedy(len(first), earlier)] if earlier else [first]
-        chosen = subsets.best(starts)
+        pool = Pool.of(problem, columns)
+        subsets, first = _first_fit(problem, pool, k, chance[columns])
+        earlier = np.searchsorted(columns, ranking.columns).tolist()
+        chosen = subsets.best([first, subsets.greedy(len(first), earlier)] if earlier else [first])
         if whole or round_ == _MAX_ROUNDS - 1:
             break
         ranking = Ranking.of(subsets, pool, chosen)
-        likely = _likeliest(problem, ranking, weights, len(chosen))
-        if np.isin(likely[: 4 + len(chosen) // 8], pool).all():
+        likely = _likeliest(problem, ranking, weights, allowed, len(chosen))
+        if np.isin(likely[: 4 + len(chosen) // 8], columns).all():
             break
-        if problem.sizes[pool].sum() > MAX_POOL_FEATURES // 4:
-            pool = ranking.columns
-        pool = np.union1d(pool, likely)
-    others = _other_starts(problem, subsets, chosen, weights[pool], thorough)
+        crowded = pool.sizes.sum() > MAX_POOL_FEATURES // 4
+        columns = np.union1d(ranking.columns if crowded else columns, likely)
+    others = _other_starts(problem, subsets, chosen, weights[columns], thorough)
     chosen = subsets.ranked(subsets.best([chosen, *others]) if others else chosen)
     if k is None:  # swaps may have made a column redundant
-        chosen = _significant(problem, subsets, chosen)
+        chosen = _significant(problem, pool, subsets, chosen)
     return Ranking.of(subsets, pool, chosen)
+
+
+def _worth_searching(problem: Problem, k: int) -> Bools:
+    """The usable columns, less the very wide ones that on their own look like noise."""
+    allowed, wide = problem.sizes > 0, np.flatnonzero(problem.sizes > WIDE)
+    if len(wide) and np.count_nonzero(allowed) - len(wide) >= k:
+        allowed[wide] = own_p_values(problem, wide) < FALSE_DISCOVERIES
+    return allowed
+
+
+def own_p_values(problem: Problem, columns: Ints) -> Floats:
+    """Each column's test against the target, with no other beside it."""
+    gains, sizes = (
+        problem.norms(problem.cross(columns), columns, 1)[:, 0] ** 2,
+        problem.sizes[columns],
+    )
+    return p_values(problem, gains, sizes, problem.variance.trace() - gains, sizes)
 
 
 def p_values(
@@ -112,7 +137,9 @@ def p_values(
     return np.asarray(fdtrc(sizes * width, free * width, ratios))
 
 
-def _likeliest(problem: Problem, ranking: Ranking, weights: Floats, size: int) -> Ints:
+def _likeliest(
+    problem: Problem, ranking: Ranking, weights: Floats, allowed: Bools, size: int
+) -> Ints:
     """The other columns that go best with the residual, best first: enough for a set of `size`."""
     count = size + (16 if len(weights) < 5000 else 400 + size)
     fit = ranking.coefficients(len(ranking.columns))[None]
@@ -120,29 +147,22 @@ def _likeliest(problem: Problem, ranking: Ranking, weights: Floats, size: int) -
     # Rounded, so that equal columns stay in their own order.
     scores = (check.norms[:, 0] / weights[check.columns]).astype(np.float32)
     ranked = check.columns[np.argsort(-scores, kind="stable")]
-    return ranked[~np.isin(ranked, ranking.columns)][:count]
+    return ranked[allowed[ranked] & ~np.isin(ranked, ranking.columns)][:count]
 
 
 def _first_fit(
-    problem: Problem, pool: Ints, k: int | None, chance: Floats
+    problem: Problem, pool: Pool, k: int | None, chance: Floats
 ) -> tuple[Subsets, list[int]]:
     """The pool's own problem, and its forward selection."""
-    sizes = problem.sizes[pool]
-    if sizes.sum() > MAX_POOL_FEATURES:
-        raise InputError(
-            f"The search takes {MAX_POOL_FEATURES:,} levels at once, and the likely columns have "
-            f"{sizes.sum():,}: ask for fewer, or leave out those with the most levels."
-        )
     total, per_row = float(problem.variance.trace()), problem.n * problem.target.width
-    gram = np.ascontiguousarray(problem.gram(pool), np.float64)
-    subsets = Subsets(gram, problem.cross(pool), offsets_of(sizes), chance * total / per_row)
-    chosen = _significant(problem, subsets) if k is None else subsets.greedy(k)
+    subsets = Subsets(pool.gram, pool.cross, pool.starts, chance * total / per_row)
+    chosen = _significant(problem, pool, subsets) if k is None else subsets.greedy(k)
     if np.ptp(chance) > 0:
         # Chance gains scale with the noise, which only a first fit shows.
-        used = min(sizes[chosen].sum() / problem.n, 1)
+        used = min(pool.sizes[chosen].sum() / problem.n, 1)
         left = total - subsets.value(chosen) - subsets.costs[chosen].sum()
         subsets = replace(subsets, costs=chance * min(total, (left + used * total)) / per_row)
-        chosen = _significant(problem, subsets) if k is None else subsets.greedy(k)
+        chosen = _significant(problem, pool, subsets) if k is None else subsets.greedy(k)
     return subsets, chosen
 
 
@@ -163,14 +183,16 @@ def _other_starts(
     return starts
 
 
-def _significant(problem: Problem, subsets: Subsets, order: list[int] | None = None) -> list[int]:
+def _significant(
+    problem: Problem, pool: Pool, subsets: Subsets, order: list[int] | None = None
+) -> list[int]:
     """Forward steps up to the last whose p-value passes Benjamini and Hochberg's line."""
     columns: list[int] = []
     left, used, size = float(problem.variance.trace()), 0, 0
     steps = subsets.forward(order or (), order)
     for column, gain in islice(steps, MAX_CHOSEN_SIZE):
         columns.append(column)
-        width = subsets.starts[column + 1] - subsets.starts[column]
+        width = pool.sizes[column]
         left, used = left - gain, used + width
         p_value = p_values(problem, np.array(gain), width, left, used)
         if gain > _NEGLIGIBLE and p_value < FALSE_DISCOVERIES * len(columns) / len(problem.sizes):

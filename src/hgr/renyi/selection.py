@@ -19,6 +19,7 @@ from hgr.renyi.selected import Selection as Selection
 from hgr.renyi.validation import Curve, corrected_curve, held_out_curve, top_correlations
 
 MAX_K = 2_000
+_RARE_ROWS = 5
 
 
 def select(
@@ -56,6 +57,7 @@ def select(
         raise InputError(
             "The weights sum to 1 or less, and selection needs them as counts of rows."
         )
+    problem, notes = _without_rare_classes(problem)
     ranking, curve = search(problem, k, fair=k is None, thorough=k is not None), None
     if k is None:
         curve = _curve(problem, ranking, fair=True)
@@ -71,7 +73,7 @@ def select(
         problem.y = problem.y.copy()  # the caller may change theirs before the folds are run
     else:
         evidence()
-    notes = list(problem.study.notes if problem.study else _target_notes(problem))
+    notes += list(problem.study.notes if problem.study else _target_notes(problem))
     if k is not None and size < k:
         notes.append(f"Only {size} columns can be used, fewer than the {k} asked for.")
     selection = Selection(
@@ -88,6 +90,21 @@ def select(
     if isinstance(problem, RowProblem) and problem.study and selection.classes:
         return _calibrated(selection, problem)
     return selection
+
+
+def _without_rare_classes(problem: Problem) -> tuple[Problem, list[str]]:
+    """Every class weighs the same, so one mistyped label would pick a column of its own."""
+    classes = problem.target.classes
+    if not isinstance(problem, RowProblem) or classes is None or len(classes) == 2:
+        return problem, []
+    shares = problem.target.mean
+    rare = (shares * problem.n < _RARE_ROWS - 1e-6) & (shares < 0.1 * shares.max())
+    if not rare.any() or np.count_nonzero(~rare) < 2:
+        return problem, []
+    names = [repr(label) for label, is_rare in zip(classes, rare, strict=True) if is_rare]
+    listed = ", ".join(names[:5]) + " and more" * (len(names) > 5)
+    note = f"Classes of under {_RARE_ROWS} rows took no part in the selection: {listed}."
+    return problem.take(~problem.y[:, rare].any(axis=1)), [note]
 
 
 def _curve(problem: Problem, ranking: Ranking, fair: bool) -> Curve:

@@ -19,8 +19,6 @@ from hgr.renyi.triangular import inverse_root
 _JITTER = 1e-8
 # Differences in explained variance below this are rounding, and the earlier column wins.
 _TIE = 1e-10
-# A wider block is not factorised for each trial: its gain is bounded from below instead.
-_WIDEST_EXACT = 128
 _PATH = np.geomspace(0.8, 1e-3, 30)  # the lasso's penalties, as shares of the largest
 
 
@@ -183,13 +181,15 @@ def _gains(
     """
     targets = residual.shape[1]
     gains = np.zeros((len(edges) - 1, len(starts) - 1))
-    left = np.empty((_WIDEST_EXACT, _WIDEST_EXACT))
-    root = np.empty((_WIDEST_EXACT, _WIDEST_EXACT))
-    solved = np.empty((targets, _WIDEST_EXACT))
+    widest = 1
+    for j in range(len(starts) - 1):
+        widest = max(widest, starts[j + 1] - starts[j])
+    left = np.empty((widest, widest))
+    root = np.empty((widest, widest))
+    solved = np.empty((targets, widest))
     for j in range(len(starts) - 1):
         at, size = starts[j], starts[j + 1] - starts[j]
-        exact = size <= _WIDEST_EXACT
-        for a in range(size if exact else 0):
+        for a in range(size):
             for b in range(a + 1):
                 total = gram[at + a, at + b]
                 for r in range(factor.shape[1]):
@@ -197,7 +197,7 @@ def _gains(
                 left[a, b] = total
         for i in range(len(edges) - 1):
             for a in range(size):
-                for b in range(a + 1 if exact else 0):
+                for b in range(a + 1):
                     total = left[a, b]
                     for r in range(edges[i], edges[i + 1]):
                         total += freed[at + a, r] * freed[at + b, r]
@@ -211,10 +211,9 @@ def _gains(
                     total = residual[at + a, t]
                     for r in range(edges[i], edges[i + 1]):
                         total += freed[at + a, r] * freed_cross[r, t]
-                    if exact:
-                        for r in range(a):
-                            total -= root[a, r] * solved[t, r]
-                        total *= root[a, a]
-                        solved[t, a] = total
+                    for r in range(a):
+                        total -= root[a, r] * solved[t, r]
+                    total *= root[a, a]
+                    solved[t, a] = total
                     gains[i, j] += total * total
     return gains

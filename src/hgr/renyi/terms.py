@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +13,14 @@ from hgr.renyi.ridge import BEND, MAIN
 
 # Bends over all numeric columns together: the solves cost the cube of the number of features.
 _MOST_BENDS = 400
+_FEW_LEVELS = 64
 
 
 @dataclass(frozen=True)
 class Term:
     """A column's features (codes, features), and the kind and size of each group of them."""
 
-    basis: Floats
+    basis: Any
     groups: list[tuple[int, int]]
 
 
@@ -40,9 +42,19 @@ def term(column: Column, counts: Floats, bends: int) -> Term:
     return Term(basis, groups if bends else groups[:1])
 
 
+def sparse_term(column: Column, counts: Floats, bends: int) -> Term:
+    """The same, but many labels are plain indicators: beside a free constant, the same model."""
+    from scipy.sparse import eye_array
+
+    if column.kind == "numeric" or column.size <= _FEW_LEVELS:
+        return term(column, counts, bends)
+    basis = eye_array(len(counts), format="csc")[:, counts.nonzero()[0]]
+    return Term(basis, [(MAIN, basis.shape[1])])
+
+
 def contrasts(levels: int) -> Floats:
     """Features under which a ridge shrinks all levels alike toward their mean, rare ones most."""
-    return (_few_contrasts if levels <= 64 else _contrasts)(levels)
+    return (_few_contrasts if levels <= _FEW_LEVELS else _contrasts)(levels)
 
 
 def _contrasts(levels: int) -> Floats:

@@ -10,10 +10,9 @@ from hgr.core.arrays import Floats, Ints
 from hgr.core.basis import Whitening
 from hgr.core.design import TableDesign
 from hgr.core.marginals import Marginals, Pairwise
-from hgr.core.progress import track
 from hgr.errors import InputError
 from hgr.renyi.calibration import Link, link_from_moments, link_from_rows
-from hgr.renyi.clipping import CountedRows, DenseRows, fit_clipped
+from hgr.renyi.clipping import fit_clipped
 from hgr.renyi.interactions import Pairs, no_pairs, pair_terms
 from hgr.renyi.ridge import (
     BEND,
@@ -25,12 +24,11 @@ from hgr.renyi.ridge import (
     solve_wide,
     tune,
 )
-from hgr.renyi.terms import Term, bends_allowed, term
-from hgr.renyi.triangular import cholesky, invert_lower
+from hgr.renyi.systems import CountedRows, DenseRows, Rows, SparseFeatures, SparseRows
+from hgr.renyi.terms import Term, bends_allowed, sparse_term, term
 
-# The solves are square in the features or in the rows, whichever are fewer.
-MAX_SOLVED = 10_000
-MAX_WIDE_ENTRIES = 200_000_000
+MAX_FACTORISED = 10_000
+_MOST_ENTRIES = 50_000_000  # of a dense matrix with more features than rows
 _DENSE_WORK = 200_000_000  # rows x features², up to which a dense matrix beats counting
 
 
@@ -64,10 +62,12 @@ def train(
     *counts, by_class = np.split(source.level_counts, source.offsets[1:-1])
     columns = source.schema.columns[:-1]
     bends = bends_allowed(source.n, sum(c.kind == "numeric" and c.size > 2 for c in columns))
-    _check_size(
-        source, sum(min(c.size, 2 + bends) if c.kind == "numeric" else c.size for c in columns)
-    )
-    terms = [term(column, count, bends) for column, count in zip(columns, counts, strict=True)]
+    size = sum(min(c.size, 2 + bends) if c.kind == "numeric" else c.size for c in columns)
+    sparse = _is_sparse(source, size)
+    terms = [
+        (sparse_term if sparse else term)(*both, bends)
+        for both in zip(columns, counts, strict=True)
+    ]
     classes = by_class[:-1].nonzero()[0]
     if isinstance(source, Marginals):
         if pairs:
@@ -78,7 +78,7 @@ def train(
     design = TableDesign(
         source.schema.select(range(len(columns))), source.codes[:-1], source.weights
     )
-    fit = _from_rows(design, labels, terms, classes, fixed, clip)
+    fit = _from_rows(design, labels, terms, classes, fixed, clip, sparse)
     if not pairs:
         return fit
     named = None
@@ -89,19 +89,28 @@ def train(
         named = [(i, j) for i, j in sorted(found)]
     h = (fit.intercept + design.scores(fit.values)).clip(0, 1)
     chosen, extra = pair_terms(design, named, _solved_for(np.eye(len(classes))[labels] - h))
-    _check_size(source, sum(t.basis.shape[1] for t in terms + extra))
     extended = chosen.extend(design, chosen.schema(design.schema))
-    return replace(_from_rows(extended, labels, terms + extra, classes, fixed, clip), pairs=chosen)
+    return replace(
+        _from_rows(extended, labels, terms + extra, classes, fixed, clip, sparse), pairs=chosen
+    )
 
 
-def _check_size(source: Pairwise, features: int) -> None:
-    rows = source.n_rows if isinstance(source, TableDesign) else features
-    if min(rows, features) > MAX_SOLVED or (features > rows and rows * features > MAX_WIDE_ENTRIES):
-        raise InputError(
-            f"The classifier takes {MAX_SOLVED:,} features, or more while rows x features is under "
-            f"{MAX_WIDE_ENTRIES:,} with at most {MAX_SOLVED:,} rows, and these columns make "
-            f"{features:,}: select some first."
-        )
+def _is_sparse(source: Pairwise, features: int) -> bool:
+    """Whether to work by passes over the rows, and not by factorising."""
+    if isinstance(source, Marginals):
+        if features > MAX_FACTORISED:
+            raise InputError(
+                f"From marginals the classifier takes {MAX_FACTORISED:,} features, and these "
+                f"columns make {features:,}: select some first."
+            )
+        return False
+    side = min(source.n_rows, features)
+    many_levels = side > 700 and features > 30 * len(source.names)
+    return (
+        many_levels
+        or side > MAX_FACTORISED // 3
+        or (side < features and side * features > _MOST_ENTRIES)
+    )
 
 
 def _solved_for(by_class: Floats) -> Floats:
@@ -109,22 +118,31 @@ def _solved_for(by_class: Floats) -> Floats:
     return by_class[..., 1:] if by_class.shape[-1] == 2 else by_class
 
 
-def _layout(terms: list[Term]) -> tuple[Whitening, Ints, Ints]:
-    """The features, each one's group, and each group's kind. Feature 0 is the constant."""
-    first = terms[0].basis
-    bases = [np.column_stack([np.ones(len(first)), first]), *(t.basis for t in terms[1:])]
+def _layout(terms: list[Term]) -> tuple[Ints, Ints]:
+    """Each feature's group, and each group's kind. Feature 0 is the constant."""
     kinds, sizes = np.array([(CONSTANT, 1), *(g for t in terms for g in t.groups if g[1])]).T
-    return Whitening(bases), np.repeat(np.arange(len(sizes)), sizes), kinds
+    return np.repeat(np.arange(len(sizes)), sizes), kinds
+
+
+def _dense_features(terms: list[Term]) -> Whitening:
+    first = terms[0].basis
+    return Whitening([np.column_stack([np.ones(len(first)), first]), *(t.basis for t in terms[1:])])
+
+
+def _sparse_features(terms: list[Term]) -> SparseFeatures:
+    from scipy import sparse
+
+    blocks = sparse.block_diag([t.basis for t in terms], "csr")
+    constant = np.arange(blocks.shape[0])[:, None] < terms[0].basis.shape[0]
+    return SparseFeatures(sparse.hstack([sparse.csr_array(constant * 1.0), blocks], "csr"))
 
 
 def _from_marginals(
     source: Marginals, terms: list[Term], classes: Ints, fixed: dict[int, float]
 ) -> Trained:
-    features, groups, kinds = _layout(terms)
+    features, (groups, kinds) = _dense_features(terms), _layout(terms)
     columns, n = range(len(terms)), source.n
     table = source.counts(columns, [len(terms)])[:, classes]
-    # Rows with no target cannot be taken out of the other counts, so each pair uses what it has.
-    table *= n / table[: source.offsets[1]].sum()
     shares = table[: source.offsets[1]].sum(axis=0) / n
     cross = features.project(_solved_for(table - np.outer(table.sum(axis=1), shares)))
     squares = n * _solved_for(shares * (1 - shares)).sum()
@@ -143,53 +161,47 @@ def _from_rows(
     classes: Ints,
     fixed: dict[int, float],
     clip: bool,
+    sparse: bool,
 ) -> Trained:
-    features, groups, kinds = _layout(terms)
+    groups, kinds = _layout(terms)
     weights = np.ones(design.n_rows) if design.weights is None else design.weights
-    n, everyone = design.n, np.arange(design.n_rows)
-    shares = np.bincount(labels, weights) / n
+    n, shares = design.n, np.bincount(labels, weights) / design.n
     centred = _solved_for(np.eye(len(classes)) - shares).take(labels, axis=0)
-    wide = len(groups) > 1.5 * design.n_rows
-    rows: DenseRows | CountedRows = CountedRows(design, features, weights)
-    if wide or design.n_rows * len(groups) ** 2 < _DENSE_WORK or design.n_rows < 4 * len(groups):
-        rows = DenseRows.of(design, features)
+    features = _sparse_features(terms) if sparse else _dense_features(terms)
+    rows, gram = _rows(design, features, weights), None
     cross = rows.sums(centred)
-    if isinstance(rows, DenseRows) and wide:
-        matrix = rows.matrix
-        solve = partial(solve_wide, matrix, centred, weights)
+    if isinstance(rows, SparseRows):
+        solve = partial(rows.ridge, cross)
+    elif isinstance(rows, DenseRows) and len(groups) > 1.5 * design.n_rows:
+        solve = partial(solve_wide, rows.matrix, centred, weights)
     else:
-        gram = rows.gram(everyone)
+        gram = rows.gram(np.arange(design.n_rows))
         solve = partial(solve_tall, gram, cross)
     tuned = tune(
         solve, cross, n * _solved_for(shares * (1 - shares)).sum(), n, groups, kinds, fixed
     )
-    coefficients, penalties = tuned.fit.coefficients.copy(), tuned.penalties
-    if not clip:
-        link = _moment_link(tuned, cross, shares, n)
-        return _trained(features, coefficients, shares, classes, design.level_counts, link)
+    if clip:
+        coefficients, held_out = fit_clipped(rows, gram, centred, tuned)
+        link = link_from_rows((shares + _every_class(held_out)).T.copy(), labels, weights)
+    else:
+        coefficients, link = tuned.fit.coefficients, _moment_link(tuned, cross, shares, n)
+    fit = _trained(features, coefficients, shares, classes, design.level_counts, link)
+    for start, stop, own in zip(design.offsets, design.offsets[1:], terms, strict=False):
+        if not isinstance(own.basis, np.ndarray):  # indicators are centred only now
+            counts, values = fit.counts[start:stop], fit.values[start:stop]
+            mean = counts @ values / n
+            values[counts > 0] -= mean
+            fit.intercept[:] += mean
+    return fit
 
-    if wide:
-        # The fit lies in the span of the rows, so it is solved in as many features as rows.
-        scaled = matrix / np.sqrt(penalties)
-        root = cholesky(scaled @ scaled.T, 1e-12)
-        back = invert_lower(root)
-        coefficients = back @ (matrix @ coefficients)
-        rows, penalties = DenseRows(root, weights), np.ones(design.n_rows)
-        gram = rows.gram(everyone)
-    held_out = np.empty((len(classes), design.n_rows))
-    solved = _solved_for(np.arange(len(classes)))
-    for place, label in enumerate(track(solved, "Fitting classes", len(solved))):
-        coefficients[:, place], held_out[label] = fit_clipped(
-            rows, gram, penalties, centred[:, place].copy(), coefficients[:, place], tuned.optimism
-        )
-    if len(classes) == 2:
-        held_out[0] = -held_out[1]
-    held_out += shares[:, None]
-    if wide:
-        coefficients = scaled.T @ (back.T @ coefficients)
-        coefficients /= np.sqrt(tuned.penalties)[:, None]
-    link = link_from_rows(held_out, labels, weights)
-    return _trained(features, coefficients, shares, classes, design.level_counts, link)
+
+def _rows(design: TableDesign, features: Whitening | SparseFeatures, weights: Floats) -> Rows:
+    if isinstance(features, SparseFeatures):
+        return SparseRows(design, features, weights)
+    size = int(features.offsets[-1])
+    if design.n_rows * size**2 < _DENSE_WORK or design.n_rows < 4 * size:
+        return DenseRows.of(design, features)
+    return CountedRows(design, features, weights)
 
 
 def _every_class(solved: Floats) -> Floats:
@@ -211,7 +223,7 @@ def _moment_link(tuned: Tuned, cross: Floats, shares: Floats, n: float) -> Link:
 
 
 def _trained(
-    features: Whitening,
+    features: Whitening | SparseFeatures,
     coefficients: Floats,
     shares: Floats,
     classes: Ints,

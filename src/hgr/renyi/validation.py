@@ -92,7 +92,7 @@ def corrected_curve(problem: Problem, ranking: Ranking) -> Curve:
     """Without rows: each step keeps only what it adds beyond the best of as many noise columns."""
     steps, total = ranking.steps(), problem.variance.trace()
     gains = np.trace(steps, axis1=1, axis2=2)
-    free = (problem.n - 1 - problem.rank - ranking.ends[1:]).clip(min=1e-9)
+    free = (problem.n - 1 - problem.rank - ranking.offsets[1:]).clip(min=1e-9)
     noise = (total - gains.cumsum()).clip(min=0) / free / problem.target.width
     chance = penalty_weights(problem)[ranking.columns] ** 2 * noise
     if problem.n <= 1 + 1e-6:  # a population's marginals hold no chance

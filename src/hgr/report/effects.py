@@ -66,7 +66,8 @@ def _curve(axes: Axes, levels: pl.DataFrame, outputs: list[str]) -> None:
     """A numeric column's bins, evenly spaced so that a long tail cannot squash the rest."""
     bins, missing = levels.drop_nulls("value"), levels.filter(pl.col("level") == MISSING)
     lines = [axes.plot(bins[output].to_numpy(), linewidth=1.6)[0] for output in outputs]
-    ticks = np.linspace(0, bins.height - 1, 3 if missing.height else 4).round().astype(int).tolist()
+    count = 4 - missing.height - (len(bins["level"][0]) > 7)
+    ticks = np.linspace(0, bins.height - 1, count).round().astype(int).tolist()
     names = [shorten(bins["level"][tick][:10], 10) for tick in ticks]
     if missing.height:
         ticks.append(1.3 * bins.height)
