@@ -11,11 +11,13 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from scipy.special import chdtrc, fdtrc
 
 import hgr
 from benchmarks.harness import HGR, command_seconds, seconds, show
 from benchmarks.simulate import trait, write_genotypes
 from hgr.core.threads import thread_count
+from hgr.genome.components import informative_snps
 from hgr.genome.export import write_scores
 
 SIZES = {"large": (10_000, 100_000), "small": (2_000, 20_000)}
@@ -89,8 +91,6 @@ def gaps(files):
 
 def components(files):
     """plink2 gets the SNPs that hgr chose, so it has no pruning to do."""
-    from hgr.genome.components import informative_snps
-
     genotypes = hgr.read_genotypes(files.bed)
     chosen = files.folder / "chosen"
     chosen.write_text("\n".join(genotypes.names.gather(informative_snps(genotypes))))
@@ -130,6 +130,37 @@ def formats(files):
         show(f"Reading `{suffix}`, {files.size}", ours, "plink2 --make-bed", theirs)
 
 
+def calibration(n=4000, p=10_000, traits=100):
+    """How often null p-values fall under a level, over how often they should."""
+    rng = np.random.default_rng(11)
+    frequencies = np.geomspace(0.002, 0.2, p)
+    copies = sum((rng.random((n, p), np.float32) < frequencies).view(np.uint8) for _ in range(2))
+    genotypes, age = hgr.Genotypes.from_array(copies), rng.normal(size=n)
+    kinds = {
+        "Normal": (lambda: rng.normal(size=n), None),
+        "Log-normal, with a covariate": (lambda: rng.lognormal(size=n) + age, age),
+        "10% cases": (lambda: rng.random(n) < 0.1, None),
+        "1% cases": (lambda: rng.random(n) < 0.01, None),
+        "1% cases, with a strong covariate": (lambda: rng.logistic(size=n) + 1.5 * age > 5.6, age),
+    }
+    for name, (draw, covariates) in kinds.items():
+        ours, usual = [], []
+        for _ in range(traits):
+            values = draw()
+            scan = hgr.scan(genotypes, values, covariates)
+            tested = scan.df > 0
+            f, df = scan.statistics[tested], scan.df[tested]
+            left = n - 1 - df - (covariates is not None)
+            ours.append(scan.p_values[tested])
+            usual.append(chdtrc(df, f) if values.dtype == bool else fdtrc(df, left, f))
+        rates = [
+            f"{np.mean(np.array(found) < level) / level:.2f}"
+            for found in (ours, usual)
+            for level in (1e-2, 1e-3, 1e-4)
+        ]
+        print(f"| {name} | {' | '.join(rates)} |", flush=True)
+
+
 JOBS = {
     "large": ("large", 0.0, [scans, scoring]),
     "small": ("small", 0.0, [partial(scans, logistic=True), scoring, components, formats]),
@@ -139,7 +170,10 @@ JOBS = {
 
 
 def main(*jobs):
-    for job in jobs or JOBS:
+    for job in jobs or [*JOBS, "calibration"]:
+        if job == "calibration":
+            calibration()
+            continue
         size, missing, steps = JOBS[job]
         with tempfile.TemporaryDirectory() as folder:
             files = Files(Path(folder), *SIZES[size], missing)

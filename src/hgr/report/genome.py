@@ -8,7 +8,7 @@ from hgr.renyi.selection import Selection, select
 from hgr.report.genome_plots import plot_scan
 from hgr.report.page import Block, Section, render_page
 
-_LEADERS = 25
+_LEADERS = 15
 
 
 def genome_report(
@@ -47,13 +47,17 @@ def _scan_section(scan: GenomeScan, selection: Selection | None) -> Section:
 def _selection_section(selection: Selection) -> Section:
     blocks: list[Block] = [repr(selection).partition("\n")[0].rstrip(".") + "."]
     if selection.features:
+        snps = selection.to_frame()
+        partners = snps.select("id", "partners").unique(maintain_order=True)
         blocks += [
             "The correlation is that of all the SNPs down to each row, in people left out of the "
             "fit. Effects are about the average, on the trait's scale, and the pattern is that of "
-            "the minor allele. A partner in linkage, shown with its r², may as well be the cause.",
-            selection.to_frame(),
+            "the minor allele.",
+            snps.drop("partners"),
             selection.plot_effects(),
         ]
+        if len(linked := partners.filter(partners["partners"] != "")):
+            blocks += ["A partner in linkage, shown with its r², may as well be the cause.", linked]
     if len(selection.features) > 1:
         blocks.append(selection.plot())
     return Section("SNPs that predict together", blocks)
