@@ -67,11 +67,14 @@ class SnpFeatures:
         by_level = self.design.contrasts[columns].transpose(0, 2, 1) @ padded
         return by_level.reshape(len(columns) * LEVELS, coefficients.shape[1])
 
-    def candidates(self, residuals: Floats, weights: Floats, limits: Floats, count: int) -> Ints:
+    def candidates(
+        self, residuals: Floats, weights: Floats, limits: Floats, count: int
+    ) -> tuple[Ints, Ints]:
         by_size = np.ones(3)
         for size in (1, 2):
             by_size[size] = weights[np.argmax(self.sizes == size)]
-        return self.design.screen(Query.of(residuals, limits, by_size, count)).columns
+        found = self.design.screen(Query.of(residuals, limits, by_size, count))
+        return found.columns[found.suspect], found.columns[~found.suspect]
 
     def gram(self, left: Ints, right: Ints | None = None) -> Floats:
         design, right = self.design, left if right is None else right

@@ -25,7 +25,6 @@ LEVELS = 4
 MISSING = 3
 _HEADER_BYTES = 3
 _LEVEL_OF_BITS = np.array([2, MISSING, 1, 0], np.uint8)
-_BITS_OF_LEVEL = np.array([3, 2, 0, 1], np.uint8)
 _LEVELS_OF_BYTE = _LEVEL_OF_BITS[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3]
 _TASK_BYTES = 1 << 24  # calls in one task: a millisecond or so for each pass
 _PARALLEL_BYTES = 1 << 22  # less work than this does not repay starting threads
@@ -78,9 +77,12 @@ class Digits:
 def pack(codes: Array) -> Array:
     """Levels [SNP, person] as .bed bytes."""
     n_snps, n_people = codes.shape
-    pairs = np.zeros((n_snps, -(-n_people // 4) * 4), np.uint8)
-    pairs[:, :n_people] = _BITS_OF_LEVEL[codes]
-    calls: Array = pairs[:, ::4] | pairs[:, 1::4] << 2 | pairs[:, 2::4] << 4 | pairs[:, 3::4] << 6
+    levels = np.full((n_snps, -(-n_people // 4) * 4), 2, np.uint8)  # level 2 packs to zeros
+    levels[:, :n_people] = codes
+    words = levels.view("<u4")
+    words *= 0x01041040  # gathers a word's four levels into its top byte
+    fours = levels[:, 3::4].copy()
+    calls: Array = ~(fours ^ (fours >> 1 & 0x55))  # a call is the complement of its Gray code
     return calls
 
 

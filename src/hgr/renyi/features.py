@@ -53,9 +53,11 @@ class Features(Protocol):
     def expand(self, coefficients: Floats, columns: Ints) -> Floats:
         """Coefficients [feature, k] as effects [level, k]."""
 
-    def candidates(self, residuals: Floats, weights: Floats, limits: Floats, count: int) -> Ints:
-        """At least the `count` best columns for the last of `residuals` [k, component, row], and
-        every column whose score for residual k passes its weight times `limits[k]`."""
+    def candidates(
+        self, residuals: Floats, weights: Floats, limits: Floats, count: int
+    ) -> tuple[Ints, Ints]:
+        """For `residuals` [k, component, row]: every column whose score for residual k may pass
+        its weight times `limits[k]`, and then any others among the `count` best for the last."""
 
 
 def default_smoothness(n: float) -> int:
@@ -162,8 +164,10 @@ class TableFeatures:
     def expand(self, coefficients: Floats, columns: Ints) -> Floats:
         return self.whitening.expand(coefficients, columns)
 
-    def candidates(self, residuals: Floats, weights: Floats, limits: Floats, count: int) -> Ints:
-        return np.flatnonzero(self.sizes)
+    def candidates(
+        self, residuals: Floats, weights: Floats, limits: Floats, count: int
+    ) -> tuple[Ints, Ints]:
+        return np.flatnonzero(self.sizes), np.empty(0, np.int64)
 
     def counted_products(self, by_level: Floats, columns: Ints) -> Floats:
         """From marginals, every feature's mean product with effects `by_level` of `columns`."""

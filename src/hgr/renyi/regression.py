@@ -205,8 +205,8 @@ class Check:
     """The `norms` [column, k] of the gradients of `columns`, for a batch of solutions.
 
     The columns include all whose norm passes their weight times the solution's limit, and the
-    `count` best for the last solution. `squares` are the residuals' mean squares, and `products`
-    their mean products with the target.
+    `count` best for the last solution; an earlier norm below its limit may be given as 0.
+    `squares` are the residuals' mean squares, and `products` their mean products with the target.
     """
 
     columns: Ints
@@ -302,10 +302,17 @@ class RowProblem(Problem):
         if self.rank:
             fitted -= (flat.T @ self._loadings(columns)) @ directions
         residuals = rest - np.ascontiguousarray(fitted).reshape(batch, *rest.shape)
-        found = self.features.candidates(residuals, weights, limits, count)
-        gradients = self.features.averager(residuals.reshape(-1, len(self.y)).T)(found)
+        suspects, others = self.features.candidates(residuals, weights, limits, count)
+        norms = np.zeros((len(suspects) + len(others), batch))
+        for part, chosen, out in (
+            (residuals, suspects, norms[: len(suspects)]),
+            (residuals[-1:], others, norms[len(suspects) :, -1:]),
+        ):
+            if len(chosen):
+                gradients = self.features.averager(part.reshape(-1, len(self.y)).T)(chosen)
+                out[:] = self.norms(gradients, chosen, len(part))
         squares, products = (self._mean(residuals * b).sum(axis=1) for b in (residuals, rest))
-        return Check(found, self.norms(gradients, found, batch), squares, products)
+        return Check(np.concatenate([suspects, others]), norms, squares, products)
 
 
 class MarginalProblem(Problem):
