@@ -32,8 +32,14 @@ def test_folders_globs_and_lists(tmp_path, suffix):
     getattr(FRAME[2:].select(pl.col("size").cast(int), "kind"), f"write_{suffix}")(files[1])
     (folder / "_SUCCESS").touch()
     (folder / f"._0.{suffix}").write_bytes(b"\0\5")
-    for source in (folder, tmp_path / "parts*" / f"?.{suffix}", [*files, files[0]]):
+    for source in (folder, tmp_path / "parts*" / f"?.{suffix}", files):
         assert_frame_equal(hgr.read_table(source), FRAME)
+    with pytest.warns(ReadingNote, match="more than once"):
+        assert_frame_equal(hgr.read_table([*files, files[0]]), FRAME)
+    (folder / "notes.txt").touch()
+    with pytest.warns(ReadingNote, match=r"notes\.txt is not read"):
+        assert_frame_equal(hgr.read_table(folder), FRAME)
+    (folder / "notes.txt").unlink()
     getattr(FRAME.drop("size"), f"write_{suffix}")(folder / f"2.{suffix}")
     with pytest.raises(hgr.InputError, match=f"'size' that .*2.{suffix} lacks"):
         hgr.read_table(folder)
@@ -57,6 +63,13 @@ def test_damaged_and_absent_files(tmp_path, name):
         hgr.read_table(tmp_path / name)
     (tmp_path / name).write_text("a,b\n1,2\n")
     with pytest.raises(hgr.InputError, match=f"{name} is damaged"):
+        hgr.read_table(tmp_path / name)
+
+
+@pytest.mark.parametrize(("name", "message"), [("a.bed", "read_genotypes"), ("a.json", "not CSV")])
+def test_other_formats_are_named(tmp_path, name, message):
+    (tmp_path / name).write_text("[1, 2]")
+    with pytest.raises(hgr.InputError, match=message):
         hgr.read_table(tmp_path / name)
 
 

@@ -14,13 +14,14 @@ from hgr.core.factorize import factorize
 from hgr.core.frames import Numbers
 from hgr.io import delimited, sources
 from hgr.streaming import parts, sketches
+from hgr.streaming.bundles import count_all_pairs
 from hgr.streaming.sketches import NumberSketch
 
 
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
-    monkeypatch.setattr(sources, "LARGE_CELLS", 0)
-    monkeypatch.setattr(parts, "PART_CELLS", 4000)
+    monkeypatch.setattr(sources, "is_large", lambda *_, **__: True)
+    monkeypatch.setattr(parts, "FRAME_CELLS", 4000)
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 30_000)
 
 
@@ -115,7 +116,7 @@ def test_types_override_how_columns_are_read(tmp_path):
 @pytest.mark.parametrize("shape", ["normal", "zeros", "crowded"])
 def test_bins_hold_equal_shares_past_the_size_of_a_sketch(monkeypatch, shape):
     monkeypatch.setattr(sketches, "MOST_CELLS", 4096)
-    monkeypatch.setattr(parts, "PART_CELLS", 20_000)
+    monkeypatch.setattr(parts, "FRAME_CELLS", 20_000)
     random = np.random.default_rng(1)
     values = random.normal(size=100_000)
     if shape == "zeros":
@@ -152,12 +153,20 @@ def test_an_unreadable_part_is_an_error(tmp_path):
 
 
 def test_too_many_levels_are_refused(monkeypatch):
-    monkeypatch.setattr(parts, "PART_CELLS", 10**6)
+    monkeypatch.setattr(parts, "FRAME_CELLS", 10**6)
     wide = pl.DataFrame(np.random.default_rng(0).normal(size=(300, 400)))
     with pytest.raises(hgr.InputError, match="limited to 20,000 levels"):
         hgr.marginals(wide.lazy())
     with pytest.raises(hgr.InputError, match="limited to 20,000 levels"):
         hgr.marginals(wide[:200].lazy())
+
+
+@given(st.lists(st.integers(1, 30), min_size=1, max_size=9))
+def test_bundles_count_as_a_dense_one_hot_matrix_does(widths):
+    random = np.random.default_rng(0)
+    codes = np.array([random.integers(0, width, 20_000) for width in widths], dtype=np.uint16)
+    one_hot = np.hstack([np.eye(width)[row] for row, width in zip(codes, widths, strict=True)])
+    np.testing.assert_array_equal(count_all_pairs(codes, widths, None), one_hot.T @ one_hot)
 
 
 @given(st.lists(st.none() | st.text("ab", max_size=3), min_size=1), st.integers(1, 20))

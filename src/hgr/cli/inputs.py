@@ -16,9 +16,9 @@ from hgr.core.frames import as_table
 from hgr.core.marginals import Marginals
 from hgr.core.schema import Schema
 from hgr.errors import InputError
+from hgr.io.agreement import load_counts
 from hgr.io.options import ReadOptions, pick
 from hgr.io.paths import is_saved, table_files
-from hgr.io.saved import load
 from hgr.io.tables import is_large, read_files
 
 Paths = Path | Sequence[Path]
@@ -81,6 +81,8 @@ def open_table(
     given = [paths] if isinstance(paths, Path) else paths
     name = Path(given[0]).name + (f" and {len(given) - 1} more" if len(given) > 1 else "")
     if is_saved(files[0]):
+        if reading.weights:
+            raise InputError(f"{files[0]} is counted already: --weights belongs to `hgr count`.")
         return TableInput(load_counts(files, reading), files, name)
     cluster = cluster or ClusterOptions()
     stream = reading.stream
@@ -92,7 +94,7 @@ def open_table(
         with cluster.connect() as client:
             counted = count_files(files, reading, None, reading.weights, client=client, stream=True)
         return TableInput(counted, files, name)
-    frame, weights = read_files(files, reading), None
+    frame, weights = read_files(files, reading.keeping(reading.weights)), None
     if reading.weights is not None:
         table = as_table(frame)
         column = table.find(reading.weights)
@@ -101,34 +103,12 @@ def open_table(
     return TableInput(frame, files, name, weights, reading.types(frame.columns))
 
 
-def load_counts(files: list[Path], reading: TableOptions | None = None) -> Marginals:
-    """The sum of saved marginals."""
-    total, reading = None, reading or TableOptions()
-    if reading.weights or reading.numeric or reading.categorical or reading.missing:
-        raise InputError(
-            f"{files[0]} is counted already: --weights, --numeric, --categorical and --missing "
-            "belong to `hgr count`."
-        )
-    for file in files:
-        counts = load(file)
-        if not isinstance(counts, Marginals):
-            raise InputError(f"{file} holds a {type(counts).__name__}, not a table's counts.")
-        if (wanted := tuple(reading.wanted(counts.names))) != counts.names:
-            counts = counts.select([counts.names.index(name) for name in wanted])
-        try:
-            total = counts if total is None else total + counts
-        except InputError as error:
-            raise InputError(f"Cannot add {file} to {files[0]}. {error}") from error
-    assert total is not None
-    return total
-
-
 def read_parts(
     paths: Paths, reading: ReadOptions, schema: Schema | None = None
 ) -> Iterator[pl.DataFrame]:
     """The rows in order, a bounded frame at a time. Columns of labels in `schema` stay text."""
     files = table_files(paths)
-    if is_saved(files[0]) or not is_large(files, reading, by_size_alone=True):
+    if is_saved(files[0]) or not is_large(files, reading, counted=False):
         return iter([read_files(files, reading, schema)])
     from hgr.streaming.parts import parts_of
 

@@ -3,10 +3,12 @@
 from pathlib import Path
 
 from hgr.cli.count import Saved, save_and_tell
-from hgr.cli.inputs import load_counts
 from hgr.cli.options import Json
 from hgr.cli.output import check_output
-from hgr.io.paths import table_files
+from hgr.errors import InputError
+from hgr.io.agreement import load_counts
+from hgr.io.options import ReadOptions
+from hgr.io.paths import is_saved, table_files
 
 
 def merge(*paths: Path, output: Saved, json: Json = False) -> None:
@@ -19,4 +21,6 @@ def merge(*paths: Path, output: Saved, json: Json = False) -> None:
     """
     files = table_files(paths)
     check_output(output, files)
-    save_and_tell(load_counts(files), output, json)
+    if not is_saved(files[0]):
+        raise InputError(f"{files[0]} is a table: `hgr count` makes the files that this adds up.")
+    save_and_tell(load_counts(files, ReadOptions()), output, json)

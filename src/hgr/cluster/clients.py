@@ -39,7 +39,13 @@ def connect(
         except (OSError, ValueError) as error:
             raise InputError(f"No Dask scheduler answers at {scheduler}.") from error
         stack.callback(client.close, timeout=30)
-        yield client
+        try:
+            yield client
+        except (distributed.KilledWorker, distributed.CancelledError) as error:
+            raise InputError(
+                f"The cluster at {scheduler} lost its scheduler, or its workers kept dying, "
+                "perhaps for lack of memory."
+            ) from error
 
 
 def check_workers(client: Client) -> None:
@@ -53,18 +59,26 @@ def check_workers(client: Client) -> None:
 
 
 def _local_cluster(workers: int, threads: int) -> Any:
+    import dask
     from distributed import LocalCluster
 
     pools = ("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-    return LocalCluster(
-        n_workers=workers,
-        threads_per_worker=threads,
-        env=dict.fromkeys(pools, str(threads)),
-        silence_logs=logging.CRITICAL,
-        # Dask's dashboard would listen on every interface, and workers in this process or a
-        # wildcard host would probe a public address.
-        processes=True,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-    )
+    # Dask's trim threshold makes the system clear fresh pages for every array, and its profiler
+    # interrupts each task a hundred times a second.
+    quick = {
+        "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
+        "distributed.worker.profile.enabled": False,
+    }
+    with dask.config.set(quick):
+        return LocalCluster(
+            n_workers=workers,
+            threads_per_worker=threads,
+            env=dict.fromkeys(pools, str(threads)),
+            silence_logs=logging.CRITICAL,
+            # Dask's dashboard would listen on every interface, and workers in this process or a
+            # wildcard host would probe a public address.
+            processes=True,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        )

@@ -7,12 +7,14 @@ from typing import Any, TypeVar, cast
 
 from hgr.cluster.clients import Client, check_workers
 from hgr.core.progress import track
-from hgr.core.threads import one_thread
+from hgr.core.threads import one_thread, spans
 
 Item = TypeVar("Item")
 Total = TypeVar("Total")
 
 _FAN_IN = 4
+_TASKS_A_THREAD = 5
+_LONGEST_TASK = 16
 
 
 def sum_on_cluster(
@@ -25,22 +27,27 @@ def sum_on_cluster(
     from distributed import as_completed
 
     check_workers(client)
+    # A few tasks a thread even out their speeds; more would only send more sums around.
+    threads = sum(client.nthreads().values())
+    batches = spans(
+        len(items), min(max(len(items) // (_TASKS_A_THREAD * threads), 1), _LONGEST_TASK)
+    )
     leaves = as_completed(loop=client.loop)
 
     # Depth first: Dask runs earlier tasks first, so results are summed as soon as they exist.
-    def submit(chosen: Sequence[Item]) -> Any:
+    def submit(chosen: list[slice]) -> Any:
         if len(chosen) == 1:
-            # Inside a partial, Dask does not search the item for its own collections.
-            leaf = client.submit(partial(_alone, function, chosen[0]), pure=False)
+            # Inside a partial, Dask does not search the items for its own collections.
+            leaf = client.submit(partial(_alone, function, items[chosen[0]]), pure=False)
             leaves.add(leaf)
             return leaf
         size = -(-len(chosen) // _FAN_IN)
         branches = [submit(chosen[start : start + size]) for start in range(0, len(chosen), size)]
         return client.submit(_sum, *branches, pure=False)
 
-    root = submit(items)
+    root = submit(batches)
     try:
-        for leaf in track(leaves, description, len(items)):
+        for leaf in track(leaves, description, len(batches)):
             if leaf.status != "finished":
                 leaf.result()
         return cast(Total, root.result())
@@ -49,9 +56,9 @@ def sum_on_cluster(
         root.release()
 
 
-def _alone(function: Callable[[Item], Total], item: Item) -> Total:
+def _alone(function: Callable[[Item], Total], items: Sequence[Item]) -> Total:
     with one_thread():  # the worker's other threads have tasks of their own
-        return function(item)
+        return reduce(add, map(function, items))
 
 
 def _sum(*totals: Any) -> Any:

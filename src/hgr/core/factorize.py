@@ -14,8 +14,13 @@ def factorize(series: pl.Series, limit: int, out: Codes) -> pl.Series | None:
     compares text. Two of a thousand values collide with a probability under 1e-13.
     """
     first_rows = np.empty(limit, dtype=np.int64)
-    # Polars copies nothing for a single chunk, and hands it out read-only: one signature.
-    found = _number_hashes(series.alias("").hash().rechunk().to_numpy(), first_rows, out)
+    # Whole numbers are their own keys.
+    keys = (
+        series if series.dtype == pl.Int64 and not series.has_nulls() else series.alias("").hash()
+    )
+    frozen = keys.to_numpy().view(np.uint64)
+    frozen.flags.writeable = False  # as polars' own memory is, so one signature is compiled
+    found = _number_hashes(frozen, first_rows, out)
     return series.gather(first_rows[:found]) if found <= limit else None
 
 
@@ -27,10 +32,10 @@ def _number_hashes(hashes: Array, first_rows: Ints, out: Codes) -> int:
         bits += 1
     shift, mask = np.uint64(64 - bits), np.uint64((1 << bits) - 1)
     keys = np.zeros(1 << bits, dtype=np.uint64)
-    codes = np.empty(1 << bits, dtype=np.uint16)
+    codes = np.zeros(1 << bits, dtype=np.uint16)
     found = 0
     for row in range(len(hashes)):
-        key = hashes[row] | np.uint64(1)  # 0 marks an empty slot
+        key = hashes[row] ^ np.uint64(0xD6E8FEB86659FD93)  # never 0, the mark of an empty slot
         slot = (key * np.uint64(0x9E3779B97F4A7C15)) >> shift
         while keys[slot] != key:
             if keys[slot]:

@@ -1,8 +1,9 @@
-"""One schema for several sites, from the schemas that each fitted alone."""
+"""Several sites: one schema from those that each fitted alone, and the sum of their counts."""
 
 import os
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from hgr.core.frames import Numbers
 from hgr.core.marginals import Marginals
 from hgr.core.schema import Column, Schema, fit_column, label_order, spelling, tally
 from hgr.errors import InputError
-from hgr.io.options import note
+from hgr.io.options import ReadOptions, note
 from hgr.io.privacy import shareable
 from hgr.io.saved import load
 
@@ -27,6 +28,30 @@ def schema_of(source: HasSchema) -> Schema:
             f"A schema comes from marginals or a saved schema, not a {type(found).__name__}."
         )
     return found
+
+
+def load_counts(files: list[Path], options: ReadOptions) -> Marginals:
+    """The sum of saved marginals, in the columns that `options` wants."""
+    if options.numeric or options.categorical or options.missing:
+        raise InputError(
+            f"{files[0]} is counted already: --numeric, --categorical and --missing belong to "
+            "`hgr count`."
+        )
+    total = _load_columns(files[0], options)
+    for file in files[1:]:
+        counts = _load_columns(file, options)
+        try:
+            total += counts
+        except InputError as error:
+            raise InputError(f"Cannot add {file} to {files[0]}. {error}") from error
+    return total
+
+
+def _load_columns(file: Path, options: ReadOptions) -> Marginals:
+    if not isinstance(counts := load(file), Marginals):
+        raise InputError(f"{file} holds a {type(counts).__name__}, not a table's counts.")
+    wanted = tuple(options.wanted(counts.names))
+    return counts if wanted == counts.names else counts.select([*map(counts.names.index, wanted)])
 
 
 def join_schemas(schemas: Iterable[HasSchema]) -> Schema:

@@ -96,6 +96,12 @@ class ReadOptions:
                     kinds[find_name(word, names)] = kind
         return kinds
 
+    def keeping(self, weights: object) -> "ReadOptions":
+        """Sure to read the column of weights, if they are a column."""
+        if self.columns and isinstance(weights, str):
+            return replace(self, columns=[*self.columns, weights])
+        return self
+
     def with_types(self, types: Mapping[Any, str]) -> "ReadOptions":
         """With more columns named as "numeric", "categorical" or "ignore"."""
         named = {
@@ -122,6 +128,8 @@ class ReadOptions:
         kinds: dict[str, str | None] = dict.fromkeys(find(self.columns) if self.columns else names)
         for name in find(self.drop):
             kinds.pop(name, None)
+        if not kinds:
+            raise InputError("--drop leaves no column to read.")
         forced = dict.fromkeys(find(self.numeric), "numeric")
         for name in find(self.categorical):
             if forced.setdefault(name, "categorical") != "categorical":

@@ -8,12 +8,15 @@ from urllib.parse import unquote
 
 import polars as pl
 
+from hgr.core.threads import spans
 from hgr.errors import InputError
 from hgr.io.conversion import convert
 from hgr.io.options import ReadOptions, pick
 from hgr.io.paths import check_same_columns
 from hgr.io.readings import decide
 from hgr.io.survey import survey
+
+_FRAMES_A_PART = 8  # a part is one task on a cluster
 
 
 @dataclass(frozen=True)
@@ -26,17 +29,24 @@ class ParquetPart:
     types: dict[str, pl.DataType]  # the wanted columns, as the whole table has them
     constants: dict[str, object]  # columns that folder names like year=2024 give
     missing: tuple[str, ...]
+    frame_cells: int | None
 
     def frames(self, names: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
         names = names or list(self.types)
+        rows = _scan(self.file).with_columns(pl.lit(v).alias(n) for n, v in self.constants.items())
         with _reading(self.file):
-            rows = _scan(self.file).slice(self.start, self.n_rows)
-            rows = rows.with_columns(pl.lit(v).alias(name) for name, v in self.constants.items())
-            stored = rows.collect_schema().names()
-            frame = rows.select(pl.nth([stored.index(name) for name in names])).collect()
-        if self.missing or frame.dtypes != [self.types[name] for name in names]:
-            frame = pl.DataFrame([self._typed(column) for column in frame])
-        yield frame
+            stored = {name: position for position, name in enumerate(rows.collect_schema())}
+        rows = rows.select(pl.nth([stored[name] for name in names]))
+        for start, n_rows in self.slices(len(names)):
+            with _reading(self.file):
+                frame = rows.slice(self.start + start, n_rows).collect()
+            if self.missing or frame.dtypes != [self.types[name] for name in names]:
+                frame = pl.DataFrame([self._typed(column) for column in frame])
+            yield frame
+
+    def slices(self, width: int) -> list[tuple[int, int]]:
+        """The start and the length of each frame. Frames of fewer columns are longer."""
+        return _even_slices(self.n_rows, width, self.frame_cells)
 
     def _typed(self, column: pl.Series) -> pl.Series:
         if self.missing and (column.dtype.is_numeric() or column.dtype == pl.String):
@@ -46,7 +56,7 @@ class ParquetPart:
 
 
 def parquet_parts(files: list[Path], options: ReadOptions, cells: int | None) -> list[ParquetPart]:
-    """The files cut into parts of about `cells` values, or one part a file."""
+    """The files as parts that give frames of about `cells` values, or one frame a file."""
     folders = _folder_columns(files)
     empty, heights = [], []
     for file in files:
@@ -64,15 +74,18 @@ def parquet_parts(files: list[Path], options: ReadOptions, cells: int | None) ->
     parts = []
     for index, (file, height) in enumerate(zip(files, heights, strict=True)):
         constants = folders.row(index, named=True) if folders.width else {}
-        pieces = 1 if cells is None else max(1, round(height * len(types) / cells))
-        size = max(1, -(-height // pieces))
         parts += [
-            ParquetPart(
-                file, start, min(size, height - start), types, constants, (*options.missing,)
-            )
-            for start in range(0, height, size)
+            ParquetPart(file, start, n_rows, types, constants, (*options.missing,), cells)
+            for start, n_rows in _even_slices(height, len(types), cells and cells * _FRAMES_A_PART)
         ]
     return parts
+
+
+def _even_slices(height: int, width: int, cells: int | None) -> list[tuple[int, int]]:
+    pieces = 1 if cells is None else max(1, round(height * width / cells))
+    return [
+        (span.start, span.stop - span.start) for span in spans(height, -(-height // pieces) or 1)
+    ]
 
 
 def _scan(file: Path) -> pl.LazyFrame:

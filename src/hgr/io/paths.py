@@ -32,6 +32,8 @@ def table_files(source: Paths) -> list[Path]:
     files = list({os.path.realpath(file): file for file in found}.values())
     if not files:
         raise InputError("No input file was given.")
+    if len(files) < len(found):
+        note("A file that is named more than once is read once.")
     for file in files:
         if file.name.lower().endswith(_GENOTYPES):
             raise InputError(f"{file} holds genotypes, not a table: see hgr.read_genotypes.")

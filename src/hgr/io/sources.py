@@ -9,15 +9,16 @@ import polars as pl
 
 from hgr.cluster.clients import Client
 from hgr.core.encoding import Types, encode, read_types
-from hgr.core.frames import as_table
-from hgr.core.marginals import Marginals
+from hgr.core.frames import as_table, find_name
+from hgr.core.marginals import Marginals, check_total_levels
 from hgr.core.schema import Schema
 from hgr.errors import InputError
-from hgr.io.agreement import HasSchema, schema_of
+from hgr.io.agreement import HasSchema, load_counts, schema_of
 from hgr.io.options import ReadKeywords, ReadOptions
-from hgr.io.paths import table_files
+from hgr.io.paths import is_saved, table_files
 from hgr.io.privacy import MIN_COUNT, Fitter
-from hgr.io.tables import LARGE_CELLS, is_large, read_files
+from hgr.io.tables import is_large, read_files
+from hgr.streaming.bundles import count_all_pairs
 from hgr.streaming.parts import LazyPart, parts_of
 from hgr.streaming.passes import count_parts
 
@@ -53,9 +54,11 @@ def marginals(
     """
     given = None if schema is None else schema_of(schema)
     if _names_files(data):
-        reading = ReadOptions(**options)
-        return count_files(table_files(data), reading, given, weights, types, client, min_count)
-    if options:
+        files, reading = table_files(data), ReadOptions(**options)
+        if not is_saved(files[0]):
+            return count_files(files, reading, given, weights, types, client, min_count)
+        data = load_counts(files, reading)
+    elif options:
         raise InputError(f"`{next(iter(options))}` applies to files, and this data is not one.")
     if isinstance(data, Marginals):
         if given not in (None, data.schema) or weights is not None or types:
@@ -65,7 +68,10 @@ def marginals(
         return count_parts([LazyPart(data)], given, weights, lambda _: types, client, min_count)
     table = as_table(data)
     fitter = Fitter(read_types(table, types), min_count)
-    return Marginals.of(encode(table, given, weights, types, fit=fitter))
+    design = encode(table, given, weights, types, fit=fitter)
+    check_total_levels(design.schema)
+    widths = [column.width for column in design.schema]
+    return Marginals(design.schema, count_all_pairs(design.codes, widths, design.weights))
 
 
 def count_files(
@@ -80,16 +86,16 @@ def count_files(
 ) -> Marginals:
     """The files' marginals. They are streamed if `stream`, and by default if they are large."""
     options = options.with_types(types or {})
-    if schema is not None:  # other columns need not even be readable
-        named = [weights] if isinstance(weights, str) else []
-        options = replace(options, columns=[*schema.names, *named])
+    if schema is not None and not options.columns:  # other columns need not even be readable
+        options = replace(options, columns=schema.names)
+    options = options.keeping(weights)
     if stream is None:
-        large = client is not None or is_large(files, options, LARGE_CELLS / 10)
+        large = client is not None or is_large(files, options, share=0.1)
         stream = large and isinstance(weights, str | None)
     if not stream:
         frame = read_files(files, options, schema)
-        if schema is not None:
-            frame.columns = list(options.columns)  # in the schema's letter case
+        if schema is not None:  # in the schema's letter case
+            frame = frame.rename({find_name(name, frame.columns): name for name in schema.names})
         kinds = options.types(frame.columns)
         return marginals(frame, schema, weights=weights, types=kinds, min_count=min_count)
     parts = parts_of(files, options, schema, client)

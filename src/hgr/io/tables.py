@@ -66,12 +66,13 @@ def type_blocks(
 
 
 def is_large(
-    files: list[Path], options: ReadOptions, cells: float = LARGE_CELLS, by_size_alone: bool = False
+    files: list[Path], options: ReadOptions, share: float = 1, counted: bool = True
 ) -> bool:
-    """Whether the table has more than about this many values.
+    """Whether the table has more than `share` of the values that are read at once by default.
 
-    Unless `by_size_alone`, a table so wide that its pair counts would outweigh it is not large.
+    If it would be `counted`, a table so wide that its pair counts outweigh it is not large.
     """
+    cells = share * LARGE_CELLS
     if is_parquet(files[0]):
         parts = parquet_parts(files, options, cells=None)
         size, width = sum(part.n_rows for part in parts) * len(parts[0].types), len(parts[0].types)
@@ -81,7 +82,7 @@ def is_large(
         if size <= cells or files[0].suffix.lower() in WORKBOOKS:
             return False
         width = next(read_blocks(files[0], options)).cells.width
-    return size > max(cells, 0 if by_size_alone else min((width * BINS) ** 2, _HUGE_CELLS))
+    return size > max(cells, counted * share * min((width * BINS) ** 2, _HUGE_CELLS))
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from hgr.core.arrays import Array, Codes, Floats
+from hgr.core.arrays import Array, Codes, Floats, Ints
 from hgr.core.encoding import write_codes
 from hgr.core.factorize import factorize
 from hgr.core.frames import Labels, Values, read_column
+from hgr.core.jit import kernel
 from hgr.core.marginals import MAX_TOTAL_LEVELS, Marginals, check_total_levels
 from hgr.core.schema import MAX_REPEATED_VALUES, Column, Schema, offsets_of, spelling
 from hgr.core.threads import thread_map
@@ -82,9 +83,15 @@ def regroup(matrix: Floats, groups: Sequence[Array], widths: list[int]) -> Float
     if np.array_equal(new, np.arange(offsets[-1])):
         return matrix
     out = np.zeros((offsets[-1], offsets[-1]))
-    for level in np.flatnonzero(matrix.diagonal()):
-        out[new[level]] += np.bincount(new, matrix[level], len(out))
+    _add_regrouped(matrix, new.astype(np.int64), out)
     return out
+
+
+@kernel
+def _add_regrouped(matrix: Floats, new: Ints, out: Floats) -> None:
+    for i in range(len(new)):
+        for j in range(len(new)):
+            out[new[i], new[j]] += matrix[i, j]
 
 
 def _join(own: Column | pl.Series, new: Column | pl.Series) -> tuple[Column | pl.Series, Array]:

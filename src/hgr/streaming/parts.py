@@ -15,13 +15,13 @@ from hgr.core.progress import track
 from hgr.core.schema import Schema
 from hgr.io.ahead import read_ahead
 from hgr.io.options import ReadOptions, pick
-from hgr.io.parquet import parquet_parts
+from hgr.io.parquet import ParquetPart, parquet_parts
 from hgr.io.paths import is_parquet
 from hgr.io.tables import TextPart, survey_file
 
 Total = TypeVar("Total")
 
-PART_CELLS = 10_000_000
+FRAME_CELLS = 7_000_000
 
 
 class Part(Protocol):
@@ -39,7 +39,7 @@ class LazyPart:
 
     def frames(self, names: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
         width = len(self.query.collect_schema())
-        for frame in self.query.collect_batches(chunk_size=1 + PART_CELLS // width):
+        for frame in self.query.collect_batches(chunk_size=1 + FRAME_CELLS // width):
             yield frame if names is None else pick(frame, names)
 
 
@@ -50,7 +50,7 @@ def parts_of(
     if client is not None:  # a worker has a working folder of its own
         files = [file.absolute() for file in files]
     if is_parquet(files[0]):
-        return list(parquet_parts(files, options, PART_CELLS))
+        return list(parquet_parts(files, options, FRAME_CELLS))
     survey = partial(survey_file, options=options)
     if client is None:
         found = reduce(add, map(survey, files))
@@ -72,9 +72,8 @@ def sum_over(
         task = partial(_sum_part, names=names, function=function)
         return sum_on_cluster(client, task, parts, description)
     frames = (frame for part in parts for frame in part.frames(names))
-    one_frame_each = not isinstance(parts[0], TextPart | LazyPart)
-    totals = map(function, read_ahead(frames))
-    return reduce(add, track(totals, description, len(parts) if one_frame_each else None))
+    total = sum(len(part.slices(len(names))) for part in parts if isinstance(part, ParquetPart))
+    return reduce(add, track(map(function, read_ahead(frames)), description, total or None))
 
 
 def _sum_part(part: Part, names: Sequence[str], function: Callable[[pl.DataFrame], Total]) -> Total:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from hgr.core.arrays import Bools, Floats, Ints
+from hgr.core.arrays import Array, Bools, Floats, Ints
 from hgr.core.frames import Numbers, Unit
+from hgr.core.jit import kernel
 from hgr.core.schema import BINS, tally
 
 MOST_CELLS = 1 << 15
@@ -84,14 +85,28 @@ class NumberSketch:
 
 def _cell_starts(ordered: Floats, shift: int) -> tuple[Ints, int]:
     """Where cells start, at the least shift from `shift` up that leaves few enough of them."""
-    bits = ordered.view(np.uint64)
-    changes = np.full(len(bits), 1 << 63, dtype=np.uint64)
-    np.bitwise_xor(bits[1:], bits[:-1], out=changes[1:])
-    if np.count_nonzero(changes) > MOST_CELLS:
-        shift = max(
-            shift, int(np.partition(changes, -MOST_CELLS - 1)[-MOST_CELLS - 1]).bit_length()
-        )
-    return np.flatnonzero(changes >= np.uint64(1 << shift)), shift
+    starts = np.empty(MOST_CELLS, dtype=np.int64)
+    count, shift = _find_cells(ordered.view(np.uint64), shift, starts)
+    return starts[:count], shift
+
+
+@kernel
+def _find_cells(bits: Array, least: int, starts: Ints) -> tuple[int, int]:
+    # Whenever the cells run out, one more bit is dropped from those found so far.
+    count, shift = min(len(bits), 1), np.uint64(least)
+    starts[0] = 0
+    for row in range(1, len(bits)):
+        while (bits[row] ^ bits[row - 1]) >> shift:
+            if count < len(starts):
+                starts[count] = row
+                count += 1
+                break
+            shift += np.uint64(1)
+            count = 1
+            for start in starts[1:]:
+                starts[count] = start
+                count += (bits[start] ^ bits[start - 1]) >> shift != 0
+    return count, int(shift)
 
 
 @dataclass(frozen=True)
