@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 
 from hgr import InputError, UnseenLevelWarning
 from hgr.core.basis import Whitening, basis
-from hgr.core.design import TableDesign
 from hgr.core.encoding import encode, warn_unseen
-from hgr.core.folds import deal, row_order
+from hgr.core.folds import row_order
 from hgr.core.marginals import Marginals
 from hgr.core.schema import MAX_LEVELS
 
@@ -159,17 +158,7 @@ def test_features_are_white_and_their_gram_matches_dense_rows(smooth, monkeypatc
     assert basis(design.schema[1], np.array([5.0, 0, 0, 0, 0, 0])).shape == (6, 0)
 
 
-def test_folds_ignore_row_order_and_treat_weights_as_repeats():
+def test_the_order_of_rows_follows_from_their_content():
     design = mixed_design(600)
-    rng = np.random.default_rng(2)
-    weights = rng.integers(1, 4, 600)
-    weighted = TableDesign(design.schema, design.codes, weights.astype(float))
-    repeated = design.take(rng.permutation(np.arange(600).repeat(weights)))
-
-    def fold_counts(source):
-        folds = deal(row_order(source), source.weights, 5)
-        parts = [TableDesign(source.schema, source.take(rows).codes, w) for rows, w in folds]
-        return np.array([part.counts(range(3)) for part in parts])
-
-    assert (fold_counts(weighted) == fold_counts(repeated)).all()
-    assert (fold_counts(weighted).sum(0) == weighted.counts(range(3))).all()
+    shuffled = design.take(np.random.default_rng(2).permutation(600))
+    assert (design.take(row_order(design)).codes == shuffled.take(row_order(shuffled)).codes).all()

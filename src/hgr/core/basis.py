@@ -20,12 +20,15 @@ _TILE_LEVELS = 2500  # counts are projected a tile at a time, 50 MB at most
 
 
 def smooth_shapes(counts: Floats, size: int) -> Floats:
-    """(bins, size) functions from smooth to rough: the normal score, its square, then cosines."""
-    middles = (np.cumsum(counts) - counts / 2) / counts.sum()
-    score = np.array(list(map(NormalDist().inv_cdf, middles.clip(1e-12, 1 - 1e-12).tolist())))
-    places = (np.arange(len(counts)) + 0.5) / len(counts)
-    cosines = np.cos(np.pi * np.outer(places, np.arange(1, size - 1)))
-    return np.column_stack([score, score**2, cosines])[:, :size]
+    """(..., bins, size) functions from smooth to rough: normal score, its square, then cosines."""
+    middles = (np.cumsum(counts, axis=-1) - counts / 2) / counts.sum(axis=-1, keepdims=True)
+    scores = map(NormalDist().inv_cdf, middles.clip(1e-12, 1 - 1e-12).ravel().tolist())
+    shapes = np.empty((*counts.shape, max(size, 2)))
+    shapes[..., 0] = np.fromiter(scores, np.float64, counts.size).reshape(counts.shape)
+    shapes[..., 1] = shapes[..., 0] ** 2
+    places = (np.arange(counts.shape[-1]) + 0.5) / counts.shape[-1]
+    shapes[..., 2:] = np.cos(np.pi * np.outer(places, np.arange(1, size - 1)))
+    return shapes[..., :size]
 
 
 def basis(column: Column, counts: Floats, smooth: int | None = None) -> Floats:
@@ -36,39 +39,54 @@ def basis(column: Column, counts: Floats, smooth: int | None = None) -> Floats:
     after one that marks missing values if it has any. Labels get a full set, in which each
     feature parts one level from all that are rarer.
     """
-    if not (total := counts.sum()):
-        return np.zeros((len(counts), 0))
-    used = np.flatnonzero(counts)
-    if column.kind == "categorical":
-        used = used[np.argsort(-counts[used], kind="stable")]
-    shares = counts[used] / total
-    block = _helmert(shares) if column.kind == "categorical" else _smooth(shares, counts, smooth)
-    features = np.zeros((len(counts), block.shape[1]))
-    features[used] = block
-    return features
+    return bases([column], [counts], [smooth])[0]
+
+
+def bases(
+    columns: Sequence[Column], counts: Sequence[Floats], smooths: Sequence[int | None]
+) -> list[Floats]:
+    """`basis` of many columns. Those that use the same codes are worked out as one stack."""
+    alike: dict[tuple[str, int | None, bytes], list[int]] = {}
+    for j, (column, own, smooth) in enumerate(zip(columns, counts, smooths, strict=True)):
+        alike.setdefault((column.kind, smooth, own.astype(bool).tobytes()), []).append(j)
+    found: dict[int, Floats] = {}
+    for (kind, smooth, _), members in alike.items():
+        stack = np.array([counts[j] for j in members], np.float64)
+        used, rows = stack[0].nonzero()[0][None], np.arange(len(stack))[:, None]
+        if kind == "categorical":
+            used = np.argsort(-stack, axis=1, kind="stable")[:, : used.size]
+        shares = stack[rows, used] / stack.sum(axis=1, keepdims=True)
+        if used.shape[1] < 2:
+            blocks = np.zeros((*shares.shape, 0))
+        elif kind == "categorical":
+            blocks = _helmert(shares)
+        else:
+            blocks = _smooth(shares, int(stack[0, -1] > 0), smooth)
+        features = np.zeros((*stack.shape, blocks.shape[2]))
+        features[rows, used] = blocks
+        found.update(zip(members, features, strict=True))
+    return [found[j] for j in range(len(found))]
 
 
 def _helmert(shares: Floats) -> Floats:
-    from_here = np.cumsum(shares[::-1])[::-1]
-    own, rarer = shares[:-1], from_here[1:]
-    features = np.tri(len(shares), len(own), -1) * -np.sqrt(own / (rarer * from_here[:-1]))
-    np.fill_diagonal(features, np.sqrt(rarer / (own * from_here[:-1])))
+    from_here = np.cumsum(shares[:, ::-1], axis=1)[:, ::-1]
+    own, rarer, steps = shares[:, :-1], from_here[:, 1:], np.arange(shares.shape[1] - 1)
+    below = -np.sqrt(own / (rarer * from_here[:, :-1]))
+    features: Floats = np.tri(len(steps) + 1, len(steps), -1) * below[:, None]
+    features[:, steps, steps] = np.sqrt(rarer / (own * from_here[:, :-1]))
     return features
 
 
-def _smooth(shares: Floats, counts: Floats, smooth: int | None) -> Floats:
-    has_missing = int(counts[-1] > 0)
-    bins = len(shares) - has_missing
-    if not bins:
-        return np.zeros((1, 0))
+def _smooth(shares: Floats, has_missing: int, smooth: int | None) -> Floats:
+    bins = shares.shape[1] - has_missing
     size = bins - 1 if smooth is None else min(smooth, bins - 1)
-    shapes = np.zeros((len(shares), 1 + has_missing + size))
-    shapes[:, 0] = 1
-    shapes[bins:, 1 : 1 + has_missing] = 1
-    shapes[:bins, 1 + has_missing :] = smooth_shapes(shares[:bins], size)
-    roots = np.sqrt(shares)[:, None]
+    shapes = np.zeros((*shares.shape, 1 + has_missing + size))
+    shapes[..., 0] = 1
+    shapes[:, bins:, 1 : 1 + has_missing] = 1
+    shapes[:, :bins, 1 + has_missing :] = smooth_shapes(shares[:, :bins], size)
+    roots = np.sqrt(shares)[..., None]
     q, r = np.linalg.qr(roots * shapes)
-    features: Floats = (q * np.where(r.diagonal() < 0, -1, 1) / roots)[:, 1:]
+    features: Floats = (q * np.where(r.diagonal(0, 1, 2) < 0, -1, 1)[:, None] / roots)[..., 1:]
     return features
 
 
@@ -81,7 +99,7 @@ class Whitening:
     @classmethod
     def of(cls, source: Pairwise, smooth: int | None = None) -> "Whitening":
         counts = np.split(source.level_counts, source.offsets[1:-1])
-        return cls([basis(c, n, smooth) for c, n in zip(source.schema, counts, strict=True)])
+        return cls(bases(source.schema.columns, counts, [smooth] * len(counts)))
 
     @cached_property
     def offsets(self) -> Ints:

@@ -1,8 +1,8 @@
-"""Folds that do not depend on row order, and that treat a weight of 2 as a row written twice."""
+"""An order of the rows that follows from their content, so that folds ignore the given order."""
 
 import numpy as np
 
-from hgr.core.arrays import Array, Codes, Floats, Ints
+from hgr.core.arrays import Array, Codes, Ints
 from hgr.core.design import TableDesign
 from hgr.core.jit import kernel
 
@@ -19,26 +19,6 @@ def row_order(design: TableDesign, strata: Array | None = None) -> Ints:
     _hash_rows(design.codes, design.offsets, keys, hashes)
     order = np.argsort(hashes)
     return order if strata is None else order[np.argsort(strata[order], kind="stable")]
-
-
-def deal(order: Ints, weights: Floats | None, n_folds: int) -> list[tuple[Ints, Floats | None]]:
-    """Deal rows in `order` to folds like cards. Each fold is its rows and their weights in it.
-
-    A row of weight 3 is three cards, so it may be in several folds.
-    """
-    if weights is None:
-        folds = np.empty(len(order), dtype=np.int16)
-        folds[order] = np.arange(len(order)) % n_folds
-        return [(np.flatnonzero(folds == fold), None) for fold in range(n_folds)]
-    # Fold f owns [f, f + 1) of every stretch of n_folds along the cumulative weight.
-    rounds, rest = np.divmod(np.append(0, np.cumsum(weights[order])), n_folds)
-    dealt: list[tuple[Ints, Floats | None]] = []
-    for fold in range(n_folds):
-        shares = np.empty(len(order))
-        shares[order] = np.diff(rounds + (rest - fold).clip(0, 1))
-        rows = np.flatnonzero(shares > 1e-12)
-        dealt.append((rows, shares[rows]))
-    return dealt
 
 
 @kernel
