@@ -60,7 +60,7 @@ def test_clipped_h_is_the_least_dependent_conditional_with_the_marginals():
         lambda h: counts @ h**2 / 400, np.full(len(cells), 0.5), bounds=[(0, 1)] * len(cells),
         constraints=keeps_marginals, tol=1e-12,
     )  # fmt: skip
-    h = hgr.fit_classifier(x, y, ridge=0).h(cells)[:, 1]
+    h = hgr.fit_classifier(x, y, ridge=0, clip=True).h(cells)[:, 1]
     assert h.min() < -0.1
     np.testing.assert_allclose(h.clip(0, 1), oracle.x, atol=2e-3)
 

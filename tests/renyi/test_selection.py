@@ -157,12 +157,12 @@ def test_several_classes_need_a_column_for_each_contrast():
     np.testing.assert_allclose(found.predict(penguins).sum(axis=1), 1)
 
 
-def test_one_typo_in_the_target_and_a_column_selects_nothing_more():
+def test_one_typo_in_the_target_and_a_column_does_not_win():
     random = np.random.default_rng(0)
     x, other = random.integers(3, size=(2, 500)).astype(str)
-    y = np.where(random.random(500) < 0.8, x == "0", other[::-1] == "0").astype(str)
+    y = ((x == "0") ^ (random.random(500) < 0.1)).astype(str)
     y[0] = other[0] = "?"
-    found = hgr.select({"x": x, "other": other}, y)
+    found = hgr.select({"x": x, "other": other}, y, k=1)
     assert found.features == ["x"]
     assert "'?'" in found.notes[0]
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from hgr.cli.inputs import ClusterOptions, TableOptions, open_table
+from hgr.cli.options import split_names
 from hgr.cli.output import check_output, note
 from hgr.cli.study import StudyOptions, is_genotypes, open_genotypes
 from hgr.errors import InputError
@@ -30,7 +31,7 @@ class Source:
     client: Any = None
 
     def select(self, target: str | None, k: int | None, covariates: list[str] | None) -> Selection:
-        names = covariates and [name.strip() for given in covariates for name in given.split(",")]
+        names = split_names(covariates)
         return select(
             self.data, target, k, names, weights=self.weights, types=self.types, client=self.client
         )

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from hgr.cli.inputs import TableOptions, read_parts
-from hgr.cli.options import Json, Output, Threads, use_threads
+from hgr.cli.options import Json, Output, Threads, split_names, use_threads
 from hgr.cli.output import check_output, note, print_json, write_csv
 from hgr.cli.study import StudyOptions, is_genotypes, open_genotypes
 from hgr.core.frames import as_table
@@ -50,7 +50,7 @@ def predict(
     if json and output is not None:
         raise InputError("--json prints the predictions and -o writes them as CSV: choose one.")
     fitted = _predictor(model)
-    kept = [name.strip() for given in keep or () for name in given.split(",")]
+    kept = split_names(keep) or []
     if is_genotypes(paths):
         genotypes = open_genotypes(paths, study, reading)
         check_output(output, [model, *genotypes.files])

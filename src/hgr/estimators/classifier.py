@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import polars as pl
@@ -43,7 +43,8 @@ class RenyiClassifier(ClassifierMixin, SupervisedEstimator):
         smoothing: The same for the bends of numeric columns. `float("inf")` leaves them straight.
         pairs: True adds pairs of columns as features; a list of (name, name) adds just those.
         rule: `predict` names the likeliest class, or with "randomized" draws one by h².
-        clip: Keep h within [0, 1] while fitting, which needs rows. False is plain least squares.
+        clip: Keep h within [0, 1] while fitting, which needs rows. False is plain least squares,
+            which "auto" keeps on a small table if it makes no more held-out errors.
         calibrate: Map h to probabilities that hold on new rows. False cuts h to [0, 1] instead.
         types: "numeric", "categorical" or "ignore" for the columns to read otherwise.
         random_state: The seed of the randomised rule. Fitting is never random.
@@ -60,7 +61,7 @@ class RenyiClassifier(ClassifierMixin, SupervisedEstimator):
         smoothing: Penalty = "auto",
         pairs: PairChoice = False,
         rule: Rule = "deterministic",
-        clip: bool = True,
+        clip: bool | Literal["auto"] = "auto",
         calibrate: bool = True,
         types: Types | None = None,
         random_state: Any = None,

@@ -138,7 +138,7 @@ def fit_classifier(
     ridge: Penalty = "auto",
     smoothing: Penalty = "auto",
     pairs: PairChoice = False,
-    clip: bool = True,
+    clip: bool | Literal["auto"] = "auto",
     calibrate: bool = True,
     weights: Any = None,
     types: Types | None = None,
@@ -148,7 +148,8 @@ def fit_classifier(
 
     `ridge` penalises the columns' effects and `smoothing` the bends of numeric ones; "auto"
     chooses both for each column. `pairs=True` adds pairs of columns, or name the pairs. `clip`
-    fits the least dependent h within [0, 1], which needs rows. `calibrate=False` takes h itself,
+    fits the least dependent h within [0, 1], which needs rows; "auto" lets a small table keep
+    plain least squares if that makes no more held-out errors. `calibrate=False` takes h itself,
     cut to [0, 1], as the probability.
     """
     for name, penalty in (("ridge", ridge), ("smoothing", smoothing)):
@@ -156,6 +157,8 @@ def fit_classifier(
             isinstance(penalty, int | float | np.number) and penalty >= 0
         ):
             raise InputError(f"{name} must be 'auto' or a number of at least 0, not {penalty!r}.")
+    if clip not in (True, False, "auto"):
+        raise InputError(f"clip must be True, False or 'auto', not {clip!r}.")
     data, weights, types = counted_if_files(data, weights, types, client)
     source, left_out = with_target_last(data, target, weights, types, classes=True)
     fit = train(source, ridge, smoothing, pairs, clip)

@@ -23,10 +23,11 @@ _SETTLED = 3e-3  # the relative fall in the loss at which Newton's method stops
 
 
 def fit_clipped(
-    rows: Rows, gram: Floats | None, targets: Floats, tuned: Tuned
-) -> tuple[Floats, Floats]:
+    rows: Rows, gram: Floats | None, targets: Floats, tuned: Tuned, compare: bool
+) -> list[tuple[Floats, Floats]]:
     """Coefficients (features, classes), and each row's h as if that row had been held out.
 
+    With `compare` the same for the plain regression comes first, if its rows are dense.
     `targets` are the classes' indicators less their shares, which the h given back lacks too.
     `gram` covers all the rows, and is None where they are sparse or fewer than the features.
     """
@@ -36,13 +37,10 @@ def fit_clipped(
         scaled = rows.matrix / np.sqrt(penalties)
         root = cholesky(scaled @ scaled.T, 1e-12)
         back, spanned = invert_lower(root), DenseRows(root, rows.weights)
-        inner = Tuned(
-            replace(tuned.fit, coefficients=back @ rows.scores(starts)),
-            np.ones(len(root)),
-            tuned.optimism,
-        )
-        fit, held_out = fit_clipped(spanned, spanned.gram(np.arange(len(root))), targets, inner)
-        return scaled.T @ (back.T @ fit) / np.sqrt(penalties)[:, None], held_out
+        plain = replace(tuned.fit, coefficients=back @ rows.scores(starts))
+        inner = Tuned(plain, np.ones(len(root)), tuned.optimism)
+        fits = fit_clipped(spanned, spanned.gram(np.arange(len(root))), targets, inner, compare)
+        return [(scaled.T @ (back.T @ fit) / np.sqrt(penalties)[:, None], h) for fit, h in fits]
     coefficients, held_out = np.empty_like(starts), np.empty_like(targets)
     for c in track(range(targets.shape[1]), "Fitting classes", targets.shape[1]):
         steps: Steps
@@ -54,7 +52,17 @@ def fit_clipped(
         coefficients[:, c], held_out[:, c] = _fit_class(
             rows, steps, penalties, targets[:, c].copy(), starts[:, c], tuned.optimism
         )
-    return coefficients, held_out
+    if not compare or gram is None or not isinstance(rows, DenseRows):
+        return [(coefficients, held_out)]
+    leverage = rows.leverage(np.arange(len(targets)), cholesky(gram, penalties), penalties)
+    errors = (targets - rows.scores(starts)) * _inflation(leverage, tuned.optimism)[:, None]
+    return [(starts, targets - errors), (coefficients, held_out)]
+
+
+def _inflation(leverage: Floats, optimism: float) -> Floats:
+    """How much larger a row's error would be had it been left out."""
+    leverage = leverage.clip(0, 0.99)
+    return 1 + optimism * leverage / (1 - leverage)
 
 
 def _fit_class(
@@ -92,6 +100,5 @@ def _fit_class(
         warnings.warn(f"The fit had not settled after {_MAX_STEPS} steps.", ConvergenceWarning, 3)
     # Leaving out a row that is cut changes nothing; the others follow the leave-one-out formula.
     inside = (uncut & (short > 0)).nonzero()[0]
-    leverage = steps.leverage(inside).clip(0, 0.99)
-    short[inside] *= 1 + optimism * leverage / (1 - leverage)
+    short[inside] *= _inflation(steps.leverage(inside), optimism)
     return coefficients, target - sign * short

@@ -10,10 +10,11 @@ import numpy as np
 from hgr.core.arrays import Floats
 from hgr.core.design import TableDesign
 from hgr.core.encoding import Types, as_kind, encode, read_types, read_weights
-from hgr.core.frames import Labels, Table, Values, as_labels, as_table, read_column
+from hgr.core.frames import Labels, Table, Values, as_labels, as_table, find_name, read_column
 from hgr.core.marginals import Marginals, Pairwise, as_pairwise
 from hgr.core.schema import Column, Schema, fit_column, label_order, tally
 from hgr.errors import InputError
+from hgr.genome.genotypes import Genotypes
 
 MAX_CLASSES = 500
 _MANY_LABELS = 50
@@ -26,7 +27,11 @@ def counted_if_files(
     paths = data if isinstance(data, list | tuple) and len(data) else [data]
     if not isinstance(paths[0], str | os.PathLike):
         return data, weights, types
+    from hgr.genome.formats import is_genotypes
     from hgr.io.sources import marginals
+
+    if is_genotypes(paths):
+        raise InputError("These are genotype files: open them with hgr.read_genotypes first.")
 
     return marginals(data, weights=weights, types=types, client=client), None, None
 
@@ -38,6 +43,8 @@ def with_target_last(
 
     Rows with no target or no weight are dropped. With `classes`, each number is a class.
     """
+    if isinstance(data, Genotypes) and isinstance(target, str):
+        target = data.people[find_name(target, data.people.columns)]
     if isinstance(data, Marginals | TableDesign):
         source = as_pairwise(data, weights, types)
         if not isinstance(target, str):

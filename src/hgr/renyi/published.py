@@ -76,7 +76,7 @@ def _read(pair: Any, table: Any) -> _Table:
         raise InputError(f"Each table's key must be two different names, not {pair!r}.")
     labels: Any = (None, None)
     if hasattr(table, "row_labels"):
-        labels, table = (list(table.row_labels), list(table.column_labels)), table.to_numpy()
+        labels = (list(table.row_labels), list(table.column_labels))
     elif isinstance(table, pl.DataFrame):
         labels, table = (table[:, 0].to_list(), table.columns[1:]), table[:, 1:]
     elif hasattr(table, "iloc") and table.ndim == 2:

@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
     from hgr.genome.panel import Panel
 
-_GENOTYPES = ("major/major", "major/minor", "minor/minor")
-
 
 Findings = tuple[Floats, dict[str, str]]
 
@@ -139,11 +137,7 @@ class Selection:
     def effects(self) -> pl.DataFrame:
         """What each level of each selected column adds to the prediction."""
         if self.panel is not None:
-            snps = self.panel.describe(self.coefficients, self.classes)
-            kept = [name for name in ("id", "class") if name in snps.columns]
-            long = snps.unpivot(_GENOTYPES, index=kept, variable_name="level", value_name="effect")
-            order = np.arange(long.height).reshape(len(_GENOTYPES), -1).T.ravel()
-            return long[order].rename({"id": "column"})
+            return self.panel.effects(self.coefficients, self.classes)
         if self.model.schema is None:
             raise InputError("This selection was made on bare calls, so its levels have no names.")
         outputs = self.classes if self.classes and len(self.classes) > 2 else (self.target,)

@@ -29,6 +29,8 @@ from hgr.renyi.terms import Term, bends_allowed, sparse_term, term
 
 MAX_FACTORISED = 10_000
 _MOST_ENTRIES = 50_000_000  # of a dense matrix with more features than rows
+# The clipped fit rests on the rows that are not cut, which in a small table may be too few.
+_FEW_ROWS = 1000
 _DENSE_WORK = 200_000_000  # rows x features², up to which a dense matrix beats counting
 
 
@@ -49,7 +51,7 @@ def train(
     ridge: float | str,
     smoothing: float | str,
     pairs: bool | Sequence[tuple[str, str]],
-    clip: bool,
+    clip: bool | str,
 ) -> Trained:
     """Fit to rows or marginals whose last column is the target."""
     if isinstance(source, TableDesign) and source.n < source.n_rows and source.weights is not None:
@@ -160,7 +162,7 @@ def _from_rows(
     terms: list[Term],
     classes: Ints,
     fixed: dict[int, float],
-    clip: bool,
+    clip: bool | str,
     sparse: bool,
 ) -> Trained:
     groups, kinds = _layout(terms)
@@ -181,8 +183,8 @@ def _from_rows(
         solve, cross, n * _solved_for(shares * (1 - shares)).sum(), n, groups, kinds, fixed
     )
     if clip:
-        coefficients, held_out = fit_clipped(rows, gram, centred, tuned)
-        link = link_from_rows((shares + _every_class(held_out)).T.copy(), labels, weights)
+        fits = fit_clipped(rows, gram, centred, tuned, clip == "auto" and n <= _FEW_ROWS)
+        coefficients, link = _best_linked(fits, shares, labels, weights)
     else:
         coefficients, link = tuned.fit.coefficients, _moment_link(tuned, cross, shares, n)
     fit = _trained(features, coefficients, shares, classes, design.level_counts, link)
@@ -193,6 +195,19 @@ def _from_rows(
             values[counts > 0] -= mean
             fit.intercept[:] += mean
     return fit
+
+
+def _best_linked(
+    fits: list[tuple[Floats, Floats]], shares: Floats, labels: Ints, weights: Floats
+) -> tuple[Floats, Link]:
+    """The coefficients and link of the first fit with the fewest held-out errors."""
+    linked = []
+    for coefficients, held_out in fits:
+        h = shares + _every_class(held_out)
+        link = link_from_rows(h.T.copy(), labels, weights)
+        errors = weights @ (link(h).argmax(axis=1) != labels) if len(fits) > 1 else 0
+        linked.append((round(errors, 6), coefficients, link))
+    return min(linked, key=lambda fit: fit[0])[1:]
 
 
 def _rows(design: TableDesign, features: Whitening | SparseFeatures, weights: Floats) -> Rows:
