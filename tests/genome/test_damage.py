@@ -1,11 +1,18 @@
 """Damaged files end in one clear error, or in genotypes that are safe to compute on."""
 
 import gzip
+import warnings
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import hgr
+from hgr.genome.panel import Panel
+from hgr.genome.study import prepare
+
+IDS = [f"p{i}" for i in range(522)]
 
 
 @pytest.fixture
@@ -109,3 +116,42 @@ def test_a_bgzip_file_cut_between_blocks(bed, plink):
     vcf.write_bytes(vcf.read_bytes()[:-28])
     with pytest.raises(hgr.InputError, match="is truncated"):
         hgr.read_genotypes(vcf)
+
+
+def test_a_tampered_panel_is_refused_or_scores_safely(bed):
+    genotypes = hgr.read_genotypes(bed, covariates={"IID": IDS, "site": list("abc") * 174})
+    panel, refused = prepare(genotypes).panel([3, 1], partners=True), 0
+    state = panel.to_state()
+    nodes = [state, state["adjustment"], state["variants"], state["markers"]]
+    spots = [(node, key) for node in nodes for key in node]
+    spots += [(column, 0) for column in state["variants"].values()]
+    for node, key in spots:
+        before = node[key]
+        for node[key] in (
+            None,
+            -1,
+            "x",
+            [],
+            [1, 2],
+            ["a", "b"],
+            np.full((2, 4), 0),
+            np.array([99]),
+        ):
+            try:
+                damaged_panel = Panel.from_state(state)
+            except (ValueError, TypeError, LookupError, AttributeError):  # as hgr.load expects
+                refused += 1
+                continue
+            damaged_panel.describe(np.arange(8.0))
+            with suppress(hgr.InputError), warnings.catch_warnings(action="ignore"):
+                assert np.isfinite(damaged_panel.match(genotypes).scores(np.ones((8, 1)))).all()
+        node[key] = before
+    assert refused > 100
+
+
+def test_a_kept_model_still_scores_a_cohort():
+    """The file was fitted on y = 2 * [snp1 has two copies] + [snp3 has one] + age / 10."""
+    model = hgr.load(Path(__file__).parents[1] / "saved/v1/Selection-genotypes.hgr")
+    cohort = hgr.Genotypes.from_array([[0, 2, 0, 1], [1, 1, 2, 0], [2, 2, 1, 2]])
+    predictions = model.predict(cohort, {"age": [10, 20, 50]})
+    np.testing.assert_allclose(predictions, [4, 2, 7], atol=1e-4)

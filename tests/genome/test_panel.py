@@ -122,3 +122,11 @@ def test_plink2_reproduces_the_score_with_missing_calls_and_x(write_plink, copie
         ].to_numpy()
     ours = panel.match(hgr.read_genotypes(bed)).scores(values.reshape(-1, 1))[:, 0]
     assert_allclose(total, ours, atol=1e-4)
+
+
+def test_sex_counts_as_average_in_a_cohort_that_does_not_give_it(write_plink, copies):
+    panel = panel_of(write_plink(copies, chromosome="X", sex=[1, 2, 2, 2] * (N // 4)))
+    cohort = hgr.read_genotypes(write_plink(copies[:3], "other", chromosome=23, sex=[1, 2, 0]))
+    male, female, unknown = panel.match(cohort).covariates[:, 0]
+    assert abs(male - female) == 1
+    assert unknown == pytest.approx(0.25 * male + 0.75 * female)

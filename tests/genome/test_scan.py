@@ -150,6 +150,12 @@ def test_x_is_dropped_when_sex_is_unknown(with_x):
     assert "no known sex" in scan.left_out["rs10"]
 
 
+def test_a_few_people_of_unknown_sex_are_dropped_instead(with_x):
+    scan = hgr.scan(hgr.read_genotypes(with_x(sex=(np.arange(800) % 2 + 1) * (np.arange(800) > 9))))
+    assert (scan.n, scan.n_tested) == (790, 40)
+    assert "10 people dropped: no known sex" in scan.notes[0]
+
+
 def test_sex_itself_can_be_the_trait(with_x):
     assert hgr.scan(hgr.read_genotypes(with_x()), "SEX").p_values[10:].max() < 1e-8
 

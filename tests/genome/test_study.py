@@ -68,9 +68,18 @@ def test_frames_and_series_with_ids_are_not_taken_by_position(write_plink, draw)
     genotypes = hgr.read_genotypes(write_plink(draw(100, 3)))
     y, age = np.random.default_rng(0).normal(size=(2, 100))
     frame = pd.DataFrame({"IID": genotypes.people["IID"].to_list(), "y": y, "age": age})[::-1]
-    study = prepare(genotypes, frame.set_index("IID")["y"], frame[["IID", "age"]])
-    assert_allclose(study.target.values, y)
-    assert_allclose(study.covariates[:, 0], age)
+    indexed = frame.set_index("IID")
+    for covariates in (frame[["IID", "age"]], indexed[["age"]], indexed["age"]):
+        study = prepare(genotypes, indexed["y"], covariates)
+        assert_allclose(study.target.values, y)
+        assert_allclose(study.covariates[:, 0], age)
+
+
+def test_zeros_beside_cases_and_controls_are_missing_in_a_phenotype_file(write_plink, draw):
+    frame = {"IID": [f"p{i}" for i in range(300)], "status": [0, 1, 2] * 100}
+    study = prepare(hgr.read_genotypes(write_plink(draw(300, 3)), phenotypes=frame))
+    assert len(study.rows) == 200
+    assert "100 zeros are missing" in study.notes[0]
 
 
 @pytest.mark.parametrize(

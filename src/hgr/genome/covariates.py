@@ -11,8 +11,8 @@ import numpy as np
 from hgr.core.arrays import Bools, Floats, Ints
 from hgr.core.frames import Labels, Numbers, Table, Values, as_table, find_name, read_column
 from hgr.errors import InputError
-from hgr.genome.genotypes import Genotypes
-from hgr.genome.people import columns_by_id, has_ids
+from hgr.genome.genotypes import MALE, Genotypes
+from hgr.genome.people import columns_by_id, has_ids, in_order_of
 from hgr.renyi.covariates import Covariates, covariate_names, covariate_table
 
 MAX_TERMS = 1000
@@ -75,6 +75,7 @@ def covariate_columns(genotypes: Genotypes, covariates: Any) -> dict[str, Values
     if not is_file and (wanted := covariate_names(covariates)) is not None:
         names = [find_name(name, people.columns) for name in wanted]
         return {name: read_column(people[name], name) for name in names}
+    covariates = in_order_of(people, covariates)
     is_table = isinstance(covariates, Mapping) or np.ndim(covariates) == 2
     if is_file or (is_table and has_ids(as_table(covariates))):
         covariates = columns_by_id(people, covariates, "covariates")[0]
@@ -84,7 +85,7 @@ def covariate_columns(genotypes: Genotypes, covariates: Any) -> dict[str, Values
 
 def sex_labels(genotypes: Genotypes) -> Labels:
     codes = genotypes.people["SEX"].fill_null(0).to_numpy().astype(np.int64)
-    return Labels(codes, ["unknown", "male", "female"])
+    return Labels(codes - MALE, ["male", "female"])
 
 
 def is_known(values: Values) -> Bools:

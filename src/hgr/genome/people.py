@@ -35,7 +35,10 @@ def typed_people(text: pl.DataFrame, file: Path) -> pl.DataFrame:
         present = column.replace(["NA", "na", "nan", "NaN", "NONE", "."], None)
         numbers = present.cast(pl.Float64, strict=False)
         numeric = numbers.null_count() == present.null_count()
-        traits.append(_without_missing_code(numbers if numeric else present))
+        trait = _without_missing_code(numbers if numeric else present)
+        if numeric and trait.max() == 2 and trait.is_in([0.0, 1.0, 2.0]).all():
+            trait = trait.set(trait.eq_missing(0), None)  # beside 1 control and 2 case
+        traits.append(trait)
     return text.select("FID", "IID", _coded_sex(text["SEX"]), *traits)
 
 
@@ -64,7 +67,17 @@ def _coded_sex(text: pl.Series) -> pl.Series:
 
 def has_ids(table: Table) -> bool:
     """Whether a frame names its people, so that its rows need not be in their order."""
-    return any(_plain(name) == "iid" for name in table.names)
+    return bool(_id_columns(list(table.names)))
+
+
+def in_order_of(people: pl.DataFrame, values: Any) -> Any:
+    """A pandas object that is indexed by ID would be wrong by position."""
+    index: Any = getattr(values, "index", None)
+    if getattr(index, "inferred_type", None) != "string" or not index.isin(people["IID"]).any():
+        return values
+    if not index.is_unique:
+        raise InputError(f"The index has duplicate IDs, such as {index[index.duplicated()][0]!r}.")
+    return values.reindex(people["IID"].to_list())
 
 
 def columns_by_id(
@@ -81,10 +94,11 @@ def columns_by_id(
         raise InputError(f"{where} has IDs but no {role}.")
     rows = _match(people, ids, where)
     absent, unused = rows.null_count(), len(ids) - rows.count()
-    notes = [f"{absent:,} of the {len(people):,} genotyped people are not in {where}."] * (
-        absent > 0
-    )
-    notes += [f"{unused:,} people in {where} have no genotypes."] * (unused > 0)
+    notes = []
+    if absent:
+        notes.append(f"{absent:,} of the {len(people):,} genotyped people are not in {where}.")
+    if unused:
+        notes.append(f"{unused:,} people in {where} have no genotypes.")
     return pl.DataFrame([_without_missing_code(column).gather(rows) for column in values]), notes
 
 
@@ -111,7 +125,8 @@ def _read_file(
         id_names, renamed = _id_columns(names) or _ids_by_content(blocks[0].cells, people, path), {}
     ids = pl.concat([pick(block.cells, id_names.values()) for block in blocks])
     ids.columns = list(id_names)
-    rest = [name for name in names if name not in {*id_names.values(), "PAT", "MAT", "SID"}]
+    parents = ("PAT", "MAT") if "PAT" in names and "MAT" in names else ()
+    rest = [name for name in names if name not in (*id_names.values(), *parents)]
     if not rest:
         return ids, pl.DataFrame()
     blocks = [replace(block, cells=pick(block.cells, rest).rename(renamed)) for block in blocks]

@@ -7,8 +7,6 @@ from hgr.core.arrays import Array, Bools, Floats, Ints
 from hgr.genome.genotypes import MALE, Genotypes
 from hgr.genome.packed import LEVELS, MISSING
 
-# Past this share of people of unknown sex, adjusting cannot keep sex out of X and Y.
-MAX_UNKNOWN_SEX = 0.05
 _LAST_HUMAN_CODE = 26  # PLINK numbers X, Y, XY and MT from 23
 
 
@@ -66,7 +64,7 @@ def snp_faults(genotypes: Genotypes, sex_linked: Bools) -> tuple[Array, list[str
     unknown = sex.null_count()
     faults = {
         f"on X or Y while {unknown:,} people have no known sex (give a SEX column, or --no-sex)": (
-            sex_linked & (unknown > MAX_UNKNOWN_SEX * len(sex))
+            sex_linked & (unknown > 0)
         ),
         f"called in under {100 * rules.min_call_rate:g}% of people": rates < rules.min_call_rate,
         f"minor allele frequency under {rules.min_maf:g}": (

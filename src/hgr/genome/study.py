@@ -24,13 +24,14 @@ from hgr.genome.covariates import (
 )
 from hgr.genome.genotypes import Genotypes
 from hgr.genome.packed import PackedDesign
-from hgr.genome.people import MISSING_CODE, SEX_NAMES, columns_by_id
+from hgr.genome.people import MISSING_CODE, SEX_NAMES, in_order_of
 from hgr.genome.quality import on_sex_chromosomes, person_call_rates, snp_faults
 
 if TYPE_CHECKING:
     from hgr.genome.panel import Panel
 
 MAX_CLASSES = 50
+MAX_UNKNOWN_SEX = 0.05  # past this share of people, X and Y are dropped instead of them
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -175,11 +176,7 @@ def _only_phenotype(genotypes: Genotypes) -> str:
 
 def _given_trait(people: pl.DataFrame, target: Any) -> tuple[str, Values]:
     name = str(getattr(target, "name", None) or "target")
-    index: Any = getattr(target, "index", None)
-    if getattr(index, "inferred_type", None) == "string" and index.isin(people["IID"]).any():
-        # A pandas Series indexed by ID would be wrong by position.
-        target = columns_by_id(people, {"IID": index.to_list(), "y": target}, "phenotypes")[0]["y"]
-    trait = read_column(target, name)
+    trait = read_column(in_order_of(people, target), name)
     if len(trait) != len(people):
         raise InputError(f"The target has {len(trait):,} values for {len(people):,} people.")
     if isinstance(trait, Numbers) and _holds_only(trait, (MISSING_CODE, 0, 1, 2)):
@@ -198,6 +195,11 @@ def _complete_people(
     wanted |= {f"no value for the covariate {key!r}": is_known(v) for key, v in columns.items()}
     if least := genotypes.rules.min_person_call_rate:
         wanted[f"under {100 * least:g}% of SNPs called"] = person_call_rates(genotypes) >= least
+    sexed = is_known(sex_labels(genotypes))
+    complete = np.logical_and.reduce(list(wanted.values()))
+    few_unsexed = 0 < np.sum(complete & ~sexed) <= MAX_UNKNOWN_SEX * complete.sum()
+    if few_unsexed and genotypes.rules.adjust_sex and on_sex_chromosomes(genotypes).any():
+        wanted["no known sex, which X and Y need"] = sexed
     kept = np.ones(len(genotypes), np.bool_)
     for reason, passes in wanted.items():
         if lost := np.sum(kept & ~passes):
