@@ -113,7 +113,7 @@ def margin(levels, tail):
 
 
 def modes(levels, strong=0.0, weak=0.0, tail=0.0, blocks=2):
-    """y is x with probability `weak`, from x's block with probability `strong`, else independent."""
+    """y is x with chance `weak`, from x's block with chance `strong`, and else independent."""
 
     def make_joint(_):
         p, block = margin(levels, tail), np.arange(levels) % blocks
@@ -184,4 +184,42 @@ CATEGORICAL = {
     "random 4 x 6": random_table(4, 6, 1.0),
     "random 15 x 20": random_table(15, 20, 0.3),
     "binned Gaussian, 20 x 8": binned_gaussian(0.7, 20, 8),
+}
+
+# Families that had no part in setting the estimate's constants.
+NEW_NUMERIC = {
+    "Gaussian 0.15": gaussian(0.15),
+    "Gaussian 0.45, cubed and negated": gaussian(0.45, lambda z: z**3, np.negative),
+    "Gaussian 0.85, both folded": gaussian(0.85, abs, abs, power=2),
+    "zigzag 0.8": zigzag(0.8, 3),
+    "noisy cubic": function(lambda x: 4 * x**3 - 3 * x, 0.4),
+    "noisy spike": function(lambda x: np.exp(-40 * x**2), 0.3),
+    "noisy V": function(abs, 0.3),
+    "sawtooth": function(lambda x: 2 * x % 1),
+}
+NEW_CATEGORICAL = {
+    "3 levels": modes(3, weak=0.25),
+    "one mode, 16 levels": modes(16, 0.8),
+    "two modes, uneven 12 levels": modes(12, 0.55, tail=1.0, blocks=3),
+    "many modes, 25 levels": modes(25, weak=0.6),
+    "many modes, longer tails": modes(2000, weak=0.7, tail=1.5),
+    "random 3 x 12": random_table(3, 12, 0.7),
+    "random 7 x 7": random_table(7, 7, 0.5),
+    "binned Gaussian, 6 x 6": binned_gaussian(0.45, 6, 6),
+}
+
+# Columns to pair with independent copies of themselves.
+NULLS = {
+    "10 numbers": lambda rng: rng.normal(size=10),
+    "30 numbers": lambda rng: rng.normal(size=30),
+    "1,000 numbers": lambda rng: rng.normal(size=1000),
+    "300 numbers, 90% zeros": lambda rng: rng.normal(size=300) * (rng.random(300) < 0.1),
+    "200 counts": lambda rng: rng.geometric(0.3, 200),
+    "20 flags": lambda rng: rng.random(20) < 0.5,
+    "500 flags, 2% set": lambda rng: rng.random(500) < 0.02,
+    "40 rows of 5 labels": lambda rng: rng.integers(5, size=40).astype(str),
+    "500 rows of 50 labels": lambda rng: rng.integers(50, size=500).astype(str),
+    "200 rows of 100 labels": lambda rng: rng.integers(100, size=200).astype(str),
+    "100 rows, long tail": lambda rng: rng.zipf(1.7, 100).astype(str),
+    "2,000 rows, long tail": lambda rng: rng.zipf(1.5, 2000).astype(str),
 }

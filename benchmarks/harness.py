@@ -45,3 +45,12 @@ def extra_megabytes(job: Callable[[], object]) -> float:
 def show(job: str, ours: float, peer: str, theirs: float) -> None:
     """Print one row of a Markdown table: job, our time, peer, its time, ratio."""
     print(f"| {job} | {ours:.3g} s | {peer} | {theirs:.3g} s | {theirs / ours:.1f}x |", flush=True)
+
+
+def run_jobs(*jobs: Callable[[], object]) -> None:
+    """Run the jobs that the command line names, or all of them."""
+    named = {job.__name__: job for job in jobs}
+    if unknown := set(sys.argv[1:]) - set(named):
+        sys.exit(f"No job {min(unknown)!r}; there are: {', '.join(named)}.")
+    for name in sys.argv[1:] or named:
+        named[name]()

@@ -27,11 +27,15 @@ def p_text(p_value: float) -> str:
     return "p < 1e-15" if p_value < 1e-15 else f"p = {p_value:.2g}"
 
 
-def cell(value: object) -> str:
-    """One value of a table."""
+def cell(value: object, column: str = "") -> str:
+    """One value of a table's column."""
+    if value == 0 and column.endswith("p_value"):
+        return "<1e-300"
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, float):
+        if value.is_integer() and column in ("n", "rows"):
+            return f"{value:,.0f}"
         if value and abs(value) < 0.001:
             return f"{value:.1e}"
         return f"{value:.3f}" if abs(value) < 1000 else f"{value:,.0f}"
@@ -48,7 +52,8 @@ def text_table(frame: "pl.DataFrame", most: int = 20) -> str:
 
     columns = []
     for series in frame.head(most):
-        texts = [shorten(text, 60) for text in (series.name, *map(cell, series.to_list()))]
+        cells = [cell(value, series.name) for value in series.to_list()]
+        texts = [shorten(text, 60) for text in (series.name, *cells)]
         width = max(map(cell_len, texts))
         pads = [" " * (width - cell_len(text)) for text in texts]
         right = series.dtype.is_numeric()

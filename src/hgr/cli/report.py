@@ -132,7 +132,7 @@ def _on_counts(path: Path, reading: TableOptions) -> Findings:
         facts |= {
             "correlation": estimate.value,
             "interval": estimate.interval,
-            "p": estimate.p_value,
+            "p_value": estimate.p_value,
         }
         text += f"\n{estimate!r}"
     return counts_page(path.name, modes, estimate), text, facts

@@ -1,5 +1,6 @@
 """Progress bars: silent unless a caller asks for them, and shown only once work turns out long."""
 
+import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ Item = TypeVar("Item")
 
 _PATIENCE_SECONDS = 0.5
 _wanted: ContextVar[bool] = ContextVar("progress", default=False)
+_announced: set[str] = set()
 
 
 @contextmanager
@@ -20,6 +22,13 @@ def show_progress(wanted: bool = True) -> Iterator[None]:
         yield
     finally:
         _wanted.reset(token)
+
+
+def announce(remark: str) -> None:
+    """Tell someone who waits at a terminal, once, inside `show_progress`."""
+    if _wanted.get() and remark not in _announced and sys.stderr.isatty():
+        _announced.add(remark)
+        print(remark, file=sys.stderr)
 
 
 def track(items: Iterable[Item], description: str | None, total: int | None) -> Iterable[Item]:

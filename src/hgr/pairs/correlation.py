@@ -77,7 +77,7 @@ class Correlation:
         return pl.DataFrame(
             {
                 "x": self.f.column.name, "y": self.g.column.name, "correlation": self.value,
-                "lower": lower, "upper": upper, "p": self.p_value, "n": self.n,
+                "lower": lower, "upper": upper, "p_value": self.p_value, "n": self.n,
             }
         )  # fmt: skip
 

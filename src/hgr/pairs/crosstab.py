@@ -120,6 +120,10 @@ def _checked(table: Any) -> Any:
         from scipy.sparse import csr_array
 
         counts = csr_array(table, dtype=np.float64)
+        if not (counts.has_canonical_format and counts.data.all()):
+            counts = counts.copy()
+            counts.sum_duplicates()
+            counts.eliminate_zeros()
         cells = counts.data
     else:
         try:

@@ -1,17 +1,17 @@
 """The sample estimate for any set of pairs, a tile of columns at a time."""
 
-from contextlib import nullcontext
 from statistics import NormalDist
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+import scipy.linalg  # noqa: F401  # the kernels use its BLAS, which must be loaded to be limited
 
 from hgr.core.arrays import Floats, Ints
 from hgr.core.basis import smooth_shapes
+from hgr.core.blas import one_blas_thread
 from hgr.core.design import Columns
 from hgr.core.marginals import Pairwise
 from hgr.core.schema import offsets_of, stacked_indices
-from hgr.core.threads import thread_count, thread_map
+from hgr.core.threads import thread_map
 from hgr.pairs.kernel import ROWS, SHAPES, estimate_pairs
 
 _TILE_LEVELS = 512  # a tile's counts stay in cache
@@ -42,10 +42,8 @@ def estimate_all(source: Pairwise, left: Columns, right: Columns | None = None) 
             out[:, there, here] = tile.mT
 
     tasks = [(i, j) for i in range(len(rows)) for j in range(i * (right is None), len(columns))]
-    # Linear algebra must not start threads of its own inside ours.
-    threaded = len(tasks) > 3 and thread_count() > 1
-    with _one_blas_thread() if threaded else nullcontext():
-        thread_map(fill, tasks, parallel=threaded, progress="Estimating pairs")
+    with one_blas_thread():
+        thread_map(fill, tasks, progress="Estimating pairs")
     return out
 
 
@@ -76,12 +74,6 @@ def why_no_estimate(rows: float) -> str:
     if rows < 4:
         return "fewer than 4 rows have both values"
     return "too few rows differ from the commonest value, or repeat a label"
-
-
-def _one_blas_thread() -> threadpool_limits:
-    import scipy.linalg  # noqa: F401  # the kernels' BLAS must be loaded to be limited
-
-    return threadpool_limits(1, "blas")
 
 
 def _shapes(source: Pairwise, j: int) -> Floats:

@@ -25,6 +25,7 @@ LEVEL = 0.05  # what is not significant at this level is reported as 0
 VALUE, LOWER, UPPER, P_VALUE, ROWS = range(5)  # the fields of one result
 _RARE = 5.0  # fewer rows than this cannot carry a mode of their own
 _MOST_RESOLUTIONS = 8
+_DAMPING = 0.85  # keeps the last thousandths below 1 from paying for any roughness
 
 
 class Side(NamedTuple):
@@ -55,21 +56,23 @@ def _merge_bins(counts: Floats, n: float, group: Ints) -> None:
         below += counts[code]
     at_ends = min(_RARE, max(2.0, n / 20))
     inside = min(at_ends, n / used / 1.5)
-    centre, ends = counts[median], 0
-    for step in (1, -1):
+    centre, neighbour, lightest = counts[median], median, math.inf
+    for step in range(1, -2, -2):
         first, held, needed = (0 if step == 1 else len(counts) - 1), 0.0, at_ends
+        last, weight = median, math.inf
         for code in range(first, median, step):
             group[code] = first
             held += counts[code]
             if held >= needed:
+                last, weight = first, held
                 first, held, needed = code + step, 0.0, inside
-        ends += needed == at_ends
         centre += held
         for code in range(first, median + step, step):
             group[code] = median
-    for code in range(len(counts)):
-        if group[code] == median and centre < (at_ends if ends else inside):
-            group[code] = -1
+        if weight < lightest:
+            neighbour, lightest = last, weight
+    for code in range(len(counts) if centre < inside else 0):
+        group[code] = neighbour if group[code] == median else group[code]
 
 
 @subroutine
@@ -190,6 +193,14 @@ def _sum(values: Floats) -> float:
     total = 0.0
     for i in range(len(values)):
         total += values[i]
+    return total
+
+
+@subroutine
+def _dot(a: Floats, b: Floats) -> float:
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] * b[i]
     return total
 
 
@@ -342,7 +353,7 @@ def _moments(block: Floats, x: Side, i: int, y: Side, j: int, n: float) -> tuple
     for k in range(len(columns)):
         fourth += weights[3, k] * by_column[1, k] ** 2 - by_column[0, k] ** 2
     gram = _gram(scaled)
-    return second, fourth + _energy(gram, 0, len(gram), 0, len(gram))
+    return second, fourth + _dot(gram.ravel(), gram.ravel())
 
 
 @subroutine
@@ -392,20 +403,35 @@ def _denoise(
     second = max(second, 1e-12)
     level = max(math.sqrt(min(max(fourth / second, second / modes), second, square)), 1e-9)
     alike = max(second / level**2, 1.0)
-    seen = _energy(gram, 0, len(gram), 0, len(gram)) - _sum(squares) ** 2 / modes
+    seen = _dot(gram.ravel(), gram.ravel()) - _sum(squares) ** 2 / modes
     real = min(max(fourth - second**2 / modes, 0) / max(seen, 1e-12), 1.0)
     gap = math.sqrt(max(squares[-1], 0)) - math.sqrt(max(squares[-2], 0))
-    apart = 2 * gap**4 * n * math.sqrt(_least(x, i) * _least(y, j)) * (modes / alike) ** 1.5
-    odds = real**4 * (apart + ((spike - level) ** 2 * n / alike) ** 2)
+    least = math.sqrt(_least(x, i) * _least(y, j))
+    apart = 2 * gap**4 * n * least * (modes / alike) ** 1.5
+    odds = real**4 * (apart + ((spike - level) ** 2 * min(n / alike, 3 * least)) ** 2)
     doubt = (spike - level) * math.sqrt(odds + 0.02) / (1 + odds)
     return level + (spike - level) * odds / (1 + odds), doubt, alignment, squares[-1]
+
+
+@subroutine
+def _top_vectors(block: Floats) -> tuple[Floats, Floats]:
+    """The directions of the first left and right singular vectors."""
+    top, wide = np.linalg.eigh(_gram(block))[1][:, -1], block.shape[0] <= block.shape[1]
+    left, right = np.zeros(block.shape[0]), np.zeros(block.shape[1])
+    for a in range(len(left)):
+        for b in range(len(right)):
+            if wide:
+                left[a], right[b] = top[a], right[b] + block[a, b] * top[a]
+            else:
+                left[a], right[b] = left[a] + block[a, b] * top[b], top[b]
+    return left, right
 
 
 @subroutine
 def _mode(side: Side, r: int, vector: Floats) -> Floats:
     """A unit vector of one resolution's features as a function of the groups."""
     n, values = _sum(side.counts), np.zeros(len(side.counts))
-    norm = math.sqrt(max(np.dot(vector, vector), 1e-300))
+    norm = math.sqrt(max(_dot(vector, vector), 1e-300))
     for g in range(len(values)):
         if side.stop[r] <= len(side.smooth):
             for feature in range(len(vector)):
@@ -434,11 +460,11 @@ def _unresolved(
     pooled = side.mass[side.stop[r] - 1]
     mean, between, repeated = 0.0, 0.0, 0.0
     for level in range(last, len(table)):
-        mean += np.dot(table[level], g) / pooled
+        mean += _dot(table[level], g) / pooled
     for level in range(last, len(table)):
         count = side.counts[level]
         if count >= 2 and count < pooled:
-            own = np.dot(table[level], g) / count
+            own = _dot(table[level], g) / count
             spread = (_inner(g, g, table[level]) - count * own**2) / (count - 1)
             between += count * (own - mean) ** 2 - (1 - count / pooled) * spread
             repeated += count
@@ -469,7 +495,7 @@ def _estimate(table: Floats, x: Side, y: Side, out: Floats, functions: Floats) -
             excess[a, b] = (table[a, b] - x.counts[a] * y.counts[b] / n) / n
     matrix = _features(y, _features(x, excess))
     own = np.dot(np.dot(x.leverage, table), y.leverage.T)
-    tests, p_value, best = np.zeros((nx, ny, 4)), math.inf, (0, 0)
+    tests, p_value, best = np.zeros((nx, ny, 4)), math.inf, (np.int64(0), np.int64(0))
     for i in range(nx):
         for j in range(ny):
             energy = _energy(matrix, x.start[i], x.stop[i], y.start[j], y.stop[j])
@@ -496,7 +522,7 @@ def _estimate(table: Floats, x: Side, y: Side, out: Floats, functions: Floats) -
     if p_value >= LEVEL and not len(functions):
         return
 
-    record, value, doubt, alignment = -math.inf, 0.0, 0.0, 0.0
+    record, value, doubt, alignment, floor = -math.inf, 0.0, 0.0, 0.0, 0.0
     top, known = 0.0, 0.0  # the leader's plug-in σ² and energy, which bound a finer rival's σ²
     # Numbers whose values all share alike are codes, and smooth functions would only fit luck.
     i, j = (nx - 1) * x.numeric, (ny - 1) * y.numeric
@@ -504,8 +530,10 @@ def _estimate(table: Floats, x: Side, y: Side, out: Floats, functions: Floats) -
     if (x.numeric or y.numeric) and _indicators(x, i, y, j) and tests[i, j, 1] > 6 * tests[i, j, 2]:
         second, fourth = _moments(_block(matrix, x, i, y, j), x, i, y, j, n)
         codes = second**2 > 0.6 * modes * fourth
-    for i in range((nx - 1) * (codes and x.numeric), nx if p_value < LEVEL else 0):
-        for j in range((ny - 1) * (codes and y.numeric), ny):
+    for i in range(nx if p_value < LEVEL else 0):
+        for j in range(ny):
+            if codes and min(x.rank[i], y.rank[j]) > 1 and not _indicators(x, i, y, j):
+                continue
             # A number pays for roughness, the more where the dependence sits in a few rows.
             rough = (x.rank[i] - 1) * x.numeric + (y.rank[j] - 1) * y.numeric
             price = 7 * math.sqrt(rough) * min(own[i, j] * n / (x.rank[i] * y.rank[j]), 2.0) ** 3
@@ -513,7 +541,7 @@ def _estimate(table: Floats, x: Side, y: Side, out: Floats, functions: Floats) -
             if x.numeric and y.numeric and i >= best[0] and j >= best[1]:
                 bound += top - known
             bound = _despike(min(bound, 1.0), x.rank[i], y.rank[j], n, 1.0)[0]
-            if tests[i, j, 0] > LEVEL or -n * math.log(1 - 0.9999 * bound) - price <= record:
+            if tests[i, j, 0] > LEVEL or -n * math.log(1 - _DAMPING * bound) - price <= record:
                 continue
             found = _denoise(_block(matrix, x, i, y, j), x, i, y, j, n, tests[i, j, 1])
             # A label pays for rare levels, one of which can look like a mode.
@@ -521,17 +549,17 @@ def _estimate(table: Floats, x: Side, y: Side, out: Floats, functions: Floats) -
                 0.0 if y.numeric else _least(y, j) ** -0.5
             )
             safe = found[0] - 0.35 * thin * (1 - found[0] ** 8)
-            score = -math.copysign(n, safe) * math.log(1 - 0.9999 * min(safe**2, 1.0)) - price
+            score = -math.copysign(n, safe) * math.log(1 - _DAMPING * min(safe**2, 1.0)) - price
+            error = math.sqrt(found[1] ** 2 + 1 / (n * max(found[2], 0.25)))
+            floor = max(floor, safe - 4 * error)  # any resolution bounds the truth from below
             if score > record:
                 record, best, known = score, (i, j), tests[i, j, 3]
                 value, doubt, alignment, top = found
 
     i, j = best
     block = _block(matrix, x, i, y, j)
-    vector = np.linalg.eigh(_gram(block))[1][:, -1].copy()
-    wide = block.shape[0] <= block.shape[1]
-    f = _mode(x, i, vector if wide else np.dot(block, vector))
-    g = _mode(y, j, np.dot(vector, block) if wide else vector)
+    left, right = _top_vectors(block)
+    f, g = _mode(x, i, left), _mode(y, j, right)
     if len(functions):
         for code in range(len(x.group)):
             functions[code] = f[x.group[code]] if x.group[code] >= 0 else 0.0
@@ -556,7 +584,7 @@ def _estimate(table: Floats, x: Side, y: Side, out: Floats, functions: Floats) -
     clear = min(clear + 0.2, plug_in * math.sqrt(_least(x, i) * _least(y, j)) - 3)
     evidence = max(math.log10(LEVEL / max(p_value, 1e-300)), clear)
     out[VALUE] = min(value, 0.12 * evidence**2 / max(1 - value**2, 1e-9))
-    out[LOWER] = min(max(value - reach * (1 + reach * value), 0.0), out[VALUE])
+    out[LOWER] = min(max(value - reach * (1 + reach * value), floor), out[VALUE])
     out[UPPER] = min(value * math.sqrt((1 + binned_x) * (1 + binned_y)) + reach, 1.0)
     if evidence < 2:
         out[UPPER] = min(max(out[UPPER], ceiling), 1.0)

@@ -55,7 +55,7 @@ class Dependence:
         names = pl.Series(self.columns, dtype=pl.String)
         arrays = {
             "correlation": self.values, "lower": self.lower, "upper": self.upper,
-            "p": self.p_values, "adjusted p": self.adjusted_p_values, "n": self.n,
+            "p_value": self.p_values, "adjusted_p_value": self.adjusted_p_values, "n": self.n,
         }  # fmt: skip
         columns = {name: array[i, j] for name, array in arrays.items()}
         if not (columns["n"] % 1).any():
@@ -77,7 +77,7 @@ class Dependence:
     def __repr__(self) -> str:
         lines, found = [self.summary()], self.to_frame(significant=True)
         if found.height:
-            lines.append(text_table(found.drop("p"), 10))
+            lines.append(text_table(found.drop("p_value"), 10))
         if self.reasons:
             left_out = {"left out": list(self.reasons), "why": list(self.reasons.values())}
             lines.append(text_table(pl.DataFrame(left_out), 10))

@@ -10,7 +10,7 @@ from hgr.core.arrays import Floats
 from hgr.core.frames import Label
 from hgr.errors import InputError
 from hgr.pairs.crosstab import MAX_DENSE_CELLS, Crosstab, as_crosstab, check_dense, dense
-from hgr.pairs.svd import leading_modes
+from hgr.pairs.svd import leading_modes, squared, whiten
 from hgr.text import text_table
 
 if TYPE_CHECKING:
@@ -180,8 +180,8 @@ def modes(table: Any, k: int | None = None) -> Modes:
     about its population, see `correlation`: a sample's σ_1 is too large.
     """
     table = as_crosstab(table)
-    counts = table.counts / table.counts.max()  # so that no scale of counts overflows
-    by_row, by_column = counts.sum(axis=1), counts.sum(axis=0)
+    counts, total = table.counts, table.n
+    by_row, by_column = counts.sum(axis=1) / total, counts.sum(axis=0) / total
     used_rows, used_columns = np.flatnonzero(by_row), np.flatnonzero(by_column)
     most = min(len(used_rows), len(used_columns)) - 1
     if not most:
@@ -196,17 +196,17 @@ def modes(table: Any, k: int | None = None) -> Modes:
         )
     if (len(used_rows), len(used_columns)) != table.shape:
         counts = counts[used_rows][:, used_columns]
-    values, f, g = leading_modes(counts, k)
-    signs = fixed_signs(f)
+    whitened = whiten(counts)
+    values, f, g = leading_modes(whitened, by_row[used_rows], by_column[used_columns], k)
+    signs, squares = fixed_signs(f), squared(whitened)
 
-    def points(labels: tuple[Label, ...], own: Floats, scores: Floats, cells: Any) -> Points:
-        used, full, away = own > 0, np.zeros((len(own), k)), np.zeros(len(own))
-        full[used] = scores * signs
-        away[used] = (cells * cells) @ (own.sum() / cells.sum(axis=0)) / own[used] ** 2 - 1
-        return Points(labels, own / own.sum(), full, full * values, away.clip(min=0))
+    def points(labels: tuple[Label, ...], masses: Floats, scores: Floats, axis: int) -> Points:
+        used, full, away = masses > 0, np.zeros((len(masses), k)), np.zeros(len(masses))
+        full[used], away[used] = scores * signs, squares.sum(axis=axis) / masses[used] - 1
+        return Points(labels, masses, full, full * values, away.clip(min=0))
 
-    rows = points(table.row_labels, by_row, f, counts)
-    return Modes(table, values, rows, points(table.column_labels, by_column, g, counts.T))
+    rows = points(table.row_labels, by_row, f, 1)
+    return Modes(table, values, rows, points(table.column_labels, by_column, g, 0))
 
 
 def fixed_signs(scores: Floats) -> Floats:

@@ -42,8 +42,8 @@ class Scan:
         """A row a column, strongest first."""
         frame = pl.DataFrame(
             {
-                "column": self.columns, "correlation": self.values, "p": self.p_values,
-                "adjusted p": self.adjusted_p_values,
+                "column": self.columns, "correlation": self.values, "p_value": self.p_values,
+                "adjusted_p_value": self.adjusted_p_values,
                 "n": self.n if (self.n % 1).any() else self.n.astype(np.int64),
             }
         )  # fmt: skip

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from hgr.core.arrays import Ints
 from hgr.errors import InputError
 from hgr.report.charts import BLUE, GREY, ORANGE, new_figure
-from hgr.text import shorten
+from hgr.text import printable, shorten
 
 if TYPE_CHECKING:
     from hgr.pairs.correlation import Correlation, Function
@@ -27,7 +27,7 @@ def plot_pair(pair: "Correlation") -> Figure:
     # Fixed margins: measuring every label for a fitted layout would double the drawing time.
     with new_figure(_WIDTH, _HEIGHT, layout=None) as figure:
         joint, left, right = (
-            figure.add_axes((x / _WIDTH, 0.27, 1.5 / _WIDTH, 0.62)) for x in (0.9, 3.35, 5.8)
+            figure.add_axes((x / _WIDTH, 0.29, 1.35 / _WIDTH, 0.6)) for x in (1, 3.45, 5.9)
         )
         _plot_joint(joint, pair)
         _plot_function(left, pair.f, "f", BLUE)
@@ -63,7 +63,11 @@ def _ticks(function: "Function", shown: Ints) -> tuple[Ints, list[str]]:
     if column.kind == "numeric":
         places = np.unique(np.linspace(0, len(shown) - 1, 3).round().astype(np.int64))
     texts = [str(column.labels[code]) for code in shown[places]]
-    return places, [shorten(text[:10] if column.unit == "date" else text, 11) for text in texts]
+    return places, [text[:10] if column.unit == "date" else _clip(text) for text in texts]
+
+
+def _clip(label: str) -> str:
+    return printable(label if len(label) <= 14 else label[:13] + "…")
 
 
 def _plot_joint(axes: Axes, pair: "Correlation") -> None:

@@ -89,7 +89,7 @@ def _strongest(found: Dependence) -> Section:
             "scores go together. Numbers are spaced by rank.",
             cards,
             f"{listed} of the related pairs, with their 95% intervals:",
-            pairs.drop("p").head(_LISTED),
+            pairs.drop("p_value").head(_LISTED),
         ],
     )
 
