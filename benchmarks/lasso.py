@@ -31,7 +31,7 @@ PEER = os.environ.get("ADELIE_PYTHON")
 STUDIES = {
     "sparse": (10_000, 100_000, 0, 100, 0.119, 0.1255),
     "missing": (10_000, 100_000, 0.02, 100, 0.127, None),
-    "polygenic": (10_000, 100_000, 0, 5000, 0.2, 0.163),
+    "polygenic": (10_000, 100_000, 0, 5000, 0.2, 0.151),
     "small": (2000, 20_000, 0, 30, 0.095, 0.098),
     "huge": (10_000, 3_000_000, 0, 100, 0.1545, None),
 }
@@ -150,7 +150,8 @@ def tables(folder):
         ours = seconds(lambda: hgr.lasso_path(frame, y, min_ratio=ratio))  # noqa: B023
         one_row = seconds(lambda: path.predict(frame[:1]), 0.2)  # noqa: B023
         label = f"{n:,} x {p:,}, {numeric:,} numeric, {path.n_active[-1]} active"
-        print(f"{label}: {ours:.3g} s; predicting one row {one_row:.2g} s")
+        coded = seconds(lambda: hgr.lasso_path(values, y, min_ratio=ratio))  # noqa: B023
+        print(f"{label}: {ours:.3g} s, from adelie's array {coded:.3g} s; one row {one_row:.2g} s")
         if PEER:
             peer = adelie(folder, coding="table", table=values, levels=levels, y=y, min_ratio=ratio)
             show(label, ours, f"adelie one_hot ({peer['n_active'][-1]} active)", peer["seconds"])

@@ -7,10 +7,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from hgr.core.arrays import Floats, Ints
-from hgr.core.basis import Whitening, basis
+from hgr.core.basis import Whitening, bases
 from hgr.core.design import TableDesign
 from hgr.core.marginals import Marginals, Pairwise
-from hgr.core.schema import Column, stacked_indices
+from hgr.core.schema import stacked_indices
 
 # Numbers with this few values may well be codes, so each value gets its own effect.
 _FEW_VALUES = 16
@@ -93,18 +93,15 @@ class TableFeatures:
     def whitening(self) -> Whitening:
         n = self.design.n
         smooth = default_smoothness(n) if self.smooth is None else self.smooth
-        known: dict[tuple[str, bytes], Floats] = {}  # columns without ties all have equal counts
-
-        def features(column: Column, counts: Floats) -> Floats:
-            if column.name in self.left_out:
-                return np.zeros((len(counts), 0))
-            key = column.kind, counts.tobytes()
-            if key not in known:
-                free = self.smooth is None and column.size <= min(_FEW_VALUES, n / 10)
-                known[key] = basis(column, counts, None if free else smooth)
-            return known[key]
-
-        return Whitening(list(map(features, self.design.schema, self._level_counts)))
+        columns = self.design.schema.columns
+        few = min(_FEW_VALUES, n / 10) if self.smooth is None else 0
+        counts = [
+            0 * own if column.name in self.left_out else own
+            for column, own in zip(columns, self._level_counts, strict=True)
+        ]
+        return Whitening(
+            bases(columns, counts, [None if c.size <= few else smooth for c in columns])
+        )
 
     @cached_property
     def sizes(self) -> Ints:
@@ -150,8 +147,8 @@ class TableFeatures:
 
     def _dense(self, columns: Ints) -> Floats:
         """Features [feature, row], scaled so that their products are means."""
-        design, bases = self.design, self.whitening.bases
-        out = np.concatenate([bases[j].T.take(design.codes[j], axis=1) for j in columns])
+        design, by_column = self.design, self.whitening.bases
+        out = np.concatenate([by_column[j].T.take(design.codes[j], axis=1) for j in columns])
         out *= np.sqrt((1 if self.weights is None else self.weights) / design.n)
         return out
 

@@ -191,7 +191,7 @@ class Problem(ABC):
 
     @abstractmethod
     def _moments(self, columns: Ints) -> Floats:
-        """Each feature's covariance with the covariates' directions, then with the target's rest."""
+        """Each feature's covariance with the covariates' directions, then the target's rest."""
 
     @abstractmethod
     def check(
@@ -205,7 +205,7 @@ class Check:
     """The `norms` [column, k] of the gradients of `columns`, for a batch of solutions.
 
     The columns include all whose norm passes their weight times the solution's limit, and the
-    `count` best for the last solution; an earlier norm below its limit may be given as 0.
+    `count` best for the last solution; before the last two, a norm below its limit may be 0.
     `squares` are the residuals' mean squares, and `products` their mean products with the target.
     """
 
@@ -306,7 +306,7 @@ class RowProblem(Problem):
         norms = np.zeros((len(suspects) + len(others), batch))
         for part, chosen, out in (
             (residuals, suspects, norms[: len(suspects)]),
-            (residuals[-1:], others, norms[len(suspects) :, -1:]),
+            (residuals[-2:], others, norms[len(suspects) :, -2:]),
         ):
             if len(chosen):
                 gradients = self.features.averager(part.reshape(-1, len(self.y)).T)(chosen)

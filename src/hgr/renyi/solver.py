@@ -28,7 +28,7 @@ TOLERANCE = 1e-4
 MAX_PENALTIES = 10_000
 _ROOM = 800  # inactive features that the working set may always hold
 _FEW_COLUMNS = 400  # counting their pairs costs no more than checking a path on the rows
-_MARGIN = 0.98  # a column this near its threshold may cross it
+_MARGIN = 0.99  # a column this near its threshold may cross it
 _MAX_BATCH, _BATCH_CELLS = 32, 1 << 23  # penalties checked at once, and their residuals' size
 
 
@@ -147,7 +147,9 @@ class _Walk:
         if small:
             self.spare = self.usable
             columns = np.flatnonzero(problem.sizes)
-            self._rank(columns, problem.norms(problem.cross(columns), columns, 1)[:, 0])
+            self._rank(
+                columns, problem.norms(problem.cross(columns), columns, 1), np.array([np.inf])
+            )
         else:
             self._check([self.zero], np.array([np.inf]))
         self.largest = max(float(self.scores.max(initial=0)), 1e-12)
@@ -185,7 +187,7 @@ class _Walk:
         if len(candidates) + len(active) == self.usable and len(candidates) <= room:
             penalties, wanted = ahead, candidates
         else:
-            floor = scores[min(room, len(scores) - 1)] if len(scores) else 0.0
+            floor = max(scores[room] if room < len(scores) else 0.0, self.horizon)
             reach = max(np.count_nonzero(_MARGIN * ahead > floor), 1)
             penalties = ahead[: min(reach + -reach % members.lanes, self.batch)]
             wanted = candidates[scores >= _MARGIN * penalties[-1]][: 2 * room]
@@ -246,23 +248,33 @@ class _Walk:
         coefficients = np.stack([members.place(solution) for solution in solutions])
         count = active + 2 * self._room(active)
         check = self.problem.check(members.columns, coefficients, self.weights, penalties, count)
-        self._rank(check.columns, check.norms[:, -1])
+        self._rank(check.columns, check.norms[:, -2:], penalties[-2:])
         return check
 
-    def _rank(self, columns: Ints, norms: Floats) -> None:
-        """Order the likely columns by `scores`, the penalties at which they would enter."""
-        scores = norms / self.weights[columns]
+    def _rank(self, columns: Ints, norms: Floats, penalties: Floats) -> None:
+        """Order the columns by `scores`: where they would enter, going by their last `norms`."""
+        history = norms / self.weights[columns, None]
+        scores = history[:, -1]
+        self._set_aside_twins(columns, scores)
+        # The columns that a screen left out score less than all it gave.
+        self.horizon = float(scores.min()) if len(columns) < self.usable else 0.0
+        if len(penalties) > 1:
+            # A partner of an active column sinks with the penalty, and may never reach it.
+            slopes = ((history[:, 0] - scores) / (penalties[0] - penalties[1])).clip(-0.5, 0.9)
+            later = (scores - slopes * penalties[1]) / (1 - slopes / _MARGIN)
+            scores = np.where(scores < _MARGIN * penalties[1], later, scores)
+        # Rounded, so that the last bits of a sum cannot change the order of descent.
+        order = np.lexsort((columns, -scores.astype(np.float32)))
+        order = order[~self.twins[columns[order]]]
+        self.ranked, self.scores = columns[order], scores[order]
+
+    def _set_aside_twins(self, columns: Ints, scores: Floats) -> None:
+        held = self.members.columns
         order = np.flatnonzero(~self.twins[columns])
-        order = order[np.argsort(-scores[order], kind="stable")]
-        head = order[: len(self.members.columns) + 2 * self._room(len(self.members.columns))]
-        twins = find_twins(self.problem, columns[head], scores[head])
-        twins = twins[~np.isin(twins, self.members.columns)]
+        order = order[np.argsort(-scores[order])][: len(held) + 2 * self._room(len(held))]
+        twins = np.setdiff1d(find_twins(self.problem, columns[order], scores[order]), held)
         self.twins[twins] = True
         self.usable -= len(twins)
-        order = order[~self.twins[columns[order]]]
-        # Rounded, so that the last bits of a sum cannot change the order of descent.
-        order = order[np.lexsort((columns[order], -scores[order].astype(np.float32)))]
-        self.ranked, self.scores = columns[order], scores[order]
 
     @property
     def _holds_all(self) -> bool:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from hgr.report.charts import GREY, new_figure
 
@@ -22,5 +23,9 @@ def plot_path(path: "LassoPath", named: int) -> Figure:
         axes.set(xscale="log", xlabel="penalty", ylabel="standard deviation of the effect")
         axes.set_title(f"Columns that predict {path.target}", loc="left")
         axes.invert_xaxis()
+        # The default labels of a logarithmic axis are formulas, which charts do not parse.
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter("")
         figure.legend(lines, path.features[:named], loc="outside right upper")
     return figure
