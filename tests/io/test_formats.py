@@ -2,6 +2,8 @@
 
 import datetime as dt
 import gzip
+import multiprocessing
+import os
 
 import polars as pl
 import pytest
@@ -71,6 +73,18 @@ def test_other_formats_are_named(tmp_path, name, message):
     (tmp_path / name).write_text("[1, 2]")
     with pytest.raises(hgr.InputError, match=message):
         hgr.read_table(tmp_path / name)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_reading_after_a_fork_is_refused_and_does_not_hang(tmp_path):
+    FRAME.write_csv(path := tmp_path / "table.csv")
+    hgr.read_table(path)
+    with (
+        multiprocessing.get_context("fork").Pool(1) as pool,
+        pytest.raises(hgr.InputError, match="spawn"),
+    ):
+        pool.apply_async(hgr.read_table, [path]).get(timeout=60)
 
 
 def test_workbooks(tmp_path):

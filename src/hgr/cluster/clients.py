@@ -1,6 +1,7 @@
 """Starting a local Dask cluster, or joining one that runs."""
 
 import logging
+import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -39,6 +40,8 @@ def connect(
         except (OSError, ValueError) as error:
             raise InputError(f"No Dask scheduler answers at {scheduler}.") from error
         stack.callback(client.close, timeout=30)
+        if workers is not None:
+            client.run(_leave_interrupts_to_the_parent)
         try:
             yield client
         except (distributed.KilledWorker, distributed.CancelledError) as error:
@@ -56,6 +59,11 @@ def check_workers(client: Client) -> None:
         raise InputError(
             f"The Dask cluster at {client.scheduler.address} has no workers."
         ) from error
+
+
+def _leave_interrupts_to_the_parent() -> None:
+    """Ctrl-C reaches every process of a terminal, and each worker would print a traceback."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _local_cluster(workers: int, threads: int) -> Any:

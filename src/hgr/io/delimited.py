@@ -16,6 +16,7 @@ import numpy as np
 import polars as pl
 
 from hgr.errors import InputError
+from hgr.io.ahead import check_polars_threads
 from hgr.io.layout import Layout, find_layout
 from hgr.io.options import ReadOptions
 from hgr.io.paths import COMPRESSED
@@ -43,6 +44,7 @@ class Block:
 
 def read_blocks(path: Path, options: ReadOptions, counts: bool = False) -> Iterator[Block]:
     """The file's rows. A table of `counts` keeps row numbers, and may have numbers for names."""
+    check_polars_threads()
     if path.suffix.lower() in WORKBOOKS:
         options = replace(options, separator=",")
     with _open_text(path, options) as text:

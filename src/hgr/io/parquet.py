@@ -10,6 +10,7 @@ import polars as pl
 
 from hgr.core.threads import spans
 from hgr.errors import InputError
+from hgr.io.ahead import check_polars_threads
 from hgr.io.conversion import convert
 from hgr.io.options import ReadOptions, pick
 from hgr.io.paths import check_same_columns
@@ -57,6 +58,7 @@ class ParquetPart:
 
 def parquet_parts(files: list[Path], options: ReadOptions, cells: int | None) -> list[ParquetPart]:
     """The files as parts that give frames of about `cells` values, or one frame a file."""
+    check_polars_threads()
     folders = _folder_columns(files)
     empty, heights = [], []
     for file in files:

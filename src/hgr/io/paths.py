@@ -5,8 +5,9 @@ import glob
 import gzip
 import lzma
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
+from typing import Any
 
 from hgr.errors import InputError
 from hgr.io.options import note
@@ -14,7 +15,7 @@ from hgr.io.workbook import WORKBOOKS
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-COMPRESSED = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _PARQUET = (".parquet", ".pq", ".parq")
 _TEXT = (".csv", ".tsv", *COMPRESSED, *WORKBOOKS)
 _SAVED = (".hgr", ".npz")

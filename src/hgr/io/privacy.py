@@ -97,7 +97,8 @@ class Fitter:
         bounds = np.concatenate([[0], below[kept], [total]])
 
         def cell_at(share: float) -> Ints:
-            return np.searchsorted(ends, bounds[:-1] + 0.5 + share * (np.diff(bounds) - 1))
+            ranks: Floats = bounds[:-1] + 0.5 + share * (np.diff(bounds) - 1)
+            return np.searchsorted(ends, ranks)
 
         lower, upper = cell_at(0.25), cell_at(0.75)
         too_few = (lower == upper) & (rows[lower] < self.min_count)

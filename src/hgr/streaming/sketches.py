@@ -39,8 +39,8 @@ class NumberSketch:
         values.sort()
         values = values[: np.searchsorted(values, np.nan)]
         starts, shift = _cell_starts(values, 0)
-        rows = np.diff(starts, append=len(values))
-        highs, weights = values[starts + rows - 1], rows.astype(np.float64)
+        ends = np.append(starts, len(values))[1:]
+        highs, weights = values[ends - 1], (ends - starts).astype(np.float64)
         return cls(values[starts], highs, weights, weights, numbers.unit, shift)
 
     def __add__(self, other: "NumberSketch") -> "NumberSketch":
