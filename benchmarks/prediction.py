@@ -85,16 +85,18 @@ def errors(fit, X, y, splits):
 
 
 def uci():
-    print("| Table | hgr | published | randomised | published | pairs | published | Peers' splits "
-          "| hgr on those | logistic | boosting |")  # fmt: skip
+    """Each of the first three figures is followed by the published one."""
+    print(
+        "| Table | Default | Randomised | Pairs | Unclipped | Splits | hgr | Logistic | Boosting |"
+    )
     for name, published in PUBLISHED.items():
         X, y = table(name)
-        rules = ours(), ours(rule="randomized", random_state=0), ours(pairs=True)
+        rules = ours(), ours(rule="randomized", random_state=0), ours(pairs=True), ours(clip=False)
         own = [errors(fit, X, y, SPLITS) for fit in rules]
         splits = PEER_SPLITS.get(name, SPLITS)
         shared = [own[0][:splits], *(errors(fit, X, y, splits) for fit in (logistic, Boosting))]
-        cells = [f"{e.mean():.2f} | {figure}" for e, figure in zip(own, published, strict=True)]
-        cells += [str(splits), *(f"{e.mean():.2f}" for e in shared)]
+        cells = [f"{e.mean():.2f} ({figure})" for e, figure in zip(own, published, strict=False)]
+        cells += [f"{own[3].mean():.2f}", str(splits), *(f"{e.mean():.2f}" for e in shared)]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 

@@ -36,7 +36,7 @@ class TableEstimator(BaseEstimator):
         """Set the columns by hand, as for marginals. Only `named` ones are looked up by name."""
         self._columns = tuple(names)
         self.n_features_in_ = len(self._columns)
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if named:
             self.feature_names_in_ = np.array(self._columns, dtype=object)
 

@@ -103,7 +103,7 @@ class RenyiClassifier(ClassifierMixin, SupervisedEstimator):
         if self.pairs:
             raise InputError("Pairs of columns need all the rows at once: use fit.")
         self._see_batch(X, y, sample_weight, schema, classes=True)
-        vars(self).pop("model_", None)
+        self.__dict__.pop("model_", None)
         assert self._seen is not None
         counts = self._seen.level_counts[self._seen.offsets[-2] : -1]
         known = {self._seen.schema[-1].labels[code] for code in counts.nonzero()[0]}
@@ -136,7 +136,7 @@ class RenyiClassifier(ClassifierMixin, SupervisedEstimator):
             chosen = self.predict_proba(X).argmax(axis=1)
         else:
             chosen = draw(self.h(X), self.random_state)
-        return self.classes_[chosen]
+        return np.asarray(self.classes_[chosen])
 
     def h(self, X: Any) -> Floats:
         """The separable function (rows, classes), before it is cut to [0, 1]."""

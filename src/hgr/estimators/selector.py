@@ -88,7 +88,7 @@ class RenyiSelector(SelectorMixin, SupervisedEstimator):
         Numbers are binned as in `schema`, or else as in the first batch.
         """
         self._see_batch(X, y, sample_weight, schema, classes=False)
-        vars(self).pop("selection_", None)
+        self.__dict__.pop("selection_", None)
         return self
 
     @cached_property

@@ -35,7 +35,7 @@ class SupervisedEstimator(TableEstimator):
 
     def _forget(self) -> None:
         for name in [name for name in vars(self) if name.endswith("_") or name == "_seen"]:
-            del vars(self)[name]
+            delattr(self, name)
 
     def _read_target(self, y: Any) -> Values:
         if y is None:

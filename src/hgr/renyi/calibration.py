@@ -109,7 +109,7 @@ def _tallied(h: Floats, labels: Ints, weights: Floats) -> tuple[Floats, Ints, Fl
     totals = np.bincount(steps, weights)
     used = totals.nonzero()[0]
     means = np.bincount(steps, weights * h)[used] / totals[used]
-    return np.stack([1 - means, means]), used % 2, totals[used]
+    return np.stack([1 - means, means]), used % 2, totals[used].astype(np.float64)
 
 
 def _softmax(logits: Floats) -> Floats:

@@ -145,9 +145,9 @@ def _screen(design: TableDesign, pairs: Pairs, bases: Sequence[Floats], residual
         usable = np.sort(usable[np.argsort(-own[usable], kind="stable")[:_MOST_SCREENED]])
     # A numeric column with as many codes as there are groups stands in for each coarse column.
     schema = Schema(
-        tuple(Column("", "numeric", centres=np.zeros(len(bases[j]) - 1)) for j in usable)
+        tuple(Column("", "numeric", centres=np.zeros(len(bases[j]) - 1)) for j in usable.tolist())
     )
-    codes, chosen = pairs.coarse(design)[usable], [bases[j] for j in usable]
+    codes, chosen = pairs.coarse(design)[usable], [bases[j] for j in usable.tolist()]
     weights = 1.0 if design.weights is None else design.weights
 
     def products(features: Whitening, by_row: Floats) -> Floats:

@@ -149,7 +149,7 @@ def encode_rows(
     if row_weights is not None:
         kept &= row_weights > 0
     if not kept.all() and kept.any():  # so that the dropped rows shape no bin
-        row_weights = kept * (1.0 if row_weights is None else row_weights)
+        row_weights = np.where(kept, 1.0 if row_weights is None else row_weights, 0)
     places = [j for j, other in enumerate(table.names) if kinds.get(other) != "ignore"]
     design = encode(
         Table(

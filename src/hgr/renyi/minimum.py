@@ -151,7 +151,7 @@ def minimum_correlation(
     values = whitening.expand(coefficients @ whitening.bases[last][classes].T * shares, range(last))
     schema = source.schema.select(range(last))
     used = source.level_counts[: len(values)].nonzero()[0]
-    offsets = offsets_of([np.count_nonzero(count) for count in counts[:last]])
+    offsets = offsets_of([int(np.count_nonzero(count)) for count in counts[:last]])
     null_space = whitening.expand(null_space, range(last))[used]
     verdict = certify(values[used] + shares / last, offsets, null_space)
     values[used] = verdict.h - shares / last

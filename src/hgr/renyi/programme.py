@@ -5,7 +5,10 @@ Marginals here are a levels x levels matrix of pairwise probabilities with each 
 """
 
 import math
+import threading
 import warnings
+from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,7 +39,8 @@ def any_joint(pairs: Floats, offsets: Ints) -> Solution:
 
     cells = _possible_cells(pairs, offsets)
     matrix, moments = _moment_constraints(pairs, offsets, cells)
-    result = linprog(np.zeros(len(cells)), A_eq=matrix, b_eq=moments, method="highs-ipm")
+    cost = np.zeros(len(cells))
+    result = _interruptible(lambda: linprog(cost, A_eq=matrix, b_eq=moments, method="highs-ipm"))
     if not result.success:
         raise InputError(NO_JOINT)
     return Solution(cells, _normalised(result.x))
@@ -164,14 +168,15 @@ def _minimise_last(
     cost[-1] = 1
     settings = clarabel.DefaultSettings()
     settings.verbose = False
-    solution = clarabel.DefaultSolver(
+    solver = clarabel.DefaultSolver(
         sparse.csc_matrix((unknowns, unknowns)),
         cost,
         sparse.csc_matrix(constraints),
         np.concatenate([moments, np.zeros(rows - len(moments))]),
         cones,
         settings,
-    ).solve()
+    )
+    solution = _interruptible(solver.solve)
     status = str(solution.status)
     if "PrimalInfeasible" in status:
         raise InputError(NO_JOINT)
@@ -179,6 +184,20 @@ def _minimise_last(
     if not converged:
         warnings.warn(f"The exact programme stopped early: {status}.", ConvergenceWarning, 4)
     return np.array(solution.x), converged
+
+
+def _interruptible(solve: Callable[[], Any]) -> Any:
+    """Solve on another thread: Ctrl-C reaches a thread that waits, and not one that solves."""
+    outcome: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(solve())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return outcome.result()
 
 
 def _normalised(masses: Floats) -> Floats:

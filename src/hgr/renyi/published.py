@@ -169,7 +169,7 @@ def _raked(block: Floats, rows: Floats, columns: Floats) -> Floats | None:
     for _ in range(10_000):
         block = block * (rows / block.sum(axis=1).clip(min=1e-300))[:, None]
         if np.abs(block.sum(axis=0) - columns).max() < 1e-13:
-            return block
+            return np.asarray(block)
         block = block * (columns / block.sum(axis=0).clip(min=1e-300))
     return None
 

@@ -112,7 +112,8 @@ class Selection:
 
     def classify(self, data: Any, covariates: Any = None) -> Array:
         """The likeliest class of each row."""
-        return label_array(self.classes or ())[self.predict_proba(data, covariates).argmax(axis=1)]
+        best = self.predict_proba(data, covariates).argmax(axis=1)
+        return np.asarray(label_array(self.classes or ())[best])
 
     def as_h(self, fitted: Floats) -> Floats:
         """The model's outputs (rows, outputs) as one column for each class."""

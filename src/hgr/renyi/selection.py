@@ -18,7 +18,7 @@ from hgr.renyi.selected import Evidence, Findings
 from hgr.renyi.selected import Selection as Selection
 from hgr.renyi.validation import Curve, corrected_curve, held_out_curve, top_correlations
 
-MAX_K = 2_000
+MAX_K = 1_000
 _RARE_ROWS = 5
 
 
@@ -104,7 +104,7 @@ def _without_rare_classes(problem: Problem) -> tuple[Problem, list[str]]:
     names = [repr(label) for label, is_rare in zip(classes, rare, strict=True) if is_rare]
     listed = ", ".join(names[:5]) + " and more" * (len(names) > 5)
     note = f"Classes of under {_RARE_ROWS} rows took no part in the selection: {listed}."
-    return problem.take(~problem.y[:, rare].any(axis=1)), [note]
+    return problem.take(np.flatnonzero(~problem.y[:, rare].any(axis=1))), [note]
 
 
 def _curve(problem: Problem, ranking: Ranking, fair: bool) -> Curve:

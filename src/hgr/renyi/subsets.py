@@ -19,6 +19,8 @@ from hgr.renyi.triangular import inverse_root
 _JITTER = 1e-8
 # Differences in explained variance below this are rounding, and the earlier column wins.
 _TIE = 1e-10
+# Multiplications spent on swaps from one start. It binds only beyond about a hundred columns.
+_SWAP_WORK = 5_000_000_000
 _PATH = np.geomspace(0.8, 1e-3, 30)  # the lasso's penalties, as shares of the largest
 
 
@@ -53,7 +55,7 @@ class Subsets:
         if among is not None:
             barred = ~np.isin(np.arange(len(barred)), among)
         factor, residual = np.empty((len(self.gram), 0)), self.cross.copy()
-        none = np.zeros(2, np.int64)
+        none, rank = np.zeros(2, np.int64), 0
         for step in range(np.count_nonzero(~barred)):
             if step < len(first):
                 column = first[step]
@@ -65,7 +67,12 @@ class Subsets:
             fresh = self.gram[own].T - factor @ factor[own].T
             whitener = _inverse_root(fresh[own])
             fresh, explained = fresh @ whitener.T, whitener @ residual[own]
-            factor = np.hstack([factor, fresh])
+            rank, before = rank + fresh.shape[1], rank
+            if rank > factor.shape[1]:  # spare columns are zero, and so change nothing
+                factor = np.hstack(
+                    [factor, np.zeros((len(factor), rank - factor.shape[1] + rank // 8))]
+                )
+            factor[:, before:rank] = fresh
             residual -= fresh @ explained
             yield column, float(np.vdot(explained, explained))
 
@@ -82,7 +89,10 @@ class Subsets:
         Sets in `seen` have been improved from already, so the search ends at them.
         """
         best, value = list(columns), self.value(columns)
-        while 0 < len(best) < len(self.costs) and frozenset(best) not in seen:
+        work = 1 + len(self.features(best)) ** 2 * len(self.gram)
+        for _ in range(_SWAP_WORK // work):
+            if not 0 < len(best) < len(self.costs) or frozenset(best) in seen:
+                break
             seen.add(frozenset(best))
             place, column = divmod(_first_best(self._exchanges(best).ravel()), len(self.costs))
             trial = [*best[:place], column, *best[place + 1 :]]
@@ -113,7 +123,7 @@ class Subsets:
             descend(triangle, self.starts, cross, variance, limits, coefficients, 1e-3, 100, spare)
             if np.count_nonzero(sizes := norms(coefficients)) >= k:
                 break
-        return np.argsort(-sizes, kind="stable")[: min(k, np.count_nonzero(sizes))].tolist()
+        return [int(j) for j in np.argsort(-sizes, kind="stable")[:k] if sizes[j]]
 
     def backward(self, k: int) -> list[int]:
         """The k columns left by dropping the least useful one at a time.

@@ -170,7 +170,7 @@ class GradientSteps:
     def solve(self, counted: Bools, cross: Floats, guess: Floats) -> Floats:
         from scipy.sparse.linalg import LinearOperator, cg
 
-        rows, penalties, mask = self._rows, self._penalties, counted[:, None] * 1.0
+        rows, penalties, mask = self._rows, self._penalties, counted[:, None].astype(np.float64)
         diagonal, n = rows.squared.sums(mask)[:, 0], max(rows.weights @ counted, 1)
 
         def apply(vector: Floats) -> Floats:
