@@ -275,7 +275,7 @@ def test_a_target_unrelated_to_every_column_selects_nothing():
 
 def test_stopping_short_is_said(monkeypatch):
     frame, _, y = labelled(100, [3, 4, 5] * 200)
-    monkeypatch.setattr(working_set, "MAX_GRAM_BYTES", 3_000_000)
+    monkeypatch.setattr(working_set, "MAX_GRAM_BYTES", 100_000)
     with pytest.warns(hgr.ConvergenceWarning, match="path stops after"):
         assert 1 < len(hgr.lasso_path(frame, y).penalties) < 100
     monkeypatch.setattr(working_set, "MAX_GRAM_BYTES", 10)

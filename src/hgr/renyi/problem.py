@@ -81,6 +81,8 @@ def _of_table(
     else:
         name, values = _given_target(target, table.n_rows)
     names = covariate_names(covariates)
+    if names is None and isinstance(covariates, list) and len(covariates) != table.n_rows:
+        names = list(map(str, covariates))  # pandas columns may be named by numbers
     if names is None:
         given = covariate_table(covariates, table.n_rows)
         kinds_given = {}

@@ -162,6 +162,8 @@ class _Walk:
         while len(done) < len(grid):
             active = (done[-1] if done else self.zero).columns
             penalties = self._prepare(grid[len(done) :], active, missed)
+            if not len(penalties):  # one penalty at a time needs the fewest columns
+                penalties = self._prepare(grid[len(done) :][:1], active, missed, thrifty=True)
             if not len(penalties):
                 _stop_for_memory(len(done))
                 return
@@ -179,12 +181,12 @@ class _Walk:
                     return
             drafts = drafts[good:]
 
-    def _prepare(self, ahead: Floats, active: Ints, missed: Ints) -> Floats:
+    def _prepare(self, ahead: Floats, active: Ints, missed: Ints, thrifty: bool = False) -> Floats:
         """Choose the next penalties, none if memory forbids, and set the working set for them."""
         members, room = self.members, self._room(len(active))
         idle = ~np.isin(self.ranked, active)
         candidates, scores = self.ranked[idle], self.scores[idle]
-        if len(candidates) + len(active) == self.usable and len(candidates) <= room:
+        if len(candidates) + len(active) == self.usable and len(candidates) <= room and not thrifty:
             penalties, wanted = ahead, candidates
         else:
             floor = max(scores[room] if room < len(scores) else 0.0, self.horizon)
@@ -195,7 +197,7 @@ class _Walk:
         wanted = np.concatenate([needed, wanted[~np.isin(wanted, needed)]])
         useful = np.isin(members.columns, wanted)
         # Nothing leaves while a penalty is being redone, or the two could take turns for ever.
-        if not len(missed) and np.count_nonzero(~useful) > len(useful) // 10:
+        if not len(missed) and np.count_nonzero(~useful) > (0 if thrifty else len(useful) // 10):
             members.keep(useful)
         fresh = wanted[~np.isin(wanted, members.columns)]
         if not members.fits(np.concatenate([members.columns, fresh])):

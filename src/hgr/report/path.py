@@ -24,7 +24,7 @@ def plot_path(path: "LassoPath", named: int) -> Figure:
         axes.set_title(f"Columns that predict {path.target}", loc="left")
         axes.invert_xaxis()
         # The default labels of a logarithmic axis are formulas, which charts do not parse.
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter("")
         figure.legend(lines, path.features[:named], loc="outside right upper")
