@@ -226,6 +226,9 @@ def figure():
             axes.loglog(shares, [r.value for r in local], label="local")
             axes.loglog(shares, [hgr.wyner(family(s)).upper for s in shares], "--", label="exact")
             axes.set(title=title, xlabel="probability of the copy", ylabel="nats")
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set_major_formatter("{x:g}")
+                axis.set_minor_formatter("")
             axes.legend()
     (Path(__file__).parents[1] / "docs" / "local-and-exact.svg").write_text(to_svg(chart))
 

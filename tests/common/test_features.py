@@ -103,8 +103,9 @@ def test_eq_43_for_two_views_lowers_the_singular_values(survey):
     np.testing.assert_allclose(model.eigenvalues_ / 2, modes[:2] - 1 / 20, rtol=1e-6)
     with pytest.raises(hgr.InputError, match=f"zero at this gamma.*above {1 / modes[0]:.4g}"):
         CommonFeatures(1, gamma=0.99 / modes[0]).fit(frame)
-    with pytest.raises(hgr.InputError, match="Only 1 of the 2"):
-        CommonFeatures(2, gamma=2 / modes[:2].sum()).fit(frame)
+    with pytest.warns(UserWarning, match="Only 1 of the 2"):
+        scores = CommonFeatures(2, gamma=2 / modes[:2].sum()).fit_transform(frame)
+    np.testing.assert_allclose(scores.std(axis=0), [1, 0])
 
 
 def test_eq_43_tends_to_eq_42(survey):
@@ -276,6 +277,10 @@ def test_batches_may_bring_new_labels_but_not_outgrow_their_bins(survey):
 def test_bad_options(survey, options, message):
     with pytest.raises(hgr.InputError, match=message):
         CommonFeatures(**options).fit(survey())
+
+
+def test_an_ignored_column_is_no_view(survey):
+    assert list(CommonFeatures(types={"q1": "ignore"}).fit(survey()).views_) == ["q0", "q2", "q3"]
 
 
 def test_copied_columns_lower_the_rank(survey):

@@ -36,8 +36,8 @@ def common(
     neural: bool = False,
     json: Json = False,
     threads: Threads = None,
-    reading: TableOptions = TableOptions(),  # noqa: B008
-    cluster: ClusterOptions = ClusterOptions(),  # noqa: B008
+    reading: TableOptions = TableOptions(),
+    cluster: ClusterOptions = ClusterOptions(),
 ) -> None:
     """Extract the features that several views share.
 

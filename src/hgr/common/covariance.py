@@ -16,7 +16,9 @@ from hgr.core.threads import spans
 Operator = Callable[[Floats], Floats]
 
 MAX_FORMED = 4000  # features: 128 MB
-_RIDGE = 200  # times the square of the features a row
+# The default ridge is a rule of thumb: light for a narrow view, where it would hide real shared
+# directions, and heavy for a wide one, whose leading axes are the ones that can be trusted.
+_RIDGE = 0.01
 _SKETCH = 500
 _MAX_DIRECT = 600  # up to here a full eigensolver beats Lanczos
 
@@ -40,7 +42,7 @@ class Covariance:
 
     `shrinkage` moves the covariance within each view of several columns toward independence of
     those columns, before it is whitened. By default it is none while a view has 50 rows for each
-    feature, and grows as they get fewer.
+    feature, and grows as they get fewer and the view wider.
     """
 
     def __init__(
@@ -52,7 +54,7 @@ class Covariance:
         n_columns = np.bincount(features.owners)
         for view in np.unique(self.view_of[n_columns[self.view_of] > 1]):
             index = np.flatnonzero(self.view_of == view)
-            ridge = _RIDGE * max(len(index) / n - 0.02, 0) ** 2
+            ridge = _RIDGE * len(index) ** 1.5 * min(max(len(index) / n - 0.02, 0), 1)
             amount = ridge / (1 + ridge) if shrinkage is None else shrinkage
             if products is None:
                 values, axes = _spectrum(self._parts[view])

@@ -203,7 +203,7 @@ def _read(
     if row_weights is not None:  # weights that average under 1 are shares, and not counts of rows
         row_weights = row_weights / min(row_weights[row_weights > 0].mean(), 1)
     if "ignore" in map(kinds.get, names):
-        raise InputError("To leave a column out, name the views without it instead of ignoring it.")
+        raise InputError("A column that is in a view cannot have the type 'ignore'.")
     plain = linear and row_weights is None and not kinds and tuple(names) == table.names
     if plain and isinstance(table, ArrayTable) and (whole := whole_array(table)):
         return encode(table, Schema(())), whole

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hgr.common.components import Agreement, Components, ViewMoments, check_components
+from hgr.common.components import Agreement, Components, ViewMoments, check_components, ratio
 from hgr.common.covariance import MAX_FORMED, Covariance, top_eigenpairs
 from hgr.common.features import Features, Numeric, make_features
 from hgr.common.held_out import held_out_agreement
@@ -67,7 +67,7 @@ def fit_views(
         by_view(factor * covariance.within(factor)), by_view(factor * covariance.times(factor))
     )
     eigenvalues = (factor**2).sum(axis=0)
-    explained = moments.total_variance / eigenvalues / covariance.trace
+    explained = ratio(moments.total_variance, eigenvalues) / covariance.trace
     if correction:
         explained = _corrected_shares(covariance, eigenvalues, correction)
     if isinstance(data, Marginals):
@@ -142,13 +142,12 @@ def _checked_factor(covariance: Covariance, k: int, penalty: float | Floats | No
         needed = f"above {penalty / pull:.4g}" if isinstance(penalty, float) else "larger"
         raise InputError(f"Every feature is zero at this gamma: it must be {needed}.")
     if found < k:
-        raise InputError(
-            f"Only {found} of the {k} components are not zero at this gamma: "
-            "ask for fewer, or raise gamma."
-        )
+        factor[:, found:] = 0
+        message = f"Only {found} of the {k} components are not zero at this gamma."
+        warnings.warn(message, stacklevel=5)
     if not converged:
         message = "The penalised fit stopped before it converged; a smaller gamma is easier."
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        warnings.warn(message, ConvergenceWarning, stacklevel=5)
     return factor
 
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from hgr.common.components import Components
+from hgr.common.components import Components, ratio
 from hgr.common.lines import Line, refuse_infinities
 from hgr.core.arrays import Bools, Floats
 from hgr.core.encoding import encode, warn_unseen
@@ -81,7 +81,7 @@ class AdditiveViews:
         plain = all(x.unit == "number" and x.is_near_zero for x in self.lines)
         if len(self.schema) or not plain:
             return None
-        slopes = self.slopes / np.sqrt(self.summary.moments.total_variance)
+        slopes = ratio(self.slopes, np.sqrt(self.summary.moments.total_variance))
         padded = np.vstack([slopes, np.zeros(slopes.shape[1])])
         matrix = padded[[self._places.get(name, -1) for name in names]]
         return matrix, np.array([line.mean for line in self.lines]) @ slopes

@@ -80,7 +80,7 @@ def _descend(
         for step, change, bend in reversed(memory):
             shares.append(np.vdot(step, direction) / bend)
             direction -= shares[-1] * change
-        direction = blocks.each_times(direction, np.linalg.solve(metric, identity[None]))
+        direction = blocks.each_times(direction, np.linalg.inv(metric).astype(np.float64))
         for (step, change, bend), share in zip(memory, reversed(shares), strict=True):
             direction += (share - np.vdot(change, direction) / bend) * step
         push = between(direction)

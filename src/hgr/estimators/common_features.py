@@ -49,7 +49,7 @@ class CommonFeatures(MultiViewTransformer):
     correction
         "benzecri" or "greenacre" corrects `explained_ratio_` when each column is a view.
     types
-        Columns to read as "numeric" or "categorical", by name.
+        Columns to read as "numeric" or "categorical", or to "ignore", by name.
 
     Attributes
     ----------
@@ -137,7 +137,7 @@ class CommonFeatures(MultiViewTransformer):
         return self._fitted(self._counts, None, None)
 
     @cached_property
-    def summary_(self) -> Components:
+    def summary_(self) -> Components:  # type: ignore[override]
         return self._model.summary
 
     @cached_property

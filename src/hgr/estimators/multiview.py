@@ -9,7 +9,7 @@ from sklearn.base import TransformerMixin
 from hgr.common.components import Components, agreement
 from hgr.common.views import Views, resolve_views, views_at_hand
 from hgr.core.arrays import Array, Bools, Floats
-from hgr.core.encoding import read_weights
+from hgr.core.encoding import Types, read_types, read_weights
 from hgr.core.frames import Table
 from hgr.errors import InputError
 from hgr.estimators.base import TableEstimator
@@ -22,13 +22,21 @@ class MultiViewTransformer(TransformerMixin, TableEstimator):
     """A subclass's `fit` sets `views_` and `summary_`, and `_summed_scores` applies its model."""
 
     views: Views
+    types: Types | None
     views_: dict[str, list[str]]
     summary_: Components
 
     def _start_fit(self, X: Any) -> Table:
         """X as a table, with its columns remembered and `views_` set."""
+        if isinstance(X, list | tuple) and X and getattr(X[0], "ndim", 0) == 2:
+            raise InputError("Put the views side by side in one table, and name them in `views`.")
         table = self._fit_table(X)
-        self.views_ = resolve_views(self.views, table.names)
+        kinds = read_types(table, self.types)
+        # Named views choose their own columns, and may do so by position.
+        names = [
+            name for name in table.names if self.views is not None or kinds.get(name) != "ignore"
+        ]
+        self.views_ = resolve_views(self.views, names)
         return table
 
     def _summed_scores(self, table: Table, views: list[str]) -> tuple[Floats, Bools]:
