@@ -68,17 +68,25 @@ def by_selector(X, y):
     return set(hgr.RenyiSelector(TRUE).fit(X, y).get_support(indices=True))
 
 
-def by_abess(X, y, model="LinearRegression"):
+def by_abess(X, y, model="LinearRegression", threads=1):
     import abess
 
     indicators = (X[:, :, None] == np.arange(1, LEVELS)).reshape(len(X), -1).astype(float)
     groups = np.repeat(np.arange(X.shape[1]), LEVELS - 1)
-    fit = getattr(abess, model)(support_size=TRUE, group=groups, thread=0).fit(indicators, y)
+    fit = getattr(abess, model)(support_size=TRUE, group=groups, thread=threads).fit(indicators, y)
     return set(groups[fit.coef_ != 0])
 
 
 def by_abess_logistic(X, y):
     return by_abess(X, y, "LogisticRegression")
+
+
+def by_abess_threaded(X, y):
+    return by_abess(X, y, threads=0)
+
+
+def with_figures(X, y):
+    return hgr.select(X, y, k=TRUE).correlation
 
 
 def by_mrmr(X, y):
@@ -95,6 +103,11 @@ def by_mutual_information(X, y):
     return set(np.argsort(-mutual_info_classif(X, y, discrete_features=True))[:TRUE])
 
 
+OURS = {
+    "hgr.select": by_hgr,
+    "RenyiSelector.fit": by_selector,
+    "hgr.select and its five folds": with_figures,
+}
 PEERS = {
     "abess, linear": by_abess,
     "abess, logistic": by_abess_logistic,
@@ -132,8 +145,9 @@ def speed():
             if not place or f in (by_abess, by_mutual_information)
         }
         times = {name: seconds(lambda f=f, X=X, y=y: f(X, y), 0.5) for name, f in peers.items()}
+        times["abess, all threads"] = seconds(lambda X=X, y=y: by_abess_threaded(X, y), 0.5)
         fastest = min(times, key=times.get)
-        for name, f in ("hgr.select", by_hgr), ("RenyiSelector.fit", by_selector):
+        for name, f in OURS.items():
             ours = seconds(lambda f=f, X=X, y=y: f(X, y), 0.7)
             show(f"{name}, {n:,} x {p:,}, k = {TRUE}", ours, fastest, times[fastest])
 

@@ -1,5 +1,6 @@
 """`hgr predict`."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -95,7 +96,8 @@ def _for_table(
 def _for_cohort(fitted: Model, genotypes: Genotypes, kept: list[str]) -> pl.DataFrame:
     if isinstance(fitted, Classifier) or fitted.panel is None:
         raise InputError("This model was fitted on a table, so it needs a table.")
-    cohort = fitted.panel.match(genotypes)
+    with warnings.catch_warnings(action="ignore"):  # predicting gives the same warnings below
+        cohort = fitted.panel.match(genotypes)
     for sentence in cohort.notes:
         note(sentence)
     # The SNPs' part alone, which is what the exported score files add up to.
