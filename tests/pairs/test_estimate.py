@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import hgr
-from benchmarks.families import CATEGORICAL, NUMERIC, NULLS, cauchy, gaussian, modes
+from benchmarks.families import CATEGORICAL, NULLS, NUMERIC, cauchy, gaussian, modes
 
 FAMILIES = NUMERIC | CATEGORICAL
 

@@ -1,5 +1,6 @@
 """The options that several commands share."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -22,7 +23,7 @@ Threads = Annotated[int | None, Parameter(help="How many threads to use. By defa
 
 
 def use_threads(threads: int | None) -> None:
-    """Apply `--threads` to the kernels and to linear algebra."""
+    """Apply `--threads` to the kernels, linear algebra and polars."""
     if threads is not None:
         from threadpoolctl import threadpool_limits
 
@@ -30,6 +31,8 @@ def use_threads(threads: int | None) -> None:
 
         set_threads(threads)
         threadpool_limits(threads)
+        # For the pools that have not started yet.
+        os.environ.update(POLARS_MAX_THREADS=str(threads), OPENBLAS_NUM_THREADS=str(threads))
 
 
 def split_names(given: list[str] | None) -> list[str] | None:

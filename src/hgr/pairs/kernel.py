@@ -398,7 +398,8 @@ def _denoise(
     if not _indicators(x, i, y, j):
         return spike, 0.0, alignment, squares[-1]
     # The largest of many like modes is large by luck. Their level is then Σσ⁴/Σσ², which no
-    # single mode sways. The top one is believed as far as the spread of the spectrum is real.
+    # single mode sways. The top one is believed as far as the spectrum's spread is real, and the
+    # mode stands apart and involves many levels: luck favours a few.
     second, fourth = _moments(block, x, i, y, j, n)
     second = max(second, 1e-12)
     level = max(math.sqrt(min(max(fourth / second, second / modes), second, square)), 1e-9)
@@ -407,8 +408,11 @@ def _denoise(
     real = min(max(fourth - second**2 / modes, 0) / max(seen, 1e-12), 1.0)
     gap = math.sqrt(max(squares[-1], 0)) - math.sqrt(max(squares[-2], 0))
     least = math.sqrt(_least(x, i) * _least(y, j))
-    apart = 2 * gap**4 * n * least * (modes / alike) ** 1.5
-    odds = real**4 * (apart + ((spike - level) ** 2 * min(n / alike, 3 * least)) ** 2)
+    left, right = _top_vectors(block)
+    kurtosis = math.sqrt(_kurtosis(x, _mode(x, i, left)) * _kurtosis(y, _mode(y, j, right)))
+    spread_out = (3.4 / kurtosis) ** 4.5 * (0.4 + gap * math.sqrt(n)) ** 1.5
+    beyond_luck = gap**4 * n * least + ((spike - level) ** 2 * min(n / alike, 3 * least)) ** 2 / 2
+    odds = math.sqrt(real) * spread_out + real**10 * beyond_luck
     doubt = (spike - level) * math.sqrt(odds + 0.02) / (1 + odds)
     return level + (spike - level) * odds / (1 + odds), doubt, alignment, squares[-1]
 
@@ -425,6 +429,14 @@ def _top_vectors(block: Floats) -> tuple[Floats, Floats]:
             else:
                 left[a], right[b] = left[a] + block[a, b] * top[b], top[b]
     return left, right
+
+
+@subroutine
+def _kurtosis(side: Side, f: Floats) -> float:
+    total = 0.0
+    for g in range(len(f)):
+        total += side.counts[g] * f[g] ** 4
+    return max(total / _sum(side.counts), 1.0)
 
 
 @subroutine
@@ -548,7 +560,7 @@ def _estimate(table: Floats, x: Side, y: Side, out: Floats, functions: Floats) -
             thin = (0.0 if x.numeric else _least(x, i) ** -0.5) + (
                 0.0 if y.numeric else _least(y, j) ** -0.5
             )
-            safe = found[0] - 0.35 * thin * (1 - found[0] ** 8)
+            safe = found[0] - 0.3 * thin * (1 - found[0] ** 8)
             score = -math.copysign(n, safe) * math.log(1 - _DAMPING * min(safe**2, 1.0)) - price
             error = math.sqrt(found[1] ** 2 + 1 / (n * max(found[2], 0.25)))
             floor = max(floor, safe - 4 * error)  # any resolution bounds the truth from below
