@@ -120,7 +120,7 @@ def cluster(folder):
         with connect(workers=workers, threads=1) as client:
             job = partial(hgr.lasso_path, genotypes, y, 100, ratio, client=client)
             job(max_active=1)  # the workers load their kernels
-            times.append(min(seconds(job, 0) for _ in range(2)))
+            times.append(min(seconds(job, 0) for _ in range(3)))
     show("huge, two single-threaded workers", times[1], "one worker", times[0])
 
 
@@ -163,7 +163,7 @@ def auc(scores, y):
     return (y @ rankdata(scores, axis=0) - cases * (cases + 1) / 2) / (cases * (len(y) - cases))
 
 
-def accuracy(folder, n=10_000, p=20_000, causal=60, seeds=range(5)):
+def accuracy(folder, n=10_000, p=20_000, causal=60, seeds=range(4)):
     """Each method picks its penalty on 2,000 more people, and is scored on 8,000 others."""
     everyone = hgr.read_genotypes(simulated(folder, 2 * n, p))
     design, (fit, pick, test) = everyone.design, np.split(np.arange(2 * n), [n, n + n // 5])
@@ -172,6 +172,7 @@ def accuracy(folder, n=10_000, p=20_000, causal=60, seeds=range(5)):
 
     def judge(predictions, active, y, snps):
         best = auc(predictions[pick], y[pick]).argmax()
+        assert best < 99, "the path ended too soon"
         # A causal SNP is found if one of the first to be chosen is in linkage with it.
         first = active(min(k for k in range(100) if len(active(k)) >= 2 * causal))
         linkage = np.corrcoef(design.codes(snps), design.codes(first))[:causal, causal:] ** 2
@@ -183,12 +184,12 @@ def accuracy(folder, n=10_000, p=20_000, causal=60, seeds=range(5)):
         rows = {}
         for seed in seeds:
             y, snps = trait(design, causal, 0.5, kind == "additive", prevalence=0.3, seed=seed)
-            path = hgr.lasso_path(everyone.take(fit), y[fit], min_ratio=0.08)
+            path = hgr.lasso_path(everyone.take(fit), y[fit], min_ratio=0.1)
             used = np.array([int(name.removeprefix("rs")) for name in path.features])
             scores = judge(path.predict(everyone), lambda k: used[path.norms[k] > 0], y, snps)  # noqa: B023
             rows.setdefault("hgr", []).append(scores)
             if PEER:
-                peer = adelie(folder, bed=str(bed), y=y[fit], min_ratio=0.05, coding="additive")
+                peer = adelie(folder, bed=str(bed), y=y[fit], min_ratio=0.08, coding="additive")
                 betas = scipy.sparse.csr_array((peer["data"], peer["indices"], peer["indptr"]))
                 chosen = np.unique(betas.indices)
                 predictions = design.codes(chosen).T @ betas[:, chosen].toarray().T

@@ -112,7 +112,11 @@ class ShardedDesign(PackedDesign):
     def _by_snp(self, parts: list[Array], dtype: type, *shape: int) -> Array:
         out: Array = np.empty((self.n_columns, LEVELS, *shape), dtype)
         for shard, part in zip(self._shards, parts, strict=True):
-            out[shard.columns] = part.reshape(-1, LEVELS, *shape)
+            first, last = shard.columns[[0, -1]]
+            whole = last - first + 1 == len(shard.columns)  # a slice is much faster to fill
+            out[slice(first, last + 1) if whole else shard.columns] = part.reshape(
+                -1, LEVELS, *shape
+            )
         return out
 
     def _submit(self, worker: str, job: Callable[..., Any], *shard: Any) -> Any:
@@ -163,7 +167,7 @@ def _keep(design: PackedDesign, runs: Ints) -> PackedDesign:
 
 def _as_runs(positions: Ints) -> Ints:
     """The first position and the length of each run of neighbours: there are few."""
-    starts = np.flatnonzero(np.diff(positions, prepend=-2) != 1)
+    starts = np.append(0, np.flatnonzero(np.diff(positions) != 1) + 1)
     return np.stack([positions[starts], np.diff(starts, append=len(positions))])
 
 

@@ -216,11 +216,8 @@ class _Walk:
             guesses = [members.place(d) for d in drafts[len(solved) :][: len(penalties)]]
             for lane, penalty in list(enumerate(penalties))[len(guesses) :]:
                 # The path is nearly straight between neighbouring penalties.
-                steps = (
-                    (grid[first - 1] - penalty) / (grid[first - 2] - grid[first - 1])
-                    if first > 1
-                    else 0
-                )
+                before = grid[max(first - 2, 0) : first]
+                steps = (before[1] - penalty) / (before[0] - before[1]) if first > 1 else 0
                 guesses.append(last + (last - earlier) * (last != 0) * min(steps, lane + 1))
             for solution, gap in members.solve(penalties, guesses, 0.85 * self.tolerance):
                 solved.append(solution)
