@@ -113,17 +113,19 @@ def peer(scratch: Path) -> None:
         schema = hgr.marginals(folder).schema
         ours = seconds(lambda folder=folder: hgr.marginals(folder), budget=2)
         theirs = seconds(lambda folder=folder, schema=schema: group_by_each_pair(folder, schema))
-        show(f"`marginals`, Parquet {folder.name}", ours, "polars streaming `group_by`", theirs)
+        given = seconds(lambda folder=folder, schema=schema: hgr.marginals(folder, schema), 2)
+        job = f"`marginals`, Parquet 10,000,000 x 20, {'mixed' if mixed else 'discrete'}"
+        show(job, ours, "polars streaming `group_by`", theirs)
+        show("The same, given the schema as the peer is", given, "the same", theirs)
 
 
 _MEASURE = """
-import sys, time, hgr
+import sys, hgr
+from benchmarks.harness import seconds
 hgr.marginals(sys.argv[1])  # loads the kernels
-started = time.perf_counter()
-n = hgr.marginals(sys.argv[2]).n
-elapsed = time.perf_counter() - started
+elapsed = min(seconds(lambda: hgr.marginals(sys.argv[2]), 0) for _ in range(2))
 peak = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024
-print(f"| {n:,.0f} | {elapsed:.3g} s | {peak:.0f} MB |")
+print(f"| {elapsed:.3g} s | {peak:.0f} MB |")
 """
 
 
@@ -131,7 +133,7 @@ def scale(scratch: Path) -> None:
     """Each size in a process of its own, whose whole peak memory is reported (Linux)."""
     for mixed, millions in itertools.product((False, True), (10, 100)):
         folder = parquet_folder(scratch, millions, mixed)
-        print("| mixed" if mixed else "| discrete", end=" ", flush=True)
+        print(f"| {'mixed' if mixed else 'discrete'} | {millions * MILLION:,}", end=" ", flush=True)
         subprocess.run([sys.executable, "-c", _MEASURE, folder / "000.parquet", folder], check=True)
 
 

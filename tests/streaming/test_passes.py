@@ -143,6 +143,21 @@ def test_frequent_labels_survive_a_long_tail(monkeypatch):
     assert counted.n == 12_000
 
 
+def test_odd_columns_and_empty_files(tmp_path):
+    frame = awkward().rename({"town": "^a$", "late label": "*", "sorted": "^b$"})
+    frame = frame.with_columns(
+        nothing=None,
+        kind=pl.col("flag").cast(pl.String).cast(pl.Categorical),
+        price=pl.col("late values").cast(pl.Decimal(8, 2)),
+        zero=pl.Series([0.0, -0.0, np.nan] * 1000),
+    )
+    for form in ("parquet", "csv"):
+        (folder := tmp_path / form).mkdir()
+        for index, part in enumerate([frame.clear(), frame[:1000], frame[1000:]]):
+            getattr(part, f"write_{form}")(folder / f"{index}.{form}")
+        assert_same(hgr.marginals(folder), hgr.marginals(hgr.read_table(folder)))
+
+
 def test_an_unreadable_part_is_an_error(tmp_path):
     folder = write(awkward(), tmp_path, "folder")
     whole = (folder / "1.parquet").read_bytes()

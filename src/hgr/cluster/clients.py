@@ -1,7 +1,7 @@
 """Starting a local Dask cluster, or joining one that runs."""
 
 import logging
-import signal
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -62,8 +62,9 @@ def check_workers(client: Client) -> None:
 
 
 def _leave_interrupts_to_the_parent() -> None:
-    """Ctrl-C reaches every process of a terminal, and each worker would print a traceback."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    """Ctrl-C reaches every process of a group, and each worker would print a traceback."""
+    if hasattr(os, "setpgrp"):  # ignoring the signal would not do: polars has its own handler
+        os.setpgrp()
 
 
 def _local_cluster(workers: int, threads: int) -> Any:

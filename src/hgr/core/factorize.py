@@ -21,7 +21,7 @@ def factorize(series: pl.Series, limit: int, out: Codes) -> pl.Series | None:
     frozen = keys.to_numpy().view(np.uint64)
     frozen.flags.writeable = False  # as polars' own memory is, so one signature is compiled
     found = _number_hashes(frozen, first_rows, out)
-    return series.gather(first_rows[:found]) if found <= limit else None
+    return series[first_rows[:found]] if found <= limit else None
 
 
 @kernel

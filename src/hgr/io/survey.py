@@ -13,7 +13,7 @@ from hgr.io.spellings import Form, form_of
 
 MOST_LABELS = 2000  # a column with more is not searched for two spellings of one word
 _ONE_BY_ONE = 200  # more distinct cells than this are judged by one cell of each shape
-_MOST_SHAPES = 500
+_MOST_SHAPES = 2000
 _STACKED_CELLS = 200_000
 _PROBES = 8
 _PLAIN = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})((?P<mark>[.,])[0-9]+([eE][-+]?[0-9]+)?)?")
@@ -108,10 +108,11 @@ def _survey_stack(
     query = text.to_frame().lazy().with_columns(values=guess.convert(cell))
     numbers, others = query.select(values, odd=odd.fill_null(True)).collect(engine="in-memory")
     is_other = others.to_numpy().reshape(-1, height)
-    firsts = np.arange(len(found)) * height + is_other.argmin(axis=1)
-    start = (np.arange(len(found)) * height)[:, None] + np.arange(min(height, _ONE_BY_ONE))
-    start = np.sort(numbers.gather(start.ravel()).to_numpy().reshape(start.shape), axis=1)
-    varieties = (1 + (start[:, 1:] > start[:, :-1]).sum(axis=1)).tolist()
+    tops = np.arange(len(found)) * height
+    firsts = tops + is_other.argmin(axis=1)
+    spread = tops[:, None] + np.arange(0, height, 1 + height // _ONE_BY_ONE)
+    sample = np.sort(numbers.gather(spread.ravel()).to_numpy().reshape(spread.shape), axis=1)
+    varieties = (1 + (sample[:, 1:] > sample[:, :-1]).sum(axis=1)).tolist()
     for j, example in enumerate(text.gather(firsts).to_list()):
         if not is_other.flat[firsts[j]]:
             style = "" if guess == _WHOLE else guess.decimal + "?" * int(unsettled[j])

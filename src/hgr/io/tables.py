@@ -1,5 +1,6 @@
 """Table files as typed frames, whole or part by part."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -91,7 +92,7 @@ class TextSurvey:
 
     file: str
     separator: str
-    n_rows: int
+    rows: Counter[str]  # by file
     columns: dict[str, Survey]
     unnamed: tuple[str, ...]
     notes: tuple[str, ...]
@@ -99,7 +100,12 @@ class TextSurvey:
     @classmethod
     def of(cls, block: Block, columns: dict[str, Survey]) -> "TextSurvey":
         return cls(
-            block.file, block.separator, len(block.cells), columns, block.unnamed, block.notes
+            block.file,
+            block.separator,
+            Counter({block.file: len(block.cells)}),
+            columns,
+            block.unnamed,
+            block.notes,
         )
 
     def __add__(self, other: "TextSurvey") -> "TextSurvey":
@@ -107,7 +113,7 @@ class TextSurvey:
         return TextSurvey(
             self.file,
             self.separator,
-            self.n_rows + other.n_rows,
+            self.rows + other.rows,
             {name: found + other.columns[name] for name, found in self.columns.items()},
             self.unnamed,
             (self.notes + other.notes)[:_MOST_NOTES],
@@ -115,7 +121,7 @@ class TextSurvey:
 
     def readings(self, options: ReadOptions, schema: Schema | None) -> dict[str, Reading]:
         """How each column is read. The user hears here what the reader left out."""
-        if not self.n_rows:
+        if not self.rows.total():
             raise InputError(f"{self.file} has column names but no rows.")
         readings = decide(self.columns, self.unnamed, options, self.separator, self.file, schema)
         for text in self.notes:
@@ -141,4 +147,5 @@ class TextPart:
     def frames(self, names: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
         readings = {name: self.readings[name] for name in names or self.readings}
         for block in read_blocks(self.file, self.options):
-            yield convert(without_missing(block.cells, self.options.missing), readings)
+            if block.cells.height:
+                yield convert(without_missing(block.cells, self.options.missing), readings)

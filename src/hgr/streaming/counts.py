@@ -117,8 +117,8 @@ def _write_fixed(column: Column, series: pl.Series, out: Codes) -> None:
         out[:] = codes[out]
     else:  # labels by the million are looked up in polars, never listed in Python
         known = list(dict.fromkeys(map(spelling, column.levels)))
-        index = series.cast(pl.Enum(known), strict=False).to_physical().cast(pl.Int32)
-        index = index.fill_null(len(known)).set(series.is_null(), -1)
+        index = series.alias("").cast(pl.Enum(known), strict=False).to_physical().cast(pl.Int32)
+        index = index.fill_null(len(known)).set(series.alias("").is_null(), -1)
         write_codes(column, Labels(index.to_numpy(), [*known, "\0other"]), out)
 
 

@@ -57,7 +57,7 @@ def parts_of(
     else:
         found = sum_on_cluster(client, survey, files, "Reading types")
     readings = found.readings(options, schema)
-    return [TextPart(file, options, readings) for file in files]
+    return [TextPart(file, options, readings) for file in files if found.rows[str(file)]]
 
 
 def sum_over(

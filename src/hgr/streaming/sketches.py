@@ -31,13 +31,15 @@ class NumberSketch:
 
     @classmethod
     def of(cls, numbers: Numbers, weights: Floats | None) -> "NumberSketch":
+        """Sketch the numbers. If they are writable, they may be sorted in place."""
         if weights is not None:
             counted, rows = tally(numbers, weights), tally(numbers, np.sign(weights)).weights
             values = np.asarray(counted.values) + 0.0  # -0.0 has other bits than 0.0
             return cls(values, values, counted.weights, rows, numbers.unit)._merged()
-        values = numbers.values + 0.0
+        values = np.require(numbers.values, requirements="CW")
         values.sort()
         values = values[: np.searchsorted(values, np.nan)]
+        values[np.searchsorted(values, 0) : np.searchsorted(values, 0, side="right")] = 0
         starts, shift = _cell_starts(values, 0)
         ends = np.append(starts, len(values))[1:]
         highs, weights = values[ends - 1], (ends - starts).astype(np.float64)
