@@ -94,12 +94,12 @@ def test_a_full_disk_leaves_the_old_file(tmp_path):
     work()
     (tmp_path / "report.html").write_text("old")
     script = (
-        "import resource, signal, sys; from hgr.cli.main import main;"
-        "signal.signal(signal.SIGXFSZ, signal.SIG_IGN); main(['report', '--example', '-o', os.devnull]);"
+        "import os, resource; from hgr.cli.main import main;"
+        "main(['report', '--example', '-o', os.devnull]);"
         "resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000));"
         "main(['report', '--example', '-o', 'report.html'])"
     )
-    done = python("import os;" + script, cwd=tmp_path)
+    done = python(script, cwd=tmp_path)
     assert done.returncode == 2
     assert "Traceback" not in done.stderr
     assert [(f.name, f.read_text()) for f in tmp_path.iterdir()] == [("report.html", "old")]
@@ -111,9 +111,13 @@ def test_ctrl_c_ends_a_long_job_and_writes_nothing(tmp_path):
     pl.DataFrame(np.random.default_rng(0).normal(size=(400, 3000))).write_parquet(
         tmp_path / "wide.parquet"
     )
-    script = "from hgr.cli.main import main; import hgr.cli.report; print(); main(['report', 'wide.parquet'])"
+    script = (
+        "from hgr.cli.main import main; import hgr.cli.report; print();"
+        "main(['report', 'wide.parquet'])"
+    )
     with subprocess.Popen(
-        [sys.executable, "-u", "-c", script], cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
+        [sys.executable, "-u", "-c", script], cwd=tmp_path,
+        stdout=subprocess.PIPE, stderr=subprocess.PIPE,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
     ) as job:  # fmt: skip
         job.stdout.readline()

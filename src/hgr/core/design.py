@@ -94,7 +94,7 @@ class TableDesign:
             raise ValueError(f"expected {self.n_rows} rows, got shape {vectors.shape}")
         if self.weights is not None:
             vectors = vectors * self.weights[:, None]
-        vectors = np.require(vectors, np.float64, "CW")
+        vectors = np.require(vectors, np.float64, ["C", "W"])
         out = np.zeros((starts[-1], vectors.shape[1]))
         thread_map(
             lambda s: sum_by_level(self.codes, chosen[s], starts[s.start :], vectors, out),
@@ -106,7 +106,7 @@ class TableDesign:
         chosen, starts = self._stack(columns)
         if coefficients.ndim != 2 or len(coefficients) != starts[-1]:
             raise ValueError(f"expected {starts[-1]} levels, got shape {coefficients.shape}")
-        coefficients = np.require(coefficients, np.float64, "CW")
+        coefficients = np.require(coefficients, np.float64, ["C", "W"])
         out = np.zeros((self.n_rows, coefficients.shape[1]))
         thread_map(
             lambda s: add_scores(self.codes, chosen, starts, coefficients, s.start, out[s]),

@@ -93,7 +93,7 @@ def read_weights(table: Table, weights: Any) -> Floats | None:
         raise InputError(f"Weights cannot be negative, but one is {values.min():g}.")
     if len(values) and not values.any():
         raise InputError("All weights are zero.")
-    return np.require(values, np.float64, "CW")
+    return np.require(values, np.float64, ["C", "W"])
 
 
 def write_codes(column: Column, values: Values, out: Codes) -> None:

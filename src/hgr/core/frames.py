@@ -294,7 +294,7 @@ def _type_objects(index: Array, distinct: list[Any], name: str) -> Values:
     present = np.array([not _is_missing(item) for item in distinct] + [False])
     index = np.where(present, np.cumsum(present) - 1, -1)[index]
     kept = [item for item, is_present in zip(distinct, present, strict=False) if is_present]
-    if all(isinstance(x, numbers.Real | decimal.Decimal) and type(x) is not bool for x in kept):
+    if all(type(x) is not bool and isinstance(x, numbers.Real | decimal.Decimal) for x in kept):
         return Numbers(np.array([*kept, np.nan], dtype=np.float64)[index])
     if all(isinstance(item, datetime.date | np.datetime64) for item in kept):
         moments = [_in_utc(item) for item in kept]

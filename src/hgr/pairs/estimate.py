@@ -12,7 +12,8 @@ from hgr.core.design import Columns
 from hgr.core.marginals import Pairwise
 from hgr.core.schema import offsets_of, stacked_indices
 from hgr.core.threads import thread_map
-from hgr.pairs.kernel import ROWS, SHAPES, estimate_pairs
+from hgr.pairs.kernel import ROWS, SHAPES
+from hgr.pairs.kernel.tile import estimate_pairs
 
 _TILE_LEVELS = 512  # a tile's counts stay in cache
 _TILE_VISITS = 100_000_000  # and counting them stays short enough for Ctrl-C

@@ -92,7 +92,7 @@ def dependence(data: Any, *, weights: Any = None, types: Types | None = None) ->
         weights: Row weights, or their column's name. A weight of 2 is the row written twice.
         types: "numeric", "categorical" or "ignore" for the columns to read otherwise.
     """
-    shape = getattr(data, "shape", ())
+    shape: Any = getattr(data, "shape", ())
     _check_columns(shape[1] - list((types or {}).values()).count("ignore") if shape[1:] else 0)
     source = as_pairwise(data, weights, types)
     _check_columns(len(source.names))

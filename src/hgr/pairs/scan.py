@@ -127,7 +127,7 @@ def _adjusted(data: Any, target: Any, covariates: Any, weights: Any, types: Type
     """Partial canonical correlations after the covariates, tested by Pillai's trace."""
     from scipy.special import betaincc
 
-    from hgr.pairs.kernel import despiked
+    from hgr.pairs.kernel.spectrum import despiked
     from hgr.renyi.problem import make_problem
 
     problem = make_problem(data, target, covariates, weights=weights, types=types)
@@ -136,7 +136,7 @@ def _adjusted(data: Any, target: Any, covariates: Any, weights: Any, types: Type
     whiten_target, rows = _inverse_root(problem.variance), problem.n - 1 - problem.rank
     if not whiten_target.size:
         raise InputError("The covariates explain the target fully, so nothing is left to test.")
-    for j in np.flatnonzero(problem.sizes):
+    for j in np.flatnonzero(problem.sizes).tolist():
         block = _inverse_root(problem.gram([j])).T @ problem.cross([j]) @ whiten_target
         (a, b), modes = block.shape, min(block.shape)
         if not 0 < a + b - 1 < rows or not modes:

@@ -31,7 +31,7 @@ def biplot(modes: "Modes", first: int, second: int) -> Figure:
             x = points.coordinates[used, chosen[0]]
             y = np.zeros(len(used)) if flat else points.coordinates[used, chosen[1]]
             axes.scatter(x, y, 22, colour, marker=marker, label=name, rasterized=len(used) > 2000)
-            weight = points.contributions[np.ix_(used, chosen)] @ modes.inertias[chosen]
+            weight = points.contributions[used][:, chosen] @ modes.inertias[chosen]
             for i in np.argsort(-weight)[:_MOST_LABELS]:
                 label = shorten(points.labels[used[i]])
                 axes.annotate(label, (x[i], y[i]), (4, 3), textcoords="offset points", color=colour)

@@ -1,6 +1,6 @@
 """Plots of one pair's relation, and of a scan."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -89,7 +89,7 @@ def _plot_joint(axes: Axes, pair: "Correlation") -> None:
         np.sqrt(lift.T), "Blues", aspect="auto", origin="lower", extent=extent, interpolation="none"
     )
     labels = pair.f.column.kind == "categorical"
-    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if labels else {}
+    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if labels else {}
     axes.set_xticks(*_ticks(pair.f, xs), fontsize=8, **slant)
     axes.set_yticks(*_ticks(pair.g, ys), fontsize=8)
     if not labels:
