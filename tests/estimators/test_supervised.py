@@ -8,7 +8,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 
 import hgr
-from benchmarks.simulate import write_genotypes
+from hgr.genome.packed import pack
 
 
 @pytest.fixture(params=["polars", "pandas"])
@@ -93,9 +93,13 @@ def test_a_class_that_was_announced_and_never_seen_has_no_probability():
 
 
 def test_genotypes_go_through_both_estimators_and_a_saved_file(tmp_path):
-    genotypes = hgr.read_genotypes(write_genotypes(tmp_path / "study", 600, 300))
-    copies = genotypes.to_numpy()
-    causal = int(np.abs(copies.mean(axis=0) - 1).argmin())
+    copies, causal = np.random.default_rng(1).binomial(2, 0.5, (600, 300)), 123
+    (tmp_path / "study.bed").write_bytes(
+        b"\x6c\x1b\x01" + pack(copies.T.astype(np.uint8)).tobytes()
+    )
+    (tmp_path / "study.bim").write_text("".join(f"1 rs{j} 0 {j + 1} A G\n" for j in range(300)))
+    (tmp_path / "study.fam").write_text("".join(f"f p{i} 0 0 0 -9\n" for i in range(600)))
+    genotypes = hgr.read_genotypes(tmp_path / "study.bed")
     y = ((copies[:, causal] == 1) ^ (np.random.default_rng(0).random(600) < 0.1)).astype(int)
     assert cross_val_score(hgr.RenyiClassifier(), genotypes, y, cv=2).mean() > 0.85
     hgr.save(hgr.RenyiClassifier().fit(genotypes, y), tmp_path / "classifier.hgr")

@@ -9,6 +9,10 @@ def test_two_variables_give_the_absolute_correlation():
     assert hgr.gaussian_minimum([1, 2], [[4, -3], [-3, 9]]).value == pytest.approx(0.5)
 
 
+def test_constant_features_explain_nothing():
+    assert hgr.gaussian_minimum(None, [[0, 0], [0, 1]]).value == 0
+
+
 def test_singular_covariance_in_wild_units_matches_least_squares():
     random = np.random.default_rng(0)
     x = random.standard_normal((200, 3))

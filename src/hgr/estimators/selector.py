@@ -108,7 +108,7 @@ class RenyiSelector(SelectorMixin, SupervisedEstimator):
         names = [self._columns[j] for j in self._places()]
         places = [table.names.index(table.find(name)) for name in names]
         if hasattr(X, "iloc"):
-            return X.iloc[:, places]
+            return X.take(places, axis=1)
         if isinstance(X, pl.DataFrame):
             return X[:, places]
         if isinstance(X, dict):

@@ -42,6 +42,8 @@ def add_batch(
     values = {name: table.column(name) for name in seen.names[:-1]} | {seen.names[-1]: target}
     grown = Schema(tuple(map(_with_new_labels, seen.schema, values.values())))
     batch = Marginals.of(encode(values, grown, weights))
+    if len(batch.matrix) == len(seen.matrix):
+        return Marginals(grown, np.add(batch.matrix, seen.matrix, out=batch.matrix))
     places = np.concatenate(
         [
             start + _new_codes(old, new)

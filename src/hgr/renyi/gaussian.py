@@ -6,12 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
+from scipy.linalg import lapack
 
 from hgr.core.arrays import Floats
 from hgr.errors import InputError
+from hgr.renyi.triangular import least_squares, pivoted_root
 
 _ROUNDING = 1e-8
-_RANK_TOLERANCE = 1e-12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,9 +44,10 @@ class GaussianMinimum:
 
     def sample(self, n: int, seed: int | np.random.Generator | None = None) -> pl.DataFrame:
         """Draw `n` rows of all the variables."""
-        scale, values, vectors = _spectrum(self.covariance)
-        noise = np.random.default_rng(seed).standard_normal((n, len(values)))
-        rows = self.mean + (noise * np.sqrt(values)) @ vectors.T * scale
+        scale, correlation = _standardised(self.covariance)
+        root, order = pivoted_root(correlation)
+        noise = np.random.default_rng(seed).standard_normal((n, root.shape[1]))
+        rows = self.mean + noise @ root[np.argsort(order)].T * scale
         return pl.DataFrame(rows, schema=list(self.names), orient="row")
 
     def to_frame(self) -> pl.DataFrame:
@@ -85,13 +87,16 @@ def gaussian_minimum(
     if target not in (labels if isinstance(target, str) else range(-size, size)):
         raise InputError(f"The target {target!r} is not one of the {size} variables.")
     y = labels.index(target) if isinstance(target, str) else target % size
-    _spectrum(matrix)
+    scale, correlation = _standardised(matrix)
+    _check_possible(correlation)
     if matrix[y, y] == 0:
         raise InputError(f"The target {labels[y]!r} has no variance.")
 
     x = np.delete(np.arange(size), y)
-    scale, values, vectors = _spectrum(matrix[np.ix_(x, x)])
-    coefficients = vectors @ (vectors.T @ (matrix[x, y] / scale) / values) / scale
+    coefficients = np.zeros(size - 1)
+    if correlation[x, x].any():
+        standard = least_squares(correlation[np.ix_(x, x)], correlation[x, y : y + 1])[0]
+        coefficients = standard[:, 0] * scale[y] / scale[x]
     explained = float(np.clip(coefficients @ matrix[x, y] / matrix[y, y], 0, 1))
     return GaussianMinimum(
         value=explained**0.5,
@@ -105,18 +110,18 @@ def gaussian_minimum(
     )
 
 
-def _spectrum(covariance: Floats) -> tuple[Floats, Floats, Floats]:
-    """Standard deviations, and the correlation matrix's non-zero eigenvalues and their vectors.
+def _standardised(covariance: Floats) -> tuple[Floats, Floats]:
+    """Standard deviations and correlations.
 
     Rank is judged on correlations, so that a variable in tiny units is not taken for a constant.
     """
     scale = np.sqrt(np.abs(np.diag(covariance)))
     scale[scale == 0] = 1
-    correlation = covariance / np.outer(scale, scale)
+    return scale, covariance / np.outer(scale, scale)
+
+
+def _check_possible(correlation: Floats) -> None:
     if np.abs(correlation - correlation.T).max() > _ROUNDING:
         raise InputError("The covariance is not symmetric.")
-    values, vectors = np.linalg.eigh(correlation)
-    if values[0] < -_ROUNDING * len(values):
+    if lapack.dpotrf(correlation + _ROUNDING * len(correlation) * np.eye(len(correlation)))[1]:
         raise InputError("No distribution has this covariance: it has a negative eigenvalue.")
-    kept = values > _RANK_TOLERANCE * values[-1]
-    return scale, values[kept], vectors[:, kept]

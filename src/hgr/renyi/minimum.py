@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import solve_triangular
 
 from hgr.core.arrays import Floats, Ints
 from hgr.core.basis import Whitening
@@ -19,6 +19,7 @@ from hgr.renyi.certificate import Verdict, certify
 from hgr.renyi.estimate import population_estimate
 from hgr.renyi.labelled import counted_if_files, with_target_last
 from hgr.renyi.summary import effects_table, spreads
+from hgr.renyi.triangular import least_squares, pivoted_root
 from hgr.text import shorten
 
 if TYPE_CHECKING:
@@ -144,7 +145,7 @@ def minimum_correlation(
     whitening = Whitening.of(source)
     covariance, split = whitening.gram(source, range(last + 1)), whitening.offsets[-2]
     gram, cross = covariance[:split, :split], covariance[:split, split:]
-    coefficients, null_space = _least_squares(gram, cross)
+    coefficients, null_space = least_squares(gram, cross)
 
     classes = counts[last].nonzero()[0]
     shares = counts[last][classes] / n
@@ -178,25 +179,6 @@ def minimum_correlation(
     )
 
 
-def _pivoted_root(gram: Floats) -> tuple[Floats, Ints]:
-    """L (features, rank) and an order of the features in which `gram` is `L Lᵀ`."""
-    root, order, rank, _ = lapack.dpstrf(gram, tol=1e-10, lower=True)
-    return np.tril(root[:, :rank]), order - 1
-
-
-def _least_squares(gram: Floats, cross: Floats) -> tuple[Floats, Floats]:
-    """The least-squares coefficients of least norm, and the directions that change no fit."""
-    root, order = _pivoted_root(gram)
-    rank, back = root.shape[1], np.argsort(order)
-    inner = solve_triangular(root[:rank], cross[order[:rank]], lower=True)
-    if rank == len(gram):
-        return solve_triangular(root, inner, lower=True, trans="T")[back], np.empty((rank, 0))
-    q, r = np.linalg.qr(root)
-    tied = solve_triangular(root[:rank], root[rank:].T, lower=True, trans="T")
-    null_space = np.vstack([-tied, np.eye(len(gram) - rank)])
-    return (q @ solve_triangular(r, inner, trans="T"))[back], null_space[back]
-
-
 def _estimate(source: Pairwise, covariance: Floats, offsets: Ints) -> float:
     """The population's bound, from as many of each column's features as the rows can support."""
     counts = np.split(source.level_counts, source.offsets[1:-1])
@@ -212,7 +194,7 @@ def _estimate(source: Pairwise, covariance: Floats, offsets: Ints) -> float:
     if not len(kept) or not len(y):
         return 0.0
     gram, cross = covariance[np.ix_(kept, kept)], covariance[np.ix_(kept, y)]
-    root, order = _pivoted_root(gram)
+    root, order = pivoted_root(gram)
     rank = root.shape[1]
     inner = solve_triangular(root[:rank], cross[order[:rank]], lower=True)
     return population_estimate(gram, cross, inner.T @ inner, rank, source.n)
