@@ -5,7 +5,7 @@ import sys
 import tempfile
 import time
 import warnings
-from functools import cache
+from functools import cache, partial
 from io import BytesIO
 from pathlib import Path
 
@@ -106,7 +106,7 @@ def pair():
         frame = mixed(rows, columns).with_columns(pl.col(pl.String).rank("dense"))
         x, y = frame.drop("c0").to_numpy(), frame["c0"].to_numpy()
         ours = seconds(lambda x=x, y=y: hgr.scan(x, y))
-        theirs = seconds(lambda x=x, y=y: mutual_info_regression(x, y, n_jobs=-1))
+        theirs = min(seconds(partial(mutual_info_regression, x, y, n_jobs=j)) for j in (1, -1))
         show(f"`scan`, {rows:,} x {columns}", ours, "mutual_info_regression", theirs)
 
 

@@ -43,7 +43,7 @@ def denoise(block: Floats, x: Side, i: int, y: Side, j: int, n: float, energy: f
     real = min(max(fourth - second**2 / modes, 0) / max(seen, 1e-12), 1.0)
     gap = math.sqrt(max(squares[-1], 0)) - math.sqrt(max(squares[-2], 0))
     least = math.sqrt(least_rows(x, i) * least_rows(y, j))
-    left, right = top_vectors(block)
+    left, right = top_vectors(block, squares[-1])
     kurtosis = math.sqrt(
         _kurtosis(x, as_function(x, i, left)) * _kurtosis(y, as_function(y, j, right))
     )

@@ -54,7 +54,7 @@ def estimate_pairs(
             if tests.p_value >= LEVEL and not len(functions):
                 continue
             i, j, found, floor = choose(matrix, x, y, n, tests)
-            along_x, along_y = top_vectors(block_of(matrix, x, i, y, j))
+            along_x, along_y = top_vectors(block_of(matrix, x, i, y, j), found.sample_square)
             f, g = as_function(x, i, along_x), as_function(y, j, along_y)
             if len(functions):
                 _by_code(f, x, functions)

@@ -1,5 +1,7 @@
 """Sums and products."""
 
+import math
+
 import numpy as np
 
 from hgr.core.arrays import Floats
@@ -48,9 +50,15 @@ def gram_of(block: Floats) -> Floats:
 
 
 @subroutine
-def top_vectors(block: Floats) -> tuple[Floats, Floats]:
-    """The directions of the first left and right singular vectors."""
-    top, wide = np.linalg.eigh(gram_of(block))[1][:, -1], block.shape[0] <= block.shape[1]
+def top_vectors(block: Floats, square: float) -> tuple[Floats, Floats]:
+    """The directions of the first left and right singular vectors, given σ² or else 0."""
+    # One step of inverse iteration costs a tenth of all the eigenvectors.
+    shifted, start = gram_of(block), np.zeros(min(block.shape))
+    square = square if square else np.linalg.eigvalsh(shifted)[-1]
+    for a in range(len(start)):
+        shifted[a, a] -= square * (1 + 1e-13) + 1e-18
+        start[a] = math.sin(1.0 + a * a)  # in no pattern that a table could share
+    top, wide = np.linalg.solve(shifted, start), block.shape[0] <= block.shape[1]
     left, right = np.zeros(block.shape[0]), np.zeros(block.shape[1])
     for a in range(len(left)):
         for b in range(len(right)):
