@@ -54,6 +54,10 @@ def test_local_clusters_listen_on_loopback_only(client):
     assert {own.laddr.ip for own in sockets if own.status == "LISTEN"} == {"127.0.0.1"}
 
 
+def test_workers_have_the_threads_that_they_were_given(client):
+    assert list(client.run(pl.thread_pool_size).values()) == [1, 1]
+
+
 def test_an_unreadable_part_is_an_error(client, frame, tmp_path):
     part = write(frame, tmp_path) / "7.parquet"
     whole = part.read_bytes()

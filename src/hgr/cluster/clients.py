@@ -68,21 +68,20 @@ def _leave_interrupts_to_the_parent() -> None:
 
 
 def _local_cluster(workers: int, threads: int) -> Any:
+    from unittest.mock import patch
+
     import dask
     from distributed import LocalCluster
 
-    pools = ("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-    # Dask's trim threshold makes the system clear fresh pages for every array, and its profiler
-    # interrupts each task a hundred times a second.
-    quick = {
-        "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None,
-        "distributed.worker.profile.enabled": False,
-    }
-    with dask.config.set(quick):
+    # Thread pools are sized as libraries load, before a worker gets its own settings, so they
+    # are given by inheritance. Dask's trim threshold makes the system clear fresh pages for
+    # every array, and its profiler interrupts each task a hundred times a second.
+    pools = ("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+    quick = {"distributed.nanny.pre-spawn-environ": {}, "distributed.worker.profile.enabled": False}
+    with patch.dict(os.environ, dict.fromkeys(pools, str(threads))), dask.config.set(quick):
         return LocalCluster(
             n_workers=workers,
             threads_per_worker=threads,
-            env=dict.fromkeys(pools, str(threads)),
             silence_logs=logging.CRITICAL,
             # Dask's dashboard would listen on every interface, and workers in this process or a
             # wildcard host would probe a public address.
