@@ -244,6 +244,8 @@ def _read_pandas(series: Any, name: str) -> Values:
     if series.dtype.name == "category":
         categories = series.array.categories
         return Labels(series.array.codes.astype(np.int32), [_label(c, name) for c in categories])
+    if series.dtype.name.startswith("period"):
+        return _read_pandas(series.array.to_timestamp(), name)
     if kind in "fiu":
         return Numbers(series.to_numpy(dtype=np.float64, na_value=np.nan))
     if kind in "Mm":

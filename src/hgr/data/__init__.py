@@ -13,4 +13,4 @@ CREDIT = (
 
 def example() -> pl.DataFrame:
     """344 penguins of three species, with their island, size and sex. See `hgr.data.CREDIT`."""
-    return pl.read_csv(PENGUINS, null_values="NA")
+    return pl.read_csv(PENGUINS)
