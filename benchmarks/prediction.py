@@ -23,7 +23,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import hgr
-from benchmarks.harness import DATA, HGR, command_seconds, seconds, show
+from benchmarks.harness import DATA, HGR, command_seconds, run_jobs, seconds, show
 
 SPLITS = 100
 # The peers take seconds a fit on these, so all methods are also compared on this many splits.
@@ -237,8 +237,7 @@ def commands():
 
 def main():
     warnings.simplefilter("ignore")
-    for job in sys.argv[1:] or ["uci", "defaults", "fit", "large", "use", "bound", "commands"]:
-        globals()[job]()
+    run_jobs(uci, defaults, fit, large, use, bound, commands)
 
 
 if __name__ == "__main__":

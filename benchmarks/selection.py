@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import hgr
-from benchmarks.harness import HGR, command_seconds, seconds, show
+from benchmarks.harness import HGR, command_seconds, run_jobs, seconds, show
 
 LEVELS, TRUE = 4, 8
 
@@ -163,8 +163,7 @@ def command():
 
 def main():
     warnings.simplefilter("ignore")
-    for job in sys.argv[1:] or ["exhaustive", "recovery", "speed", "command"]:
-        globals()[job]()
+    run_jobs(exhaustive, recovery, speed, command)
 
 
 if __name__ == "__main__":

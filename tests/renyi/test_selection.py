@@ -126,6 +126,12 @@ def test_row_order_and_label_names_change_nothing(mixed):
     np.testing.assert_allclose(first.correlations, second.correlations, atol=1e-9)
 
 
+def test_column_order_and_names_and_constant_columns_change_nothing(mixed):
+    turned = mixed.drop("same")[:, ::-1].rename({"noise": "a"})
+    first, second = hgr.select(mixed, "y", k=2), hgr.select(turned, "y", k=2)
+    np.testing.assert_allclose(first.correlations, second.correlations, atol=1e-9)
+
+
 def test_weights_equal_repeated_rows(mixed):
     table, weights = mixed.drop("id")[:400], np.random.default_rng(0).integers(3, size=400)
     weighted = hgr.select(table, "y", weights=weights)
