@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from hgr.common.batches import add_batch, first_batch
 from hgr.common.components import Components
 from hgr.common.features import Numeric
 from hgr.common.fit import Correction, fit_views
@@ -15,7 +14,8 @@ from hgr.common.lines import ArrayTable
 from hgr.common.model import AdditiveViews
 from hgr.common.views import Views, resolve_views
 from hgr.core.arrays import Bools, Floats
-from hgr.core.encoding import Types
+from hgr.core.batches import add_batch, no_counts
+from hgr.core.encoding import Types, encode
 from hgr.core.frames import Table
 from hgr.core.marginals import Marginals
 from hgr.core.schema import Schema
@@ -106,7 +106,7 @@ class CommonFeatures(MultiViewTransformer):
         """
         if "_counts" in vars(self):
             table = self._new_table(X)
-            self._counts = add_batch(self._counts, table, sample_weight, grow=schema is None)
+            counts = self._counts
         else:
             if "_model" in vars(self):
                 self._new_table(X)
@@ -115,7 +115,10 @@ class CommonFeatures(MultiViewTransformer):
                 )
             table = self._start_fit(X)
             names = [name for own in self.views_.values() for name in own]
-            self._counts = first_batch(table, names, schema, sample_weight, self.types)
+            ignored = dict.fromkeys(set(table.names) - set(names), "ignore")
+            fitted = encode(table, None, sample_weight, {**(self.types or {}), **ignored}).schema
+            counts = no_counts(fitted, table.n_rows, schema)
+        self._counts = add_batch(counts, table, sample_weight, schema)
         self._forget("_model", "_affine", "summary_")
         return self
 

@@ -5,15 +5,15 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils import column_or_1d
 
+from hgr.core.batches import add_batch, no_counts
 from hgr.core.design import TableDesign
 from hgr.core.encoding import Types
-from hgr.core.frames import Numbers, Values, read_column
+from hgr.core.frames import Numbers, Values, as_table, read_column
 from hgr.core.marginals import Marginals, Pairwise
 from hgr.core.schema import Schema
 from hgr.errors import InputError
 from hgr.estimators.base import TableEstimator
 from hgr.genome.genotypes import Genotypes
-from hgr.renyi.batches import add_batch
 from hgr.renyi.labelled import counted_if_files, encode_rows
 
 
@@ -96,7 +96,13 @@ class SupervisedEstimator(TableEstimator):
             self._see_counts(total, y, weights, None)
         else:
             values = self._read_target(y)
-            self._seen = add_batch(seen, table, values, weights, self.types, schema, classes)
+            if seen is None:
+                first = encode_rows(table, values, weights, self.types, classes)
+                seen = no_counts(first.schema, table.n_rows, schema)
+            if len(values) != table.n_rows:
+                raise InputError(f"The target has {len(values)} values for {table.n_rows} rows.")
+            rows = {name: table.column(name) for name in seen.names[:-1]} | {seen.names[-1]: values}
+            self._seen = add_batch(seen, as_table(rows), weights, schema)
 
     def _state(self) -> dict[str, Any]:
         columns = self._columns_state() if self._columns else {"count": self.n_features_in_}

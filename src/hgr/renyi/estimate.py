@@ -4,25 +4,9 @@ import numpy as np
 from scipy.special import betaincc, chdtrc
 
 from hgr.core.arrays import Floats
+from hgr.pairs.kernel.spectrum import despiked
 
 _LEVEL = 0.05  # what cannot be told from independence at this level is 0
-
-
-def corrected_correlation(explained: Floats, features: float, n: float) -> float:
-    """The top canonical correlation, less what fitting `features` to `n` rows gives by chance.
-
-    `explained` is the fitted part of the whitened target's covariance. With one component this is
-    the adjusted R²; with more it inverts the limit of a spiked sample canonical correlation.
-    """
-    if n <= features + 1:
-        return 0.0
-    sample = min(float(np.linalg.eigvalsh(explained)[-1]), 1.0)
-    x, y = features / (n - 1), (len(explained) - 1) / (n - 1)
-    middle = (sample - x - y + 2 * x * y) / 2
-    square = middle**2 - (1 - x) * (1 - y) * x * y
-    if middle <= 0 or square < 0 or y >= 1:
-        return 0.0
-    return float(np.sqrt(min((middle + np.sqrt(square)) / ((1 - x) * (1 - y)), 1)))
 
 
 def population_estimate(
@@ -36,7 +20,11 @@ def population_estimate(
     # Pillai's trace is about beta distributed under independence.
     modes, used = min(rank, len(explained)), rank * len(explained)
     p_value = betaincc(used / 2, (modes * (n - 1) - used) / 2, min(np.trace(explained) / modes, 1))
-    return corrected_correlation(explained, rank, n) if p_value <= _LEVEL else 0.0
+    if p_value > _LEVEL:
+        return 0.0
+    # With one component this is the adjusted R².
+    top = min(float(np.linalg.eigvalsh(explained)[-1]), 1.0)
+    return float(np.sqrt(np.clip(despiked(top, rank + 1, len(explained), n - 1, 0.0), 0, 1)))
 
 
 def _cross_validated(gram: Floats, cross: Floats, n: float) -> float:
