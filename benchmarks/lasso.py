@@ -19,7 +19,7 @@ import scipy.sparse
 from scipy.stats import rankdata
 
 import hgr
-from benchmarks.harness import seconds, show
+from benchmarks.harness import run_jobs, seconds, show
 from benchmarks.simulate import trait, write_genotypes
 from hgr.cluster.clients import connect
 from hgr.core.threads import spans
@@ -101,7 +101,7 @@ def study(folder, name):
 def genome(folder, name):
     bed, y, covariates, job = study(folder, name)
     path, megabytes = with_own_megabytes(job)
-    ours = seconds(job, budget=2)
+    ours = min(seconds(job), seconds(job))
     label = f"{name}, {len(y):,} x {len(path.weights):,}, {path.n_active[-1]:,} SNPs at the end"
     gap = largest_gap(path, hgr.read_genotypes(bed), y, covariates)
     print(f"{label}: {ours:.3g} s, {megabytes:.0f} MB beside the file, largest gap {gap:.1e}")
@@ -201,11 +201,13 @@ def accuracy(folder, n=10_000, p=20_000, causal=60, seeds=range(4)):
 
 
 def main():
-    jobs = {name: lambda folder, name=name: genome(folder, name) for name in STUDIES}
-    jobs |= {"tables": tables, "accuracy": accuracy, "cluster": cluster}
     with tempfile.TemporaryDirectory() as scratch:
-        for name in sys.argv[1:] or [name for name in jobs if name not in ("huge", "cluster")]:
-            jobs[name](Path(os.environ.get("HGR_SCRATCH", scratch)))
+        folder = Path(os.environ.get("HGR_SCRATCH", scratch))
+        jobs = {name: partial(genome, folder, name) for name in STUDIES}
+        jobs |= {job.__name__: partial(job, folder) for job in (tables, accuracy, cluster)}
+        for name, job in jobs.items():
+            job.__name__ = name
+        run_jobs(*(jobs[name] for name in jobs if sys.argv[1:] or name not in ("huge", "cluster")))
 
 
 if __name__ == "__main__":

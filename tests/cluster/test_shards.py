@@ -50,6 +50,7 @@ def test_a_killed_worker_changes_nothing(fresh_client, study, monkeypatch):
             os.kill(victim, signal.SIGTERM if os.name == "nt" else signal.SIGKILL)
         return screen(design, query)
 
+    monkeypatch.setattr("hgr.cluster.shards._DIRECT_BYTES", 0)  # as for a large study
     monkeypatch.setattr(ShardedDesign, "screen", screen_after_a_death)
     assert_same_path(hgr.lasso_path(*study, 30, 0.2, client=fresh_client), expected)
     assert len(rounds) > 2

@@ -20,6 +20,8 @@ from hgr.errors import InputError
 from hgr.genome.packed import LEVELS, Bed, PackedDesign
 from hgr.genome.screen import Found, Query
 
+_DIRECT_BYTES = 1 << 22  # sending this much takes about as long as one more hop
+
 
 @dataclass(frozen=True)
 class _Shard:
@@ -102,7 +104,12 @@ class ShardedDesign(PackedDesign):
         return sum(parts, np.zeros((self.n_rows, k)))
 
     def screen(self, query: Query) -> Found:
-        parts = self._ask([partial(PackedDesign.screen, query=query)] * len(self._shards))
+        count = len(self._shards)
+        if query.digits.nbytes * count <= _DIRECT_BYTES:
+            parts = self._ask([partial(PackedDesign.screen, query=query)] * count)
+        else:  # one copy leaves the client, and the workers pass it on
+            shared = self._submit(self._shards[0].worker, partial(replace, query))
+            parts = self._ask([PackedDesign.screen] * count, shared)
         found = [
             replace(part, columns=shard.columns[part.columns])
             for shard, part in zip(self._shards, parts, strict=True)
@@ -119,26 +126,28 @@ class ShardedDesign(PackedDesign):
             )
         return out
 
-    def _submit(self, worker: str, job: Callable[..., Any], *shard: Any) -> Any:
+    def _submit(self, worker: str, job: Callable[..., Any], *futures: Any) -> Any:
         # Inside a partial, Dask does not search the arguments for its own collections.
         return self._client.submit(
-            partial(_alone, job), *shard, pure=False, workers=[worker], allow_other_workers=True
+            partial(_alone, job), *futures, pure=False, workers=[worker], allow_other_workers=True
         )
 
     def _derive(self, shard: _Shard, job: Callable[[PackedDesign], PackedDesign]) -> _Shard:
         return replace(shard, future=self._submit(shard.worker, job, shard.future))
 
-    def _ask(self, jobs: Sequence[Callable[[PackedDesign], Any]]) -> list[Any]:
+    def _ask(self, jobs: Sequence[Callable[..., Any]], *shared: Any) -> list[Any]:
         """Each shard's answer to its job. The first error ends the round."""
         pairs = zip(self._shards, jobs, strict=True)
         return list(
-            self._client.gather([self._submit(s.worker, job, s.future) for s, job in pairs])
+            self._client.gather(
+                [self._submit(s.worker, job, s.future, *shared) for s, job in pairs]
+            )
         )
 
 
-def _alone(job: Callable[..., Any], *shard: PackedDesign) -> Any:
+def _alone(job: Callable[..., Any], *arguments: Any) -> Any:
     with one_thread():  # the worker's other threads have shards of their own
-        return job(*shard)
+        return job(*arguments)
 
 
 def _opener(design: PackedDesign, columns: Ints) -> Callable[[], PackedDesign]:

@@ -78,7 +78,9 @@ class SnpFeatures:
 
     def gram(self, left: Ints, right: Ints | None = None) -> Floats:
         design, right = self.design, left if right is None else right
-        a, b = (design.planes(side, 2 + design.has_gaps[side].any()) for side in (left, right))
+        a, b = (
+            design.planes(side, 3 if design.has_gaps[side].any() else 2) for side in (left, right)
+        )
         starts, other_starts = offsets_of(self.sizes[left]), offsets_of(self.sizes[right])
         own, other = self._on_planes(left), self._on_planes(right)
         out = np.empty((len(own), len(other)))

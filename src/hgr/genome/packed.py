@@ -287,7 +287,7 @@ class PackedDesign:
         """Levels [SNP, person]."""
         calls = self.gather(self._chosen(columns))
         levels = _LEVELS_OF_BYTE.view(np.uint32)[:, 0][calls].view(np.uint8)
-        return levels.take(self.people, axis=1)
+        return np.asarray(levels.take(self.people, axis=1))
 
     def scores(self, coefficients: Floats, columns: ArrayLike | None = None) -> Floats:
         """Each person's sum [person, k] of `coefficients` [level, k] over the SNPs."""
@@ -307,7 +307,7 @@ class PackedDesign:
             work = len(used[span]) * self.row_bytes * k
             thread_map(partial(add, used[span]), shares, parallel=work > _PARALLEL_BYTES // 4)
         places = (self.people & 3) * self.row_bytes + (self.people >> 2)
-        return out.reshape(k, 4 * self.row_bytes).take(places, axis=1).T
+        return np.asarray(out.reshape(k, 4 * self.row_bytes).take(places, axis=1).T)
 
     @cached_property
     def _kept_bits(self) -> Array:

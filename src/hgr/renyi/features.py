@@ -14,8 +14,8 @@ from hgr.core.schema import stacked_indices
 
 # Numbers with this few values may well be codes, so each value gets its own effect.
 _FEW_VALUES = 16
-# With this few levels in all, every pair is counted once and folds subtract from those counts.
-_FEW_LEVELS = 4000
+# In a table this narrow, every pair is counted once and folds subtract from those counts.
+_FEW_COLUMNS, _FEW_LEVELS = 64, 4000
 # With few rows, multiplying out the features beats filling tables that are mostly empty.
 _FEW_ROWS, _DENSE_CELLS = 10_000, 1 << 24
 
@@ -121,7 +121,8 @@ class TableFeatures:
     @property
     def _counts_all_pairs(self) -> bool:
         design = self.design
-        return bool(design.offsets[-1] <= _FEW_LEVELS and design.n_rows > _FEW_ROWS)
+        narrow = len(design.names) <= _FEW_COLUMNS and design.offsets[-1] <= _FEW_LEVELS
+        return bool(narrow and design.n_rows > _FEW_ROWS)
 
     def take(self, rows: Ints, weights: Floats | None, rest: Any = None) -> "TableFeatures":
         design = TableDesign(self.design.schema, self.design.codes.take(rows, axis=1), weights)

@@ -108,7 +108,7 @@ def lasso_path(
         n_penalties: How many values of λ, evenly spaced in the logarithm from the least that
             selects nothing.
         min_ratio: The last λ over the first. By default 0.001 with more rows than features, else
-            0.05; on genotypes, the path then ends where up to 1,000 SNPs would enter by chance.
+            0.05. On many SNPs the path ends where up to 1,000 would enter by chance.
         covariates: Names of columns, or values for each row, that are fitted with no penalty.
         penalties: The values of λ, largest first, in place of `n_penalties` and `min_ratio`.
         max_active: End the path once this many columns are active.

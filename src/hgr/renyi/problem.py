@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hgr.core.arrays import Bools, Floats
+from hgr.core.blas import one_blas_thread
 from hgr.core.design import TableDesign
 from hgr.core.encoding import Types, as_kind, encode, read_types, read_weights
 from hgr.core.frames import Label, Labels, Numbers, Table, Values, as_table, read_column
@@ -25,6 +26,7 @@ __all__ = ["MarginalProblem", "Problem", "RowProblem", "make_problem"]
 MAX_CLASSES = 200
 
 
+@one_blas_thread()
 def make_problem(
     data: Any,
     target: Any = None,
@@ -97,7 +99,7 @@ def _of_table(
     present = _present(values, name, row_weights)
     fit_weights = row_weights
     if not present.all():
-        fit_weights = present * (1.0 if row_weights is None else row_weights)
+        fit_weights = np.where(present, 1.0 if row_weights is None else row_weights, 0.0)
     design = encode(
         _view(table, others), None, fit_weights, {c: kinds[c] for c in others if c in kinds}
     )
@@ -121,7 +123,9 @@ def _of_rows(
     given = coding = None
     if covariates is not None:
         given = covariate_table(covariates, design.n_rows)
-        coding = Covariates.fit(given, {}, present * (1.0 if weights is None else weights))
+        coding = Covariates.fit(
+            given, {}, np.where(present, 1.0 if weights is None else weights, 0.0)
+        )
     return _assemble(design, name, values, present, given, coding, True, smooth)
 
 

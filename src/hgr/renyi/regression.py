@@ -291,7 +291,7 @@ class RowProblem(Problem):
         sizes = self.sizes[columns]
         starts = offsets_of(sizes)
         rows = np.arange(starts[-1]) + np.repeat(self._places[columns] - starts[:-1], sizes)
-        return self._known[rows].reshape(len(rows), len(self._directions))
+        return np.asarray(self._known[rows].reshape(len(rows), len(self._directions)))
 
     def check(
         self, columns: Ints, coefficients: Floats, weights: Floats, limits: Floats, count: int

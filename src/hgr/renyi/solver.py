@@ -132,7 +132,7 @@ class _Walk:
     def __init__(self, problem: Problem, tolerance: float) -> None:
         self.problem, self.tolerance = problem, tolerance
         self.weights = penalty_weights(problem)
-        self.usable = np.count_nonzero(problem.sizes)
+        self.usable = int(np.count_nonzero(problem.sizes))
         rows = len(problem.y) if isinstance(problem, RowProblem) else problem.offsets[-1]
         self.batch = int(np.clip(_BATCH_CELLS // (rows * problem.target.width), 1, _MAX_BATCH))
         none = np.empty(0, np.int64)
@@ -190,7 +190,7 @@ class _Walk:
             penalties, wanted = ahead, candidates
         else:
             floor = max(scores[room] if room < len(scores) else 0.0, self.horizon)
-            reach = max(np.count_nonzero(_MARGIN * ahead > floor), 1)
+            reach = max(int(np.count_nonzero(_MARGIN * ahead > floor)), 1)
             penalties = ahead[: min(reach + -reach % members.lanes, self.batch)]
             wanted = candidates[scores >= _MARGIN * penalties[-1]][: 2 * room]
         needed = np.concatenate([active, missed[: 2 * room]])
@@ -232,14 +232,17 @@ class _Walk:
         check = self._check(drafts, penalties)
         excess = check.norms / (self.weights[check.columns, None] * penalties)
         worst = excess.max(axis=0, initial=1)
-        costs = [self.weights[d.columns] @ _norms(self.problem, d) for d in drafts]
+        norms = self.problem.norms
+        costs = [
+            self.weights[d.columns] @ norms(d.coefficients, d.columns, 1)[:, 0] for d in drafts
+        ]
         primal = check.squares / 2 + penalties * costs
         gaps = 1 - (check.products / worst - check.squares / (2 * worst**2)) / primal
         outside = ~np.isin(check.columns, self.members.columns) & ~self.twins[check.columns]
         beyond = excess[outside] > np.where(gaps > self.tolerance, 1, 1 + self.tolerance)
         failed = np.flatnonzero(beyond.any(axis=0))
         worst_first = np.argsort(-excess[outside].max(axis=1), kind="stable")
-        missed = check.columns[outside][worst_first][beyond.any(axis=1)[worst_first]]
+        missed = check.columns[outside][worst_first][beyond[worst_first].any(axis=1)]
         return gaps.tolist(), missed, failed[0] if len(failed) else len(drafts)
 
     def _check(self, solutions: list[Solution], penalties: Floats) -> Check:
@@ -293,18 +296,14 @@ def _stop_for_memory(solved: int) -> None:
     warnings.warn(message, ConvergenceWarning, stacklevel=5)
 
 
-def _norms(problem: Problem, solution: Solution) -> Floats:
-    return problem.norms(solution.coefficients, solution.columns, 1)[:, 0]
-
-
 def _tabulate(
     problem: Problem, solutions: list[Solution], weights: Floats
 ) -> tuple[Ints, Floats, Floats]:
     """The columns in order of entry, and every solution's coefficients and norms for them."""
-    norms = [_norms(problem, solution) for solution in solutions]
     listed = np.concatenate([solution.columns for solution in solutions])
-    steps = np.repeat(np.arange(len(solutions)), [len(each) for each in norms])
-    sizes = np.concatenate(norms)
+    steps = np.repeat(np.arange(len(solutions)), [len(each.columns) for each in solutions])
+    stacked = np.concatenate([solution.coefficients for solution in solutions])
+    sizes = problem.norms(stacked, listed, 1)[:, 0]
     distinct, first, index = np.unique(listed, return_index=True, return_inverse=True)
     # Of columns that enter together, the one that has gone furthest came first.
     order = np.lexsort((-sizes[first] / weights[distinct], steps[first]))
@@ -313,7 +312,5 @@ def _tabulate(
     table[steps, places] = sizes
     starts = offsets_of(problem.sizes[columns])
     coefficients = np.zeros((len(solutions), starts[-1], problem.target.width))
-    coefficients[np.repeat(steps, problem.sizes[listed]), stacked_indices(starts, places)] = (
-        np.concatenate([solution.coefficients for solution in solutions])
-    )
+    coefficients[np.repeat(steps, problem.sizes[listed]), stacked_indices(starts, places)] = stacked
     return columns, coefficients, table
