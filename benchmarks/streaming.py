@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -57,10 +58,10 @@ def text_file(scratch: Path, n: int, p: int, suffix: str = "csv") -> Path:
             frame.write_excel(file)
         elif suffix == "txt":
             frame.write_csv(file, separator=";", decimal_comma=True)
+        elif suffix == "csv.gz":
+            frame.to_pandas().to_csv(file, index=False)
         else:
-            frame.to_pandas().to_csv(file, index=False) if suffix == "csv.gz" else frame.write_csv(
-                file
-            )
+            frame.write_csv(file)
     return file
 
 
@@ -86,8 +87,8 @@ def read(scratch: Path) -> None:
         (20_000, 20, "xlsx", pl.read_excel),
     ]:
         file = text_file(scratch, n, p, suffix)
-        ours = seconds(lambda file=file: hgr.read_table(file))
-        theirs = seconds(lambda file=file, peer=peer: peer(file))
+        ours = seconds(partial(hgr.read_table, file))
+        theirs = seconds(partial(peer, file))
         form = {"txt": "semicolons, decimal commas"}.get(suffix, suffix)
         name = "polars" if suffix == "xlsx" else "pandas"
         show(f"`read_table`, {n:,} x {p:,}, {form}", ours, name, theirs)
@@ -101,7 +102,7 @@ def count(scratch: Path) -> None:
             pairs = itertools.combinations(frame.columns, 2)
             pl.collect_all(frame.lazy().group_by(*pair).len() for pair in pairs)
 
-        ours = seconds(lambda frame=frame: hgr.marginals(frame))
+        ours = seconds(partial(hgr.marginals, frame))
         show(f"`marginals`, frame of {n:,} x 20", ours, "polars `group_by`", seconds(group_by))
     file = text_file(scratch, MILLION, 20)
     print(f"| `marginals`, CSV of 1,000,000 x 20 | {seconds(lambda: hgr.marginals(file)):.3g} s |")
@@ -111,9 +112,9 @@ def peer(scratch: Path) -> None:
     for mixed in (False, True):
         folder = parquet_folder(scratch, 10, mixed)
         schema = hgr.marginals(folder).schema
-        ours = seconds(lambda folder=folder: hgr.marginals(folder), budget=2)
-        theirs = seconds(lambda folder=folder, schema=schema: group_by_each_pair(folder, schema))
-        given = seconds(lambda folder=folder, schema=schema: hgr.marginals(folder, schema), 2)
+        ours = seconds(partial(hgr.marginals, folder), budget=2)
+        theirs = seconds(partial(group_by_each_pair, folder, schema))
+        given = seconds(partial(hgr.marginals, folder, schema), 2)
         job = f"`marginals`, Parquet 10,000,000 x 20, {'mixed' if mixed else 'discrete'}"
         show(job, ours, "polars streaming `group_by`", theirs)
         show("The same, given the schema as the peer is", given, "the same", theirs)
@@ -138,12 +139,16 @@ def scale(scratch: Path) -> None:
 
 
 def workers(scratch: Path) -> None:
-    folder, times = parquet_folder(scratch, 30, mixed=True), []
+    times = {}
     for number in (1, 2):
         with connect(workers=number, threads=1) as client:
-            hgr.marginals(sorted(folder.iterdir())[:4], client=client)  # loads the kernels
-            times.append(seconds(lambda client=client: hgr.marginals(folder, client=client), 6))
-    show("`marginals`, Parquet 30,000,000 x 20, two workers", times[1], "one worker", times[0])
+            for mixed in (False, True):
+                files = sorted(parquet_folder(scratch, 100, mixed).iterdir())
+                hgr.marginals(files[:4], client=client)  # loads the kernels
+                times[number, mixed] = seconds(partial(hgr.marginals, files, client=client))
+    for mixed in (False, True):
+        job = f"Two workers, Parquet 100,000,000 x 20, {'mixed' if mixed else 'discrete'}"
+        show(job, times[2, mixed], "one worker", times[1, mixed])
 
 
 def commands(scratch: Path) -> None:

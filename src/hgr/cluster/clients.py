@@ -75,9 +75,14 @@ def _local_cluster(workers: int, threads: int) -> Any:
 
     # Thread pools are sized as libraries load, before a worker gets its own settings, so they
     # are given by inheritance. Dask's trim threshold makes the system clear fresh pages for
-    # every array, and its profiler interrupts each task a hundred times a second.
+    # every array, and its monitors, which only feed a dashboard, interrupt the work.
     pools = ("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-    quick = {"distributed.nanny.pre-spawn-environ": {}, "distributed.worker.profile.enabled": False}
+    quick = {
+        "distributed.nanny.pre-spawn-environ": {},
+        "distributed.worker.profile.enabled": False,
+        "distributed.admin.tick.interval": "1s",
+        "distributed.admin.system-monitor.interval": "5s",
+    }
     with patch.dict(os.environ, dict.fromkeys(pools, str(threads))), dask.config.set(quick):
         return LocalCluster(
             n_workers=workers,

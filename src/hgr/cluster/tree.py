@@ -7,13 +7,12 @@ from typing import Any, TypeVar, cast
 
 from hgr.cluster.clients import Client, check_workers
 from hgr.core.progress import track
-from hgr.core.threads import one_thread, spans
+from hgr.core.threads import one_thread
 
 Item = TypeVar("Item")
 Total = TypeVar("Total")
 
 _FAN_IN = 4
-_TASKS_A_THREAD = 5
 _LONGEST_TASK = 16
 
 
@@ -27,11 +26,7 @@ def sum_on_cluster(
     from distributed import as_completed
 
     check_workers(client)
-    # A few tasks a thread even out their speeds; more would only send more sums around.
-    threads = sum(client.nthreads().values())
-    batches = spans(
-        len(items), min(max(len(items) // (_TASKS_A_THREAD * threads), 1), _LONGEST_TASK)
-    )
+    batches = _batches(len(items), sum(client.nthreads().values()))
     leaves = as_completed(loop=client.loop)
 
     # Depth first: Dask runs earlier tasks first, so results are summed as soon as they exist.
@@ -54,6 +49,16 @@ def sum_on_cluster(
     finally:
         leaves.clear()
         root.release()
+
+
+def _batches(count: int, threads: int) -> list[slice]:
+    """Long tasks first, so that few sums travel, and short ones last, so that no worker idles."""
+    batches, start = [], 0
+    while start < count:
+        size = min(max((count - start) // (3 * max(threads, 1)), 1), _LONGEST_TASK)
+        batches.append(slice(start, start + size))
+        start += size
+    return batches
 
 
 def _alone(function: Callable[[Item], Total], items: Sequence[Item]) -> Total:

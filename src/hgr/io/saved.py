@@ -24,7 +24,7 @@ _KINDS = {
     "RenyiClassifier": "hgr.estimators.classifier",
     "RenyiSelector": "hgr.estimators.selector",
     "CommonFeatures": "hgr.estimators.common_features",
-    "NeuralCommonFeatures": "hgr.nn.estimator",
+    "NeuralCommonFeatures": "hgr.nn",
 }
 _ARRAY = "$array"
 _DAMAGE = (

@@ -36,7 +36,7 @@ class NumberSketch:
             counted, rows = tally(numbers, weights), tally(numbers, np.sign(weights)).weights
             values = np.asarray(counted.values) + 0.0  # -0.0 has other bits than 0.0
             return cls(values, values, counted.weights, rows, numbers.unit)._merged()
-        values = np.require(numbers.values, requirements="CW")
+        values = np.require(numbers.values, np.float64, ["C", "W"])
         values.sort()
         values = values[: np.searchsorted(values, np.nan)]
         values[np.searchsorted(values, 0) : np.searchsorted(values, 0, side="right")] = 0
