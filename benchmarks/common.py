@@ -14,7 +14,7 @@ import pandas as pd
 import polars as pl
 
 import hgr
-from benchmarks.harness import DATA, HGR, command_seconds, extra_megabytes, seconds, show
+from benchmarks.harness import DATA, HGR, command_seconds, extra_megabytes, run_jobs, seconds, show
 
 
 def once(job):
@@ -235,9 +235,7 @@ def figure():
 
 def main():
     timed = (wyner, large_wyner, eq42, large_eq42, mca, linear, wide, mfeat, command)
-    jobs = {job.__name__: job for job in (*timed, figure)}
-    for name in sys.argv[1:] or [job.__name__ for job in timed]:
-        jobs[name]()
+    run_jobs(*timed, *([figure] if sys.argv[1:] else []))  # the figure is redrawn only when named
 
 
 if __name__ == "__main__":

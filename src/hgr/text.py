@@ -1,7 +1,8 @@
-"""Numbers and tables as text, for results, the terminal and the report alike."""
+"""Names, numbers and tables as text, for results, the terminal and the report alike."""
 
 import math
 import re
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -62,3 +63,11 @@ def text_table(frame: "pl.DataFrame", most: int = 20) -> str:
     if frame.height > most:
         lines.append(f"… and {frame.height - most:,} more")
     return "\n".join(lines)
+
+
+def split_names(words: Iterable[str] | None, names: Sequence[str] = ()) -> list[str]:
+    """The names in an option that was repeated or given as a,b, unless that is one of `names`."""
+    parts = (
+        part for word in words or () for part in ([word] if word in names else word.split(","))
+    )
+    return [part if part in names else part.strip() for part in parts if part.strip()]

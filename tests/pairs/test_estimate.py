@@ -174,3 +174,12 @@ def test_an_adjusted_scan_is_the_f_test_after_the_covariates():
     without, within = (np.linalg.lstsq(design, y)[1][0] for design in (small, full))
     assert found.p_values[0] == pytest.approx(stats.f.sf((without / within - 1) * 296 / 2, 2, 296))
     assert found.values[1] == 0 < hgr.scan(frame, "y").values[2]
+
+
+def test_paths_stand_for_their_tables(tmp_path):
+    penguins, path = hgr.example(), tmp_path / "penguins.parquet"
+    penguins.write_parquet(path)
+    assert_allclose(hgr.dependence(path).values, hgr.dependence(penguins).values)
+    assert_allclose(hgr.scan(str(path), "sex").values, hgr.scan(penguins, "sex").values)
+    counted = hgr.lasso_path(hgr.marginals(penguins), "species")
+    assert_allclose(hgr.lasso_path(path, "species").penalties, counted.penalties)

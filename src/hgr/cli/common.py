@@ -21,6 +21,7 @@ from hgr.core.marginals import Marginals
 from hgr.errors import InputError
 from hgr.io.atomic import atomic_write
 from hgr.io.paths import is_saved, table_files
+from hgr.text import split_names
 
 
 def common(
@@ -70,7 +71,7 @@ def common(
     output, report = _outputs(output, report, table_files(paths))
     table = open_table(paths, reading, cluster)
     data = table.data if isinstance(table.data, Marginals) else as_table(table.data)
-    kept = [find_name(name, data.names) for word in keep or [] for name in _split(word, data.names)]
+    kept = [find_name(name, data.names) for name in split_names(keep, data.names)]
     names = [name for name in data.names if name not in kept]
     chosen = resolve_views(views and _parse_views(views, names), names)
     model, schema, columns = None, None, None
@@ -148,14 +149,10 @@ def _outputs(
     return output, report
 
 
-def _split(word: str, names: Sequence[str]) -> list[str]:
-    return [word] if word in names else [part.strip() for part in word.split(",") if part.strip()]
-
-
 def _parse_views(words: list[str], names: Sequence[str]) -> dict[str, list[str]]:
     """`NAME=a,b` or `a,b` for each view. One word alone lists the views: `gene,lipid`."""
     if len(words) == 1 and "=" not in words[0]:
-        words = _split(words[0], names)
+        words = split_names(words, names)
     exact = {name.casefold(): name for name in names} | {name: name for name in names}
     views: dict[str, list[str]] = {}
     for word in words:
@@ -165,7 +162,7 @@ def _parse_views(words: list[str], names: Sequence[str]) -> dict[str, list[str]]
         if view in views:
             raise InputError(f"The view {view!r} is given twice.")
         views[view] = []
-        for part in _split(listed, names):
+        for part in split_names([listed], names):
             whole = exact.get(part) or exact.get(part.casefold())
             prefixed = [name for name in names if name.startswith(part)]
             views[view] += [whole] if whole else prefixed or [part]

@@ -1,6 +1,7 @@
 """The `hgr` command. Each subcommand loads only when it is called."""
 
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -39,6 +40,7 @@ for _place, (_name, _summary) in enumerate(_COMMANDS.items()):
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. Whatever the user can mend ends in one sentence and exit code 2."""
+    _size_pools(sys.argv[1:] if arguments is None else arguments)
     try:
         with warnings.catch_warnings(), show_progress():
             warnings.showwarning = lambda message, *_, **__: note(str(message))
@@ -55,6 +57,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail("There is not enough memory for this input.")
     except KeyboardInterrupt:
         _fail("Interrupted.", 130)
+
+
+def _size_pools(arguments: Sequence[str]) -> None:
+    """polars and BLAS size their pools on import, which comes before the options are parsed."""
+    given = re.search(r" --threads[ =]([1-9]\d*) ", f" {' '.join(arguments)} ")
+    if given and "polars" not in sys.modules:
+        os.environ.update(POLARS_MAX_THREADS=given[1], OPENBLAS_NUM_THREADS=given[1])
 
 
 def _fail(message: str, code: int = 2) -> NoReturn:

@@ -9,12 +9,12 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 from hgr.cli.inputs import ClusterOptions, TableOptions, open_table
-from hgr.cli.options import split_names
 from hgr.cli.output import check_output, note
 from hgr.cli.study import StudyOptions, is_genotypes, open_genotypes
 from hgr.errors import InputError
 from hgr.io.paths import table_files
 from hgr.renyi.selection import Selection, select
+from hgr.text import split_names
 
 Scores = Annotated[
     Path | None, Parameter(help="For genotypes, the prefix of score files for `plink2 --score`.")
@@ -31,7 +31,7 @@ class Source:
     client: Any = None
 
     def select(self, target: str | None, k: int | None, covariates: list[str] | None) -> Selection:
-        names = split_names(covariates)
+        names = split_names(covariates) or None
         return select(
             self.data, target, k, names, weights=self.weights, types=self.types, client=self.client
         )

@@ -1,6 +1,5 @@
 """The options that several commands share."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -23,7 +22,7 @@ Threads = Annotated[int | None, Parameter(help="How many threads to use. By defa
 
 
 def use_threads(threads: int | None) -> None:
-    """Apply `--threads` to the kernels, linear algebra and polars."""
+    """Apply `--threads` to the kernels and to linear algebra."""
     if threads is not None:
         from threadpoolctl import threadpool_limits
 
@@ -31,10 +30,3 @@ def use_threads(threads: int | None) -> None:
 
         set_threads(threads)
         threadpool_limits(threads)
-        # For the pools that have not started yet.
-        os.environ.update(POLARS_MAX_THREADS=str(threads), OPENBLAS_NUM_THREADS=str(threads))
-
-
-def split_names(given: list[str] | None) -> list[str] | None:
-    """The names in an option that was repeated, or given as a,b."""
-    return given and [name.strip() for names in given for name in names.split(",")]

@@ -10,7 +10,7 @@ from cyclopts import Parameter
 import hgr
 from hgr.cli.inputs import ClusterOptions, TableOptions, open_table
 from hgr.cli.modelling import describe_selection
-from hgr.cli.options import Covariates, Json, Size, Target, Threads, split_names, use_threads
+from hgr.cli.options import Covariates, Json, Size, Target, Threads, use_threads
 from hgr.cli.output import check_output, note, print_json, say
 from hgr.cli.study import StudyOptions, is_genotypes, open_genotypes
 from hgr.data import CREDIT, PENGUINS
@@ -18,6 +18,7 @@ from hgr.errors import InputError
 from hgr.io.atomic import atomic_write
 from hgr.io.counts import looks_like_counts, read_counts
 from hgr.io.paths import table_files
+from hgr.text import split_names
 
 _DEFAULT_OUTPUT = Path("report.html")
 _OUR_MARK = b'<meta name="generator" content="hgr">'
@@ -58,7 +59,7 @@ def report(
         raise InputError("Name a file to read, or pass --example, but not both.")
     if example:
         paths, target = (PENGUINS,), target or "species"
-    output, names = output or _default_output(), split_names(covariates)
+    output, names = output or _default_output(), split_names(covariates) or None
     if is_genotypes(paths):
         page, text, facts = _on_genotypes(paths, target, k, names, output, reading, study, cluster)
     else:

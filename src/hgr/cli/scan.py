@@ -6,14 +6,14 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import hgr
-from hgr.cli.inputs import TableOptions, open_table
+from hgr.cli.inputs import ClusterOptions, TableOptions, open_table
 from hgr.cli.options import Covariates, Json, Output, Target, Threads, use_threads
 from hgr.cli.output import check_output, note, print_json, say, write_csv
 from hgr.cli.study import StudyOptions, is_genotypes, open_genotypes
 from hgr.errors import InputError
 from hgr.io.atomic import atomic_write
 from hgr.io.paths import table_files
-from hgr.text import text_table
+from hgr.text import split_names, text_table
 
 _SHOWN = 20
 _PICTURES = (".png", ".svg", ".pdf")
@@ -30,6 +30,7 @@ def scan(
     threads: Threads = None,
     reading: TableOptions = TableOptions(),
     study: StudyOptions = StudyOptions(),
+    cluster: ClusterOptions = ClusterOptions(),
 ) -> None:
     """Test each column or SNP against a target, one at a time.
 
@@ -54,12 +55,16 @@ def scan(
         raise InputError(f"--plot takes a name ending in .png, .svg or .pdf, not {plot}.")
     if output is not None and output.suffix.lower() in _PICTURES:
         raise InputError(f"-o writes the results as text: draw with --plot {output}.")
-    names = covariates and [name.strip() for given in covariates for name in given.split(",")]
+    names = split_names(covariates) or None
     page = output if output is not None and output.suffix.lower() == ".html" else None
     result: Any
     if is_genotypes(paths):
         from hgr.genome.scan import scan_genotypes
 
+        if cluster != ClusterOptions():
+            raise InputError(
+                "A scan of genotypes is one pass on this machine, and takes no cluster."
+            )
         genotypes = open_genotypes(paths, study, reading)
         for path in (output, plot):
             check_output(path, genotypes.files)
@@ -82,7 +87,7 @@ def scan(
             raise InputError("For a page on a table, run `hgr report` with --target.")
         for path in (output, plot):
             check_output(path, table_files(paths))
-        table = open_table(paths, reading)
+        table = open_table(paths, reading, cluster)
         result = hgr.scan(table.data, target, names, weights=table.weights, types=table.types)
         facts, rows = {}, result.to_frame()[:k]
         heading = repr(result).partition("\n")[0]

@@ -116,7 +116,8 @@ def agreement(scores: Iterable[Floats], weights: Floats | None = None) -> Agreem
     products = total * total - squares
     summed, own = weights @ products, weights @ squares
     pairs = spread**2 - own
-    varies = pairs > 1e-10 * own  # else a single view varies, and the rest is rounding
+    # Else at most one view varies, and the rest is rounding.
+    varies = (pairs > 1e-10 * own) & (own > 1e-12 * weights.sum())
     z = ratio(summed, np.sqrt(weights @ products**2) * varies)
     p_values = np.array([math.erfc(value / math.sqrt(2)) / 2 for value in z])
     correlation = np.clip(ratio(summed, pairs * varies), -1, 1)

@@ -22,9 +22,10 @@ _TILE_LEVELS = 2500  # counts are projected a tile at a time, 50 MB at most
 def smooth_shapes(counts: Floats, size: int) -> Floats:
     """(..., bins, size) functions from smooth to rough: normal score, its square, then cosines."""
     middles = (np.cumsum(counts, axis=-1) - counts / 2) / counts.sum(axis=-1, keepdims=True)
-    scores = map(NormalDist().inv_cdf, middles.clip(1e-12, 1 - 1e-12).ravel().tolist())
+    distinct, which = np.unique(middles.clip(1e-12, 1 - 1e-12), return_inverse=True)
+    scores = np.array(list(map(NormalDist().inv_cdf, distinct.tolist())))
     shapes = np.empty((*counts.shape, max(size, 2)))
-    shapes[..., 0] = np.fromiter(scores, np.float64, counts.size).reshape(counts.shape)
+    shapes[..., 0] = scores[which].reshape(counts.shape)
     shapes[..., 1] = shapes[..., 0] ** 2
     places = (np.arange(counts.shape[-1]) + 0.5) / counts.shape[-1]
     shapes[..., 2:] = np.cos(np.pi * np.outer(places, np.arange(1, size - 1)))

@@ -214,15 +214,13 @@ def _read_polars(series: pl.Series, name: str) -> Values:
         return _read_objects(series.to_list(), name)
     if len(series) < 200:  # polars' fixed costs exceed a Python loop's
         return _index_labels(series.to_list())
-    return _factorize(series)
+    return _factorize(series, dtype)
 
 
-def _factorize(series: pl.Series) -> Labels:
+def _factorize(series: pl.Series, dtype: pl.DataType) -> Labels:
+    if isinstance(dtype, pl.Enum) and not series.has_nulls():
+        return Labels(series.to_physical().to_numpy().astype(np.int32), dtype.categories.to_list())
     index = np.empty(len(series), dtype=np.uint16)
-    if isinstance(series.dtype, pl.Enum) and not series.has_nulls():
-        return Labels(
-            series.to_physical().to_numpy().astype(np.int32), series.dtype.categories.to_list()
-        )
     if (distinct := factorize(series, min(len(series), _FEW_LABELS), index)) is None:
         distinct = series.drop_nulls().unique().cast(pl.String)
         positions = series.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(-1)

@@ -10,6 +10,7 @@ import polars as pl
 
 from hgr.core.frames import find_name
 from hgr.errors import InputError
+from hgr.text import split_names
 
 
 class ReadingNote(UserWarning):
@@ -91,7 +92,7 @@ class ReadOptions:
         """The kinds that the user named for the columns that were read, as `encode` takes them."""
         kinds = {}
         for kind in ("numeric", "categorical"):
-            for word in _split(getattr(self, kind), names):
+            for word in split_names(getattr(self, kind), names):
                 with suppress(InputError):  # the column was dropped
                     kinds[find_name(word, names)] = kind
         return kinds
@@ -123,7 +124,7 @@ class ReadOptions:
         """The columns to read, each with the kind forced on it, if any."""
 
         def find(words: Sequence[str]) -> list[str]:
-            return [find_name(word, names) for word in _split(words, names)]
+            return [find_name(word, names) for word in split_names(words, names)]
 
         kinds: dict[str, str | None] = dict.fromkeys(find(self.columns) if self.columns else names)
         for name in find(self.drop):
@@ -135,11 +136,6 @@ class ReadOptions:
             if forced.setdefault(name, "categorical") != "categorical":
                 raise InputError(f"Column {name!r} cannot be both numeric and categorical.")
         return kinds | {name: kind for name, kind in forced.items() if name in kinds}
-
-
-def _split(words: Sequence[str], names: Sequence[str]) -> list[str]:
-    """a,b is two columns, unless a column has that name."""
-    return [part for word in words for part in ([word] if word in names else word.split(","))]
 
 
 def pick(frame: pl.DataFrame, names: Iterable[str]) -> pl.DataFrame:

@@ -1,6 +1,5 @@
 """Pairwise counts from wherever a table lies."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -14,6 +13,7 @@ from hgr.core.marginals import Marginals, check_total_levels
 from hgr.core.schema import Schema
 from hgr.errors import InputError
 from hgr.io.agreement import HasSchema, load_counts, schema_of
+from hgr.io.counted import names_files
 from hgr.io.options import ReadKeywords, ReadOptions
 from hgr.io.paths import is_saved, table_files
 from hgr.io.privacy import MIN_COUNT, Fitter
@@ -53,7 +53,7 @@ def marginals(
         As for `read_table`.
     """
     given = None if schema is None else schema_of(schema)
-    if _names_files(data):
+    if names_files(data):
         files, reading = table_files(data), ReadOptions(**options)
         if not is_saved(files[0]):
             return count_files(files, reading, given, weights, types, client, min_count)
@@ -100,8 +100,3 @@ def count_files(
         return marginals(frame, schema, weights=weights, types=kinds, min_count=min_count)
     parts = parts_of(files, options, schema, client)
     return count_parts(parts, schema, weights, options.types, client, min_count)
-
-
-def _names_files(data: Any) -> bool:
-    paths = data if isinstance(data, list | tuple) and data else [data]
-    return all(isinstance(path, str | os.PathLike) for path in paths)

@@ -12,6 +12,7 @@ from hgr.core.encoding import Types
 from hgr.core.frames import find_name
 from hgr.core.marginals import Pairwise, as_pairwise
 from hgr.errors import InputError
+from hgr.io.counted import counted_if_files
 from hgr.pairs.correlation import Correlation, pair_of
 from hgr.pairs.estimate import estimate_all, holm, why_no_estimate, why_not_estimable
 from hgr.pairs.kernel import LEVEL, LOWER, P_VALUE, ROWS, UPPER, VALUE
@@ -84,17 +85,20 @@ class Dependence:
         return "\n".join(lines)
 
 
-def dependence(data: Any, *, weights: Any = None, types: Types | None = None) -> Dependence:
+def dependence(
+    data: Any, *, weights: Any = None, types: Types | None = None, client: Any = None
+) -> Dependence:
     """Estimate the maximal correlation of every pair of columns, as `correlation` does for one.
 
     Args:
-        data: A frame, an array or marginals.
+        data: A frame, an array, marginals, or the paths of tables to count in bounded memory.
         weights: Row weights, or their column's name. A weight of 2 is the row written twice.
         types: "numeric", "categorical" or "ignore" for the columns to read otherwise.
+        client: A Dask client, to count files on a cluster.
     """
     shape: Any = getattr(data, "shape", ())
     _check_columns(shape[1] - list((types or {}).values()).count("ignore") if shape[1:] else 0)
-    source = as_pairwise(data, weights, types)
+    source = as_pairwise(*counted_if_files(data, weights, types, client))
     _check_columns(len(source.names))
     if len(source.names) < 2:
         raise InputError(f"Dependence needs two columns, and there is only {source.names[0]!r}.")

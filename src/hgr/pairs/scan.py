@@ -12,6 +12,7 @@ from hgr.core.frames import Table, as_table, find_name
 from hgr.core.marginals import Marginals, as_pairwise
 from hgr.errors import InputError
 from hgr.genome.genotypes import Genotypes
+from hgr.io.counted import counted_if_files
 from hgr.pairs.estimate import estimate_all, holm, why_no_estimate, why_not_estimable
 from hgr.pairs.kernel import LEVEL, P_VALUE, ROWS, VALUE
 from hgr.text import text_table
@@ -70,16 +71,18 @@ def scan(
     *,
     weights: Any = None,
     types: Types | None = None,
+    client: Any = None,
 ) -> "Scan | GenomeScan":
     """Each column's or SNP's own maximal correlation with the target, and its p-value.
 
     Args:
-        data: A table, marginals or genotypes.
+        data: A table, marginals, genotypes, or the paths of tables to count in bounded memory.
         target: A column's name or one value a row.
         covariates: Names of columns, or values for each row, to adjust for. A numeric target is
             then taken as it is, and only the columns are transformed.
         weights: Row weights, or their column's name.
         types: "numeric", "categorical" or "ignore" for the columns to read otherwise.
+        client: A Dask client, to count files on a cluster. Genotypes are scanned here, in one pass.
     """
     if isinstance(data, Genotypes):
         from hgr.genome.scan import scan_genotypes
@@ -89,6 +92,7 @@ def scan(
         return scan_genotypes(data, target, covariates)
     if target is None:
         raise InputError("Name the target: a column, or one value a row.")
+    data, weights, types = counted_if_files(data, weights, types, client)
     if covariates is not None and len(covariates):
         return _adjusted(data, target, covariates, weights, types)
     if np.ndim(target):

@@ -13,9 +13,10 @@ from hgr.core.encoding import Types, encode, warn_unseen
 from hgr.core.frames import Label
 from hgr.core.schema import Schema
 from hgr.errors import InputError
+from hgr.io.counted import counted_if_files
 from hgr.renyi.calibration import Link, clipped
 from hgr.renyi.interactions import Pairs
-from hgr.renyi.labelled import counted_if_files, with_target_last
+from hgr.renyi.labelled import with_target_last
 from hgr.renyi.summary import effects_table, label_array, read_floats, spreads
 from hgr.renyi.training import train
 from hgr.text import text_table

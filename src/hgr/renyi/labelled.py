@@ -1,6 +1,5 @@
 """Rows or marginals with the target as their last column, for the bound and the classifier."""
 
-import os
 from dataclasses import replace
 from itertools import compress
 from typing import Any
@@ -18,22 +17,6 @@ from hgr.genome.genotypes import Genotypes
 
 MAX_CLASSES = 500
 _MANY_LABELS = 50
-
-
-def counted_if_files(
-    data: Any, weights: Any, types: Types | None, client: Any
-) -> tuple[Any, Any, Types | None]:
-    """Paths as the marginals of their tables, which then hold the weights and types."""
-    paths = data if isinstance(data, list | tuple) and len(data) else [data]
-    if not isinstance(paths[0], str | os.PathLike):
-        return data, weights, types
-    from hgr.genome.formats import is_genotypes
-    from hgr.io.sources import marginals
-
-    if is_genotypes(paths):
-        raise InputError("These are genotype files: open them with hgr.read_genotypes first.")
-
-    return marginals(data, weights=weights, types=types, client=client), None, None
 
 
 def with_target_last(

@@ -15,9 +15,10 @@ from hgr.core.frames import Label
 from hgr.core.marginals import Pairwise
 from hgr.core.schema import Column, Schema, offsets_of
 from hgr.errors import InputError
+from hgr.io.counted import counted_if_files
 from hgr.renyi.certificate import Verdict, certify
 from hgr.renyi.estimate import population_estimate
-from hgr.renyi.labelled import counted_if_files, with_target_last
+from hgr.renyi.labelled import with_target_last
 from hgr.renyi.summary import effects_table, spreads
 from hgr.renyi.triangular import least_squares, pivoted_root
 from hgr.text import shorten

@@ -102,7 +102,7 @@ def lasso_path(
     """Minimise `mean((y - b - covariates·c - Σ f_j(x_j))²) / 2 + λ Σ w_j sd(f_j)` for falling λ.
 
     Args:
-        data: A table, marginals or genotypes.
+        data: A table, marginals, genotypes, or the paths of tables to count in bounded memory.
         target: A column's name or one value a row. Rows without one are left out. Over two
             classes are fitted as their whitened indicators.
         n_penalties: How many values of λ, evenly spaced in the logarithm from the least that

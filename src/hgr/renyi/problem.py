@@ -17,6 +17,7 @@ from hgr.errors import InputError
 from hgr.genome.features import SnpFeatures
 from hgr.genome.genotypes import Genotypes
 from hgr.genome.packed import PackedDesign
+from hgr.io.counted import counted_if_files, names_files
 from hgr.renyi.covariates import Covariates, covariate_names, covariate_table
 from hgr.renyi.features import TableFeatures
 from hgr.renyi.regression import MarginalProblem, Problem, RowProblem, Setting
@@ -38,6 +39,8 @@ def make_problem(
     client: Any = None,
 ) -> Problem:
     """Set up the regression of `target` on every other column. Rows with no target are dropped."""
+    if names_files(data):
+        (data, weights, types), client = counted_if_files(data, weights, types, client), None
     if smooth is not None and smooth < 1:
         raise InputError(f"A numeric column needs at least 1 smooth function, not {smooth}.")
     problem: Problem

@@ -10,7 +10,6 @@ from hgr.core.encoding import Types
 from hgr.core.frames import Label, label_of
 from hgr.errors import InputError
 from hgr.renyi.calibration import link_from_rows
-from hgr.renyi.labelled import counted_if_files
 from hgr.renyi.problem import Problem, RowProblem, make_problem
 from hgr.renyi.reasons import why_left_out
 from hgr.renyi.search import Ranking, search
@@ -48,10 +47,8 @@ def select(
     """
     if k is not None and not (isinstance(k, int | np.integer) and 1 <= k <= MAX_K):
         raise InputError(f"k must be a whole number from 1 to {MAX_K:,}, not {k!r}.")
-    source, weights, types = counted_if_files(data, weights, types, client)
-    client = client if source is data else None
     problem = make_problem(
-        source, target, covariates, weights=weights, types=types, smooth=smooth, client=client
+        data, target, covariates, weights=weights, types=types, smooth=smooth, client=client
     )
     if problem.n <= 1 + 1e-6 and (k is None or isinstance(problem, RowProblem)):
         raise InputError(

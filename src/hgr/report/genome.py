@@ -1,26 +1,16 @@
 """The report on a genetic study: who was kept, the scan, and the SNPs that predict the trait."""
 
-from typing import Any
-
 from hgr.genome.genotypes import Genotypes
-from hgr.genome.scan import GenomeScan, scan_genotypes
-from hgr.renyi.selection import Selection, select
+from hgr.genome.scan import GenomeScan
+from hgr.renyi.selection import Selection
 from hgr.report.genome_plots import plot_scan
 from hgr.report.page import Block, Section, render_page
 
 _LEADERS = 15
 
 
-def genome_report(
-    genotypes: Genotypes, target: Any = None, covariates: Any = None, k: int | None = None
-) -> str:
-    """One offline HTML page on a trait."""
-    scan = scan_genotypes(genotypes, target, covariates)
-    return genome_page(genotypes, scan, select(genotypes, target, k, covariates))
-
-
 def genome_page(genotypes: Genotypes, scan: GenomeScan, selection: Selection | None = None) -> str:
-    """The page for results that are at hand."""
+    """One offline HTML page on a trait."""
     sections = [_scan_section(scan, selection), _study_section(scan, selection)]
     if selection is not None:
         sections.insert(1, _selection_section(selection))

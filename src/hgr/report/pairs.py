@@ -89,7 +89,9 @@ def _plot_joint(axes: Axes, pair: "Correlation") -> None:
         np.sqrt(lift.T), "Blues", aspect="auto", origin="lower", extent=extent, interpolation="none"
     )
     labels = pair.f.column.kind == "categorical"
-    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if labels else {}
+    slant: dict[str, Any] = (
+        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if labels else {}
+    )
     axes.set_xticks(*_ticks(pair.f, xs), fontsize=8, **slant)
     axes.set_yticks(*_ticks(pair.g, ys), fontsize=8)
     if not labels:
