@@ -5,7 +5,6 @@ python -m benchmarks.neural [loss] [step] [estimator] [interfaces]
 
 import itertools
 import logging
-import sys
 import tempfile
 import time
 import warnings
@@ -17,7 +16,7 @@ import torch
 from torch import nn
 
 import hgr
-from benchmarks.harness import HGR, command_seconds, seconds, show
+from benchmarks.harness import HGR, command_seconds, run_jobs, seconds, show
 from hgr.nn import BatchedMLP, CommonInformationLoss, NeuralCommonFeatures, h_score, patch_views
 
 PEER_MODELS = ("DCCAEY", "DMCCA", "DGCCA", "DCCANOI", "DCCASDL", "BarlowTwins", "VICReg", "LeJEPA")
@@ -145,9 +144,7 @@ def interfaces() -> None:
 
 
 def main() -> None:
-    jobs = {job.__name__: job for job in (loss, step, estimator, interfaces)}
-    for name in sys.argv[1:] or jobs:
-        jobs[name]()
+    run_jobs(loss, step, estimator, interfaces)
 
 
 if __name__ == "__main__":
