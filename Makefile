@@ -7,8 +7,9 @@ BIN := $(VENV)/bin
 example: $(VENV)/.installed
 	$(BIN)/hgr report --example
 
+# Each test process has a core, so linear algebra gets one thread.
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

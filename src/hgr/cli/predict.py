@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from hgr.cli.inputs import TableOptions, read_parts
-from hgr.cli.options import Json, Output, Threads, split_names, use_threads
+from hgr.cli.options import Json, Output, Threads, use_threads
 from hgr.cli.output import check_output, note, print_json, write_csv
 from hgr.cli.study import StudyOptions, is_genotypes, open_genotypes
 from hgr.core.frames import as_table
@@ -20,6 +20,7 @@ from hgr.io.paths import table_files
 from hgr.io.saved import load
 from hgr.renyi.classifier import Classifier
 from hgr.renyi.selection import Selection
+from hgr.text import split_names
 
 Model = Classifier | Selection
 
@@ -51,7 +52,7 @@ def predict(
     if json and output is not None:
         raise InputError("--json prints the predictions and -o writes them as CSV: choose one.")
     fitted = _predictor(model)
-    kept = split_names(keep) or []
+    kept = split_names(keep)
     if is_genotypes(paths):
         genotypes = open_genotypes(paths, study, reading)
         check_output(output, [model, *genotypes.files])

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -363,3 +363,9 @@ class _Names(Sequence[str]):
             return _Names(self._names, self._snps[index])
         snp = int(self._snps[index])
         return f"snp{snp}" if self._names is None else self._names[snp]
+
+
+if TYPE_CHECKING:
+    from hgr.core.design import Design, TableDesign
+
+    _designs: list[type[Design]] = [TableDesign, PackedDesign]  # so that mypy holds both to it

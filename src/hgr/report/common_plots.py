@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from hgr.common.components import Components
 from hgr.common.distributions import unit_name
-from hgr.core.arrays import Floats
+from hgr.core.arrays import Array, Floats
 from hgr.core.frames import Labels, as_labels, read_column
 from hgr.core.schema import label_order
 from hgr.errors import InputError
@@ -85,7 +85,7 @@ def _bars(axes: Axes, heights: Floats, title: str, label: str, colours: Any = BL
 
 
 def _scatter_groups(
-    axes: Axes, x: Floats, y: Floats, labels: Labels, rows: Any, style: dict[str, Any]
+    axes: Axes, x: Array, y: Floats, labels: Labels, rows: Any, style: dict[str, Any]
 ) -> None:
     """The most frequent labels in colour, and the rest in grey."""
     index = labels.index[rows]
