@@ -48,9 +48,18 @@ def test_threads_and_joblib_give_the_same_answer():
 @linux
 @pytest.mark.filterwarnings("ignore:.*fork.*")
 def test_after_a_fork():
-    expected = work()
+    penguins = hgr.example().sort("species")  # starts polars' own threads
+    copies = np.random.default_rng(0).integers(3, size=(200, 50))
+    genotypes = hgr.Genotypes.from_array(copies)
+
+    def everything():
+        selection = hgr.select(penguins, "sex", 2)
+        on_snps = hgr.select(genotypes[10:], copies[10:, 7] == 1, 1).features
+        return work(), repr(hgr.dependence(penguins)), selection.effects().rows(), on_snps
+
+    expected = everything()
     context = multiprocessing.get_context("fork")
-    child = context.Process(target=lambda: sys.exit(work() != expected), daemon=True)
+    child = context.Process(target=lambda: sys.exit(everything() != expected), daemon=True)
     child.start()
     child.join(60)
     assert child.exitcode == 0

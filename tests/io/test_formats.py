@@ -3,7 +3,7 @@
 import datetime as dt
 import gzip
 import multiprocessing
-import os
+import sys
 
 import polars as pl
 import pytest
@@ -75,7 +75,7 @@ def test_other_formats_are_named(tmp_path, name, message):
         hgr.read_table(tmp_path / name)
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_reading_after_a_fork_is_refused_and_does_not_hang(tmp_path):
     FRAME.write_csv(path := tmp_path / "table.csv")

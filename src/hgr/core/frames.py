@@ -181,6 +181,11 @@ def as_numbers(values: Values, name: str) -> Numbers:
     return Numbers(parsed[values.index])
 
 
+def take_rows(frame: pl.DataFrame, rows: Array) -> pl.DataFrame:
+    """The rows at these positions, a column at a time so that it works after a fork."""
+    return pl.DataFrame([column.gather(rows) for column in frame])
+
+
 def label_of(value: float, unit: Unit) -> Label:
     """A number as people write it: whole numbers without a point, dates and durations as text."""
     if unit == "date":
@@ -209,7 +214,9 @@ def _read_polars(series: pl.Series, name: str) -> Values:
             Numbers(ticks * 86400, "date") if dtype == pl.Date else Numbers(ticks / 1e9, "duration")
         )
     if dtype == pl.Boolean:
-        return Labels(series.cast(pl.Int8).fill_null(-1).to_numpy(), [False, True])
+        return Labels(
+            np.nan_to_num(series.cast(pl.Int8).to_numpy(), nan=-1).astype(np.int8), [False, True]
+        )
     if dtype == pl.Object or dtype == pl.Binary or dtype.is_nested():
         return _read_objects(series.to_list(), name)
     if len(series) < 200:  # polars' fixed costs exceed a Python loop's
@@ -223,8 +230,8 @@ def _factorize(series: pl.Series, dtype: pl.DataType) -> Labels:
     index = np.empty(len(series), dtype=np.uint16)
     if (distinct := factorize(series, min(len(series), _FEW_LABELS), index)) is None:
         distinct = series.drop_nulls().unique().cast(pl.String)
-        positions = series.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(-1)
-        return Labels(positions.to_numpy(), distinct.to_list())
+        positions = series.cast(pl.Enum(distinct)).to_physical().to_numpy()
+        return Labels(np.nan_to_num(positions, nan=-1).astype(np.int32), distinct.to_list())
     return _renamed(index, distinct.to_list())
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from hgr.core.arrays import Bools, Floats, Ints
 from hgr.core.blas import one_blas_thread
+from hgr.core.fork import check_polars_threads
 from hgr.core.progress import track
 from hgr.core.threads import spans, thread_map
 from hgr.errors import ConvergenceWarning, InputError
@@ -28,6 +29,7 @@ def principal_components(genotypes: Genotypes, k: int) -> Floats:
     """Scores [person, k] of variance 1, by block Lanczos on standardised allele counts."""
     if k == 0:
         return np.empty((len(genotypes), 0))
+    check_polars_threads()
     design = genotypes.design.keep(informative_snps(genotypes))
     n, p = design.n_rows, design.n_columns
     if k >= min(n, p):

@@ -84,7 +84,7 @@ def covariate_columns(genotypes: Genotypes, covariates: Any) -> dict[str, Values
 
 
 def sex_labels(genotypes: Genotypes) -> Labels:
-    codes = genotypes.people["SEX"].fill_null(0).to_numpy().astype(np.int64)
+    codes = np.nan_to_num(genotypes.people["SEX"].to_numpy()).astype(np.int64)
     return Labels(codes - MALE, ["male", "female"])
 
 

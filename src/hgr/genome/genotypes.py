@@ -10,7 +10,7 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from hgr.core.arrays import Floats, Ints
-from hgr.core.frames import Labels, Table
+from hgr.core.frames import Labels, Table, take_rows
 from hgr.errors import InputError
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ class Genotypes:
     def variants(self) -> pl.DataFrame:
         snps = self.design.snps
         whole = np.array_equal(snps, np.arange(len(self.stored_variants)))
-        return self.stored_variants if whole else self.stored_variants[snps]
+        return self.stored_variants if whole else take_rows(self.stored_variants, snps)
 
     @property
     def names(self) -> pl.Series:
@@ -137,7 +137,7 @@ class Genotypes:
         if _is_everything(people):
             return self
         index = _positions(people, len(self), "people")
-        return replace(self, people=self.people[index], design=self.design.take(index))
+        return replace(self, people=take_rows(self.people, index), design=self.design.take(index))
 
     def with_rules(self, **changes: Any) -> "Genotypes":
         """The same genotypes under other rules, such as `with_rules(pcs=10, min_maf=0.01)`."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from hgr.core.arrays import Floats, Ints
+from hgr.core.frames import take_rows
 from hgr.genome.genotypes import Genotypes
 from hgr.genome.packed import LEVELS, MISSING
 
@@ -17,7 +18,7 @@ def linkage_partners(genotypes: Genotypes, columns: Ints) -> tuple[str, ...]:
     listed = []
     for column in columns:
         near = np.arange(max(column - WINDOW, 0), min(column + WINDOW + 1, design.n_columns))
-        variants = stored[design.snps[near]]
+        variants = take_rows(stored, design.snps[near])
         chromosomes = variants["chromosome"]
         beside = (chromosomes == chromosomes[int(column - near[0])]).to_numpy() & (near != column)
         r2 = np.where(beside, squared_correlations(design.counts([column], near)), 0)

@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 
 from hgr.core.arrays import Array, Floats, Ints
-from hgr.core.frames import Values
+from hgr.core.fork import check_polars_threads
+from hgr.core.frames import Values, take_rows
 from hgr.errors import InputError, UnseenLevelWarning
 from hgr.genome.alleles import Alignment, align
 from hgr.genome.covariates import (
@@ -53,10 +54,10 @@ class Panel:
         design, stored = study.design, study.genotypes.stored_variants
         spread = design.snps[:: -(-design.n_columns // _N_MARKERS)]
         return cls(
-            stored[design.snps[columns]],
+            take_rows(stored, design.snps[columns]),
             design.level_counts[columns],
             study.adjustment,
-            stored[spread],
+            take_rows(stored, spread),
             linkage_partners(study.genotypes, columns) if partners else ("",) * len(columns),
         )
 
@@ -66,6 +67,7 @@ class Panel:
 
     def match(self, genotypes: Genotypes, covariates: Any = None) -> "Cohort":
         """Line another cohort up with the model. What it lacks counts as average."""
+        check_polars_threads()
         if not isinstance(genotypes, Genotypes):
             raise InputError("This model was fitted on genotypes, so it needs genotypes to score.")
         found = align(self.variants, allele_frequencies(self.counts), self.markers, genotypes)
@@ -113,6 +115,7 @@ class Panel:
 
         `coefficients` are [4 * SNP] or [4 * SNP, output]; several outputs give a row a class.
         """
+        check_polars_threads()
         width = 1 if coefficients.ndim == 1 else coefficients.shape[1]
         values = coefficients.reshape(len(self.counts), LEVELS, width)
         frequency = allele_frequencies(self.counts)
@@ -147,6 +150,7 @@ class Panel:
         self, coefficients: Floats, classes: Sequence[object] | None = None
     ) -> pl.DataFrame:
         """The effects of `describe` in long form, each genotype named by its alleles."""
+        check_polars_threads()
         snps = self.describe(coefficients, classes)
         parts = [
             snps.with_row_index().select(

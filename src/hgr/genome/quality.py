@@ -39,7 +39,7 @@ def on_sex_chromosomes(
     """Which SNPs lie on these chromosomes."""
     runs = genotypes.stored_variants["chromosome"].rle().struct.unnest()
     wanted = [given for given, name in chromosome_names(runs["value"]).items() if name in kinds]
-    stored = np.repeat(runs["value"].is_in(wanted).to_numpy(), runs["len"].to_numpy())
+    stored = np.repeat(np.isin(runs["value"].to_numpy(), wanted), runs["len"].to_numpy())
     flags: Bools = stored[genotypes.design.snps]
     return flags
 

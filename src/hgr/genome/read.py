@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from hgr.core.fork import check_polars_threads
 from hgr.errors import InputError
 from hgr.genome.convert import read_pgen, read_vcf
 from hgr.genome.formats import VCF_SUFFIXES, genotype_files
@@ -58,6 +59,7 @@ def read_genotypes(
     **options
         As for `read_table`, applied to the phenotype and covariate files.
     """
+    check_polars_threads()
     rules = Rules(pcs, min_maf, min_call_rate, min_person_call_rate, min_count, adjust_sex)
     reading = ReadOptions(**options)
     sets = [_read_set(file) for file in genotype_files(path)]

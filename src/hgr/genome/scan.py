@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 from hgr.core.arrays import Array, Floats, Ints
 from hgr.core.blas import one_blas_thread
+from hgr.core.fork import check_polars_threads
 from hgr.core.frames import Labels
 from hgr.genome.association import TESTS, ScoreTest
 from hgr.genome.covariates import SEX_TERM
@@ -76,6 +77,7 @@ class GenomeScan:
 
     def to_frame(self, top: int | None = None) -> pl.DataFrame:
         """A row for each SNP, strongest first and dropped ones last; or only the `top` rows."""
+        check_polars_threads()
         strength = np.nan_to_num(self.log10_p, nan=-1)
         rows = np.arange(len(strength))
         if top is not None and 0 < top < len(rows):

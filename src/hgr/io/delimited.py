@@ -15,8 +15,8 @@ from typing import TextIO
 import numpy as np
 import polars as pl
 
+from hgr.core.fork import check_polars_threads
 from hgr.errors import InputError
-from hgr.io.ahead import check_polars_threads
 from hgr.io.layout import Layout, find_layout
 from hgr.io.options import ReadOptions
 from hgr.io.paths import COMPRESSED

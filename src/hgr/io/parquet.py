@@ -8,9 +8,9 @@ from urllib.parse import unquote
 
 import polars as pl
 
+from hgr.core.fork import check_polars_threads
 from hgr.core.threads import spans
 from hgr.errors import InputError
-from hgr.io.ahead import check_polars_threads
 from hgr.io.conversion import convert
 from hgr.io.options import ReadOptions, pick
 from hgr.io.paths import check_same_columns

@@ -9,7 +9,7 @@ import polars as pl
 
 from hgr.core.arrays import Array, Floats
 from hgr.core.encoding import Types, encode, write_codes
-from hgr.core.frames import read_column
+from hgr.core.frames import read_column, take_rows
 from hgr.core.marginals import Pairwise
 from hgr.core.schema import Column
 from hgr.pairs.estimate import estimate_one, why_no_estimate, why_not_estimable
@@ -43,7 +43,7 @@ class Function:
         """Each label, or each bin's mean, with its rows and its score."""
         levels = [str(label) for label in self.column.labels[:-1]]
         frame = pl.DataFrame({"level": levels, "rows": self.counts, "score": self.scores})
-        return frame.filter(self.counts > 0)
+        return take_rows(frame, np.flatnonzero(self.counts))
 
     def __repr__(self) -> str:
         return text_table(self.to_frame())

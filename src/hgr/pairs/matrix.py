@@ -53,6 +53,8 @@ class Dependence:
         """A row a pair, strongest first; or only those whose adjusted p-value is under 5%."""
         wanted = self.adjusted_p_values < LEVEL if significant else np.ones_like(self.n, bool)
         i, j = np.nonzero(np.triu(wanted, 1))
+        order = np.argsort(-self.values[i, j], kind="stable")
+        i, j = i[order], j[order]
         names = pl.Series(self.columns, dtype=pl.String)
         arrays = {
             "correlation": self.values, "lower": self.lower, "upper": self.upper,
@@ -61,8 +63,7 @@ class Dependence:
         columns = {name: array[i, j] for name, array in arrays.items()}
         if not (columns["n"] % 1).any():
             columns["n"] = columns["n"].astype(np.int64)
-        frame = pl.DataFrame({"x": names.gather(i), "y": names.gather(j), **columns})
-        return frame[np.argsort(-columns["correlation"], kind="stable")]
+        return pl.DataFrame({"x": names.gather(i), "y": names.gather(j), **columns})
 
     def plot(self) -> "Figure":
         """A heat map, with related columns side by side."""
@@ -78,7 +79,7 @@ class Dependence:
     def __repr__(self) -> str:
         lines, found = [self.summary()], self.to_frame(significant=True)
         if found.height:
-            lines.append(text_table(found.drop("p_value"), 10))
+            lines.append(text_table(pl.DataFrame([c for c in found if c.name != "p_value"]), 10))
         if self.reasons:
             left_out = {"left out": list(self.reasons), "why": list(self.reasons.values())}
             lines.append(text_table(pl.DataFrame(left_out), 10))

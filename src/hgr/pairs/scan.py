@@ -8,7 +8,7 @@ import polars as pl
 
 from hgr.core.arrays import Floats
 from hgr.core.encoding import Types
-from hgr.core.frames import Table, as_table, find_name
+from hgr.core.frames import Table, as_table, find_name, take_rows
 from hgr.core.marginals import Marginals, as_pairwise
 from hgr.errors import InputError
 from hgr.genome.genotypes import Genotypes
@@ -48,7 +48,7 @@ class Scan:
                 "n": self.n if (self.n % 1).any() else self.n.astype(np.int64),
             }
         )  # fmt: skip
-        return frame[np.lexsort((self.p_values, -self.values))]
+        return take_rows(frame, np.lexsort((self.p_values, -self.values)))
 
     def plot(self) -> "Figure":
         """The strongest columns as bars."""

@@ -8,7 +8,7 @@ import polars as pl
 
 from hgr.core.arrays import Array, Floats, Ints
 from hgr.core.design import Columns
-from hgr.core.frames import Label
+from hgr.core.frames import Label, take_rows
 from hgr.core.schema import Schema, stacked_indices
 
 
@@ -24,16 +24,14 @@ def effects_table(
     levels = stacked_indices(schema.offsets, order)
     centres = [np.append(c.centres, np.full(c.width - len(c.centres), np.nan)) for c in columns]
     names = ["effect"] if len(outputs) == 1 else [f"effect on {output}" for output in outputs]
-    frame = pl.DataFrame(
-        [
-            pl.Series("column", [c.name for c in columns for _ in range(c.width)], pl.String),
-            pl.Series("level", [str(label) for c in columns for label in c.labels], pl.String),
-            pl.Series("value", np.concatenate([np.empty(0), *centres]), nan_to_null=True),
-            pl.Series("share", counts[levels] * len(schema) / max(counts.sum(), 1e-300)),
-            *(pl.Series(name, values[levels, i]) for i, name in enumerate(names)),
-        ]
-    )
-    return frame.filter(counts[levels] > 0)
+    parts = [
+        pl.Series("column", [c.name for c in columns for _ in range(c.width)], pl.String),
+        pl.Series("level", [str(label) for c in columns for label in c.labels], pl.String),
+        pl.Series("value", np.concatenate([np.empty(0), *centres]), nan_to_null=True),
+        pl.Series("share", counts[levels] * len(schema) / max(counts.sum(), 1e-300)),
+        *(pl.Series(name, values[levels, i]) for i, name in enumerate(names)),
+    ]
+    return take_rows(pl.DataFrame(parts), np.flatnonzero(counts[levels]))
 
 
 def spreads(offsets: Ints, values: Floats, counts: Floats) -> Floats:
