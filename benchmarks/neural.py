@@ -20,6 +20,8 @@ from benchmarks.harness import HGR, command_seconds, run_jobs, seconds, show
 from hgr.nn import BatchedMLP, CommonInformationLoss, NeuralCommonFeatures, h_score, patch_views
 
 PEER_MODELS = ("DCCAEY", "DMCCA", "DGCCA", "DCCANOI", "DCCASDL", "BarlowTwins", "VICReg", "LeJEPA")
+# These take seconds at 64 views, and already trail the fastest at 6.
+SLOW_FOR_MANY_VIEWS = ("DCCAEY", "DMCCA", "LeJEPA")
 
 
 def mlp(inputs: int, k: int) -> nn.Module:
@@ -39,6 +41,8 @@ def loss() -> None:
 
         peers = {}
         for name in PEER_MODELS:
+            if d > 6 and name in SLOW_FOR_MANY_VIEWS:
+                continue
             model = getattr(deep, name)(k, [nn.Identity() for _ in range(d)])
             # Past the encoders and their checks, so that only the loss is timed.
             if not hasattr(model, "bns"):
@@ -113,7 +117,7 @@ def estimator() -> None:
         quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
         trainer = lightning.Trainer(max_steps=model.n_iter_, enable_model_summary=False, **quiet)
         started = time.perf_counter()
-        trainer.fit(peer, batches)
+        trainer.fit(peer, torch.utils.data.DataLoader(batches, batch_size=None))
         theirs = time.perf_counter() - started
         with torch.no_grad():
             scores = torch.cat(peer(torch.from_numpy(new).split(width, 1)), 1)
@@ -144,6 +148,7 @@ def interfaces() -> None:
 
 
 def main() -> None:
+    torch.set_num_threads(1)  # for both sides: at these sizes threads mostly wait for each other
     run_jobs(loss, step, estimator, interfaces)
 
 

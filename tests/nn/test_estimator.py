@@ -188,6 +188,7 @@ def test_a_kept_file_gives_the_scores_it_gave_when_saved():
 
 def own_networks(outputs=1):
     layers = torch.nn
+    torch.manual_seed(0)
     return {
         view: layers.Sequential(
             layers.LazyLinear(32), layers.ReLU(), layers.Dropout(0.05), layers.Linear(32, outputs)
@@ -198,7 +199,7 @@ def own_networks(outputs=1):
 
 def test_own_networks_are_copied_trained_saved_and_restored(tmp_path):
     X, networks = rings(1000)[0], own_networks()
-    model = NeuralCommonFeatures(1, HALVES, networks=networks, scale=False, patience=4).fit(X)
+    model = NeuralCommonFeatures(1, HALVES, networks=networks, scale=False).fit(X)
     assert model.score(rings(1000, seed=1)[0]) > 0.8
     assert networks["left"][0].has_uninitialized_params()
     hgr.save(model, tmp_path / "own.hgr")

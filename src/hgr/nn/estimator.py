@@ -26,6 +26,10 @@ from hgr.nn.losses import CommonInformationLoss
 from hgr.nn.model import NeuralViews, pick_device
 from hgr.nn.networks import SeparateNetworks
 
+# Networks this small gain little from threads, and on a busy machine each of their short
+# operations would wait for the slowest one.
+_FEW_WEIGHTS = 100_000
+
 
 class NeuralCommonFeatures(MultiViewTransformer):
     """`n_components` features of each view, from networks trained to agree across the views.
@@ -56,8 +60,8 @@ class NeuralCommonFeatures(MultiViewTransformer):
         This share of the rows decides when to stop, and as many again test the components; at
         most 10,000 each. With 0, all rows are trained on for `max_steps`.
     patience
-        How many checks, 25 steps apart, may gain nothing before the step size is cut. The third
-        such stall ends the training.
+        How many checks, 25 steps apart, may gain nothing before the step size is cut; three
+        times as many for the first cut. The third stall ends the training.
     device
         A torch device. By default a GPU if there is one.
     random_state
@@ -139,9 +143,15 @@ class NeuralCommonFeatures(MultiViewTransformer):
         with ExitStack() as stack:
             stack.enter_context(show_progress(self.verbose))
             stack.enter_context(torch.enable_grad())
-            if thread_count() < torch.get_num_threads():
+            threads = thread_count()
+            if (
+                self.networks is None
+                and sum(w.numel() for w in networks.parameters()) < _FEW_WEIGHTS
+            ):
+                threads = 1
+            if threads < torch.get_num_threads():
                 stack.callback(torch.set_num_threads, torch.get_num_threads())
-                torch.set_num_threads(thread_count())
+                torch.set_num_threads(threads)
             if self.networks is not None:  # they may draw on torch's global generator
                 stack.enter_context(torch.random.fork_rng())
                 torch.manual_seed(seed)

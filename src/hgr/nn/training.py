@@ -16,6 +16,9 @@ _STEPS_PER_CHECK = 25
 # The stall after the last cut ends the training.
 _CUTS = 2
 _CUT_FACTOR = 0.3
+# Eq. 45 has a plateau where each view agrees with itself alone. Leaving it takes full steps, so
+# the first cut waits this many times as long.
+_FIRST_WAIT = 3
 _RELATIVE_TOLERANCE = 1e-3
 # The very lowest validation loss is partly luck; later weights within this share of it are better.
 _AS_GOOD = 0.02
@@ -75,14 +78,14 @@ def train(
         stalled += 1
         if losses[-1] + _RELATIVE_TOLERANCE * abs(losses[-1]) < level:
             level, stalled = losses[-1], 0
-        if stalled == patience:
+        if stalled == patience * (1 if cuts else _FIRST_WAIT):
             stalled, cuts = 0, cuts + 1
             if cuts > _CUTS:
                 break
     if best:
         network.load_state_dict(best)
     network.eval()
-    return Training(step, tuple(losses), converged=cuts > 0)
+    return Training(step, tuple(losses), converged=cuts > 0 or stalled >= patience)
 
 
 def _refuse_divergence(loss: float, step: int, learning_rate: float) -> None:
