@@ -20,7 +20,7 @@ from benchmarks.harness import HGR, command_seconds, run_jobs, seconds, show
 from hgr.nn import BatchedMLP, CommonInformationLoss, NeuralCommonFeatures, h_score, patch_views
 
 PEER_MODELS = ("DCCAEY", "DMCCA", "DGCCA", "DCCANOI", "DCCASDL", "BarlowTwins", "VICReg", "LeJEPA")
-# These take seconds at 64 views, and already trail the fastest at 6.
+# Far behind the fastest at 64 views, where they would take most of the run.
 SLOW_FOR_MANY_VIEWS = ("DCCAEY", "DMCCA", "LeJEPA")
 
 
