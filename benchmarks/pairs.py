@@ -77,9 +77,10 @@ def wide():
     per_pair = dython(mixed(1000, 60)) / (60 * 59)
     for columns in (500, 5000):
         frame = mixed(1000, columns)
-        ours = seconds(lambda frame=frame: hgr.dependence(frame))
-        theirs = per_pair * columns * (columns - 1)
-        show(f"`dependence`, 1,000 x {columns:,}", ours, "dython (scaled)", theirs)
+        started = time.perf_counter()
+        memory = extra_megabytes(partial(hgr.dependence, frame))
+        ours, theirs = time.perf_counter() - started, per_pair * columns * (columns - 1)
+        show(f"`dependence`, 1,000 x {columns:,} (+{memory:.0f} MB)", ours, "dython (scaled)", theirs)
 
 
 def pair():
