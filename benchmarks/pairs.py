@@ -80,7 +80,9 @@ def wide():
         started = time.perf_counter()
         memory = extra_megabytes(partial(hgr.dependence, frame))
         ours, theirs = time.perf_counter() - started, per_pair * columns * (columns - 1)
-        show(f"`dependence`, 1,000 x {columns:,} (+{memory:.0f} MB)", ours, "dython (scaled)", theirs)
+        show(
+            f"`dependence`, 1,000 x {columns:,} (+{memory:.0f} MB)", ours, "dython (scaled)", theirs
+        )
 
 
 def pair():
