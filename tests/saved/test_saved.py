@@ -148,3 +148,12 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     assert [(file.name, file.read_bytes()) for file in tmp_path.iterdir()] == [
         ("model.hgr", b"old")
     ]
+
+
+def test_a_saved_selection_lists_no_label_of_a_near_identifier(tmp_path):
+    mail = [f"secret{max(row, 1)}" for row in range(300)]
+    x = np.random.default_rng(0).normal(size=300)
+    selection = hgr.select({"mail": mail, "x": x}, x > 0, k=2)
+    hgr.save(selection, tmp_path / "model.hgr")
+    with np.load(tmp_path / "model.hgr") as archive:
+        assert archive["header"].tobytes().count(b"secret") <= 1

@@ -39,7 +39,7 @@ def with_target_last(
     if isinstance(source, TableDesign) and source.n_rows == 1:
         raise InputError("The table has only one row, and one sample shows no dependence.")
     if classes and isinstance(source, TableDesign) and last == len(source.schema) - 1:
-        source = _without_lone_labels(source)
+        source = without_lone_labels(source, last)
     counts = np.split(source.level_counts, source.offsets[1:-1])
     column = source.schema[last]
     if reason := column.why_unusable(counts[last]):
@@ -77,13 +77,13 @@ def _without_missing_target(marginals: Marginals) -> Marginals:
     return Marginals(marginals.schema, matrix)
 
 
-def _without_lone_labels(design: TableDesign) -> TableDesign:
-    """In columns of many labels, such as names, pool those that only one row carries.
+def without_lone_labels(design: TableDesign, n_columns: int) -> TableDesign:
+    """In the first columns, if they have many labels as names do, pool those of a single row.
 
     They teach next to nothing, each would cost a feature, and a saved model would list them.
     """
     columns, codes = list(design.schema), design.codes
-    for j, column in enumerate(columns[:-1]):
+    for j, column in enumerate(columns[:n_columns]):
         counts = design.level_counts[design.offsets[j] :][: len(column.levels)]
         if len(counts) > _MANY_LABELS and not (kept := counts > 1).all():
             columns[j] = Column(column.name, "categorical", tuple(compress(column.levels, kept)))

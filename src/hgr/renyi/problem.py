@@ -20,6 +20,7 @@ from hgr.genome.packed import PackedDesign
 from hgr.io.counted import counted_if_files, names_files
 from hgr.renyi.covariates import Covariates, covariate_names, covariate_table
 from hgr.renyi.features import TableFeatures
+from hgr.renyi.labelled import without_lone_labels
 from hgr.renyi.regression import MarginalProblem, Problem, RowProblem, Setting
 
 __all__ = ["MarginalProblem", "Problem", "RowProblem", "make_problem"]
@@ -37,6 +38,7 @@ def make_problem(
     types: Types | None = None,
     smooth: int | None = None,
     client: Any = None,
+    lone_labels: bool = True,
 ) -> Problem:
     """Set up the regression of `target` on every other column. Rows with no target are dropped."""
     if names_files(data):
@@ -56,7 +58,7 @@ def make_problem(
         as_pairwise(data, weights, types)
         problem = _of_marginals(data, target, covariates, smooth)
     else:
-        problem = _of_table(data, target, covariates, weights, types, smooth)
+        problem = _of_table(data, target, covariates, weights, types, smooth, lone_labels)
     name = problem.target.name
     if not problem.target.whiten.any():
         raise InputError(f"The target {name!r} is constant, so nothing can predict it.")
@@ -69,7 +71,13 @@ def make_problem(
 
 
 def _of_table(
-    data: Any, target: Any, covariates: Any, weights: Any, types: Types | None, smooth: int | None
+    data: Any,
+    target: Any,
+    covariates: Any,
+    weights: Any,
+    types: Types | None,
+    smooth: int | None,
+    lone_labels: bool,
 ) -> RowProblem:
     if isinstance(data, TableDesign):
         name, values = _given_target(target, data.n_rows)
@@ -106,6 +114,8 @@ def _of_table(
     design = encode(
         _view(table, others), None, fit_weights, {c: kinds[c] for c in others if c in kinds}
     )
+    if not lone_labels:
+        design = without_lone_labels(design, len(others))
     coding = Covariates.fit(given, kinds_given, fit_weights) if given.names else None
     return _assemble(
         TableDesign(design.schema, design.codes, row_weights), name, values, present, given, coding,

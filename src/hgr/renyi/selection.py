@@ -48,8 +48,9 @@ def select(
     if k is not None and not (isinstance(k, int | np.integer) and 1 <= k <= MAX_K):
         raise InputError(f"k must be a whole number from 1 to {MAX_K:,}, not {k!r}.")
     problem = make_problem(
-        data, target, covariates, weights=weights, types=types, smooth=smooth, client=client
-    )
+        data, target, covariates, weights=weights, types=types, smooth=smooth, client=client,
+        lone_labels=False,
+    )  # fmt: skip
     if problem.n <= 1 + 1e-6 and (k is None or isinstance(problem, RowProblem)):
         raise InputError(
             "The weights sum to 1 or less, and selection needs them as counts of rows."
