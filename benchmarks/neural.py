@@ -148,7 +148,6 @@ def interfaces() -> None:
 
 
 def main() -> None:
-    torch.set_num_threads(1)  # for both sides: at these sizes threads mostly wait for each other
     run_jobs(loss, step, estimator, interfaces)
 
 
