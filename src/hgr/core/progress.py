@@ -24,16 +24,20 @@ def show_progress(wanted: bool = True) -> Iterator[None]:
         _wanted.reset(token)
 
 
+def _watched() -> bool:
+    return _wanted.get() and sys.stderr.isatty()
+
+
 def announce(remark: str) -> None:
     """Tell someone who waits at a terminal, once, inside `show_progress`."""
-    if _wanted.get() and remark not in _announced and sys.stderr.isatty():
+    if _watched() and remark not in _announced:
         _announced.add(remark)
         print(remark, file=sys.stderr)
 
 
 def track(items: Iterable[Item], description: str | None, total: int | None) -> Iterable[Item]:
     """The items, counted on a bar named `description` inside `show_progress`."""
-    if description is None or not _wanted.get():
+    if description is None or not _watched():
         return items
     return _with_bar(iter(items), description, total)
 
@@ -52,6 +56,4 @@ def _with_bar(items: Iterator[Item], description: str, total: int | None) -> Ite
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        if not bar.console.is_terminal:
-            bar.disable = True
         yield from bar.track(items, total=total, completed=done, description=description)

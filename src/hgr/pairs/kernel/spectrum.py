@@ -56,8 +56,11 @@ def denoise(block: Floats, x: Side, i: int, y: Side, j: int, n: float, energy: f
 
 @subroutine
 def despike(top: float, a: int, b: int, n: float, energy: float) -> tuple[float, float]:
-    """The σ² whose sample value would be `top` (Bao, Hu, Pan and Zhou's law for canonical
-    correlations, inverted), and how well the sample's mode then aligns with the true one."""
+    """The σ² whose sample value would be `top`, and how well the sample's mode aligns.
+
+    Between a and b features, a lone mode σ² = t shows as (t(1-c) + c)(t(1-d) + d) / t in the limit,
+    with c = a/n and d = b/n. This is the inverse.
+    """
     c, d = (a - 1) / n, (b - 1) / n
     free, excess = (1 - c) * (1 - d), top - c * (1 - d) - d * (1 - c)
     if excess <= 0 or excess**2 <= 4 * free * c * d:  # the mode does not stand out of the noise
