@@ -206,7 +206,7 @@ def command():
 
 
 def figure():
-    from hgr.report.charts import new_figure, to_svg
+    from hgr.plots.charts import new_figure, to_svg
 
     def copied(levels, share):
         return share * np.eye(levels) / levels + (1 - share) / levels**2

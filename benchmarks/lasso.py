@@ -21,8 +21,8 @@ from scipy.stats import rankdata
 import hgr
 from benchmarks.harness import run_jobs, seconds, show
 from benchmarks.simulate import trait, write_genotypes
-from hgr.cluster.clients import connect
-from hgr.core.threads import spans
+from hgr.base.threads import spans
+from hgr.cluster import connect
 from hgr.genome.study import prepare
 
 PEER = os.environ.get("ADELIE_PYTHON")

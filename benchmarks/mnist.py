@@ -21,7 +21,7 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from benchmarks.linear_svm import LinearSVM
-from hgr.core.progress import show_progress
+from hgr.base.progress import show_progress
 from hgr.errors import InputError
 from hgr.io.atomic import atomic_write
 from hgr.nn import BatchedMLP, CommonInformationLoss, patch_views

@@ -16,9 +16,9 @@ from scipy.special import chdtrc, fdtrc
 import hgr
 from benchmarks.harness import HGR, command_seconds, seconds, show
 from benchmarks.simulate import trait, write_genotypes
-from hgr.core.threads import thread_count
-from hgr.genome.components import informative_snps
+from hgr.base.threads import thread_count
 from hgr.genome.export import write_scores
+from hgr.genome.pca import informative_snps
 
 SIZES = {"large": (10_000, 100_000), "small": (2_000, 20_000)}
 

@@ -19,7 +19,7 @@ import polars as pl
 
 import hgr
 from benchmarks.harness import HGR, command_seconds, seconds, show
-from hgr.cluster.clients import connect
+from hgr.cluster import connect
 
 MILLION = 1_000_000
 

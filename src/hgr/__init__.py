@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-from hgr.core import fork as _fork  # noqa: F401  # it must watch before any fork
+from hgr.base import fork as _fork  # noqa: F401  # it must watch before any fork
 
 # The public names are listed in __init__.pyi and load on first use, so that a command
 # pays only for the libraries it needs.

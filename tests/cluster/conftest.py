@@ -1,6 +1,6 @@
 import pytest
 
-from hgr.cluster.clients import connect
+from hgr.cluster import connect
 
 
 def two_workers():

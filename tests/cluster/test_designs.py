@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from hgr.cluster.shards import ShardedDesign
 from hgr.core.encoding import encode
 from hgr.genome.packed import Bed, PackedDesign, pack
+from hgr.genome.shards import ShardedDesign
 
 KINDS = ["table", "weighted table", "packed", "packed files", "shards", "shards in memory"]
 

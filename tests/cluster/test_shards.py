@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import hgr
-from hgr.cluster.shards import ShardedDesign
 from hgr.genome.packed import pack
+from hgr.genome.shards import ShardedDesign
 
 N, P = 600, 3000
 
@@ -50,7 +50,7 @@ def test_a_killed_worker_changes_nothing(fresh_client, study, monkeypatch):
             os.kill(victim, signal.SIGTERM if os.name == "nt" else signal.SIGKILL)
         return screen(design, query)
 
-    monkeypatch.setattr("hgr.cluster.shards._DIRECT_BYTES", 0)  # as for a large study
+    monkeypatch.setattr("hgr.genome.shards._DIRECT_BYTES", 0)  # as for a large study
     monkeypatch.setattr(ShardedDesign, "screen", screen_after_a_death)
     assert_same_path(hgr.lasso_path(*study, 30, 0.2, client=fresh_client), expected)
     assert len(rounds) > 2

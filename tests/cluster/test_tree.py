@@ -11,11 +11,11 @@ import polars as pl
 import pytest
 
 import hgr
-from hgr.cluster import clients
-from hgr.cluster.clients import connect
+from hgr import cluster as clients
+from hgr.cluster import connect
+from hgr.counting.passes import count_parts
 from hgr.io.options import ReadOptions
 from hgr.io.parquet import parquet_parts
-from hgr.streaming.passes import count_parts
 
 pytest.importorskip("distributed", reason="needs the cluster extra")
 

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 import hgr
 from hgr.core.frames import Labels, as_labels
-from hgr.genome.components import informative_snps
+from hgr.genome.pca import informative_snps
 from hgr.genome.study import prepare
 
 

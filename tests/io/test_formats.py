@@ -10,7 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import hgr
-from hgr.io.counts import looks_like_counts, read_counts
+from hgr.io.crosstabs import looks_like_counts, read_counts
 from hgr.io.options import ReadingNote
 
 FRAME = pl.DataFrame({"kind": ["a", "b", "a", None], "size": [1.5, None, 3.0, 4.0]})

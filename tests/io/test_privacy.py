@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hgr
-from hgr.io.privacy import PrivacyNote, round_between, shareable
+from hgr.counting.privacy import PrivacyNote, round_between, shareable
 
-pytestmark = pytest.mark.filterwarnings("ignore::hgr.io.privacy.PrivacyNote")
+pytestmark = pytest.mark.filterwarnings("ignore::hgr.counting.privacy.PrivacyNote")
 
 
 def patients(n=200, seed=0):

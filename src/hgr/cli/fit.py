@@ -6,6 +6,7 @@ from typing import Annotated
 import numpy as np
 from cyclopts import Parameter
 
+from hgr.classifier.classifier import Classifier, fit_classifier
 from hgr.cli.inputs import ClusterOptions, TableOptions
 from hgr.cli.modelling import Scores, Source, describe_selection, finish_selection, open_source
 from hgr.cli.options import Covariates, Json, Size, Target, Threads, use_threads
@@ -16,9 +17,8 @@ from hgr.core.frames import as_table
 from hgr.core.marginals import Marginals
 from hgr.errors import InputError
 from hgr.genome.genotypes import Genotypes
-from hgr.io.saved import save
-from hgr.renyi.classifier import Classifier, fit_classifier
-from hgr.renyi.selection import Selection
+from hgr.saved import save
+from hgr.selection.select import Selection
 
 _FEW_CLASSES = 10
 

@@ -9,14 +9,14 @@ from typing import Annotated
 import polars as pl
 from cyclopts import Parameter
 
-from hgr.cluster.clients import Client, connect
-from hgr.core.arrays import Floats
+from hgr.base.arrays import Floats
+from hgr.cluster import Client, connect
 from hgr.core.encoding import read_weights
 from hgr.core.frames import as_table
 from hgr.core.marginals import Marginals
 from hgr.core.schema import Schema
+from hgr.counting.sites import load_counts
 from hgr.errors import InputError
-from hgr.io.agreement import load_counts
 from hgr.io.options import ReadOptions, pick
 from hgr.io.paths import is_saved, table_files
 from hgr.io.tables import is_large, read_files
@@ -89,7 +89,7 @@ def open_table(
     if stream is None:
         stream = cluster != ClusterOptions() or is_large(files, reading)
     if stream:
-        from hgr.io.sources import count_files
+        from hgr.counting.count import count_files
 
         with cluster.connect() as client:
             counted = count_files(files, reading, None, reading.weights, client=client, stream=True)
@@ -110,6 +110,6 @@ def read_parts(
     files = table_files(paths)
     if is_saved(files[0]) or not is_large(files, reading, counted=False):
         return iter([read_files(files, reading, schema)])
-    from hgr.streaming.parts import parts_of
+    from hgr.io.parts import parts_of
 
     return (frame for part in parts_of(files, reading, schema, None) for frame in part.frames())

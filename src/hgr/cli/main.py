@@ -10,8 +10,8 @@ from typing import NoReturn
 from cyclopts import App, CycloptsError, Parameter
 
 from hgr import __version__
+from hgr.base.progress import show_progress
 from hgr.cli.output import note
-from hgr.core.progress import show_progress
 from hgr.errors import InputError, MissingExtraError
 
 _COMMANDS = {
@@ -26,6 +26,8 @@ _COMMANDS = {
     "merge": "Add up saved counts.",
 }
 
+_MODULES = {"common": "views", "schema": "counts", "count": "counts", "merge": "counts"}
+
 app = App(
     name="hgr",
     help="Find what depends on what in a table or a genome, how, and which few columns matter.",
@@ -35,7 +37,8 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 for _place, (_name, _summary) in enumerate(_COMMANDS.items()):
-    app.command(f"hgr.cli.{_name}:{_name}", name=_name, help=_summary, sort_key=_place)
+    _module = _MODULES.get(_name, _name)
+    app.command(f"hgr.cli.{_module}:{_name}", name=_name, help=_summary, sort_key=_place)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

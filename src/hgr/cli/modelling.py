@@ -8,13 +8,13 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from hgr.base.text import split_names
 from hgr.cli.inputs import ClusterOptions, TableOptions, open_table
 from hgr.cli.output import check_output, note
 from hgr.cli.study import StudyOptions, is_genotypes, open_genotypes
 from hgr.errors import InputError
 from hgr.io.paths import table_files
-from hgr.renyi.selection import Selection, select
-from hgr.text import split_names
+from hgr.selection.select import Selection, select
 
 Scores = Annotated[
     Path | None, Parameter(help="For genotypes, the prefix of score files for `plink2 --score`.")

@@ -26,7 +26,7 @@ def use_threads(threads: int | None) -> None:
     if threads is not None:
         from threadpoolctl import threadpool_limits
 
-        from hgr.core.threads import set_threads
+        from hgr.base.threads import set_threads
 
         set_threads(threads)
         threadpool_limits(threads)

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from hgr.base.text import printable
 from hgr.errors import InputError
 from hgr.io.atomic import atomic_write
-from hgr.text import printable
 
 if TYPE_CHECKING:
     import polars as pl

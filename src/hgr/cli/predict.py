@@ -7,6 +7,8 @@ from typing import Any
 
 import polars as pl
 
+from hgr.base.text import split_names
+from hgr.classifier.classifier import Classifier
 from hgr.cli.inputs import TableOptions, read_parts
 from hgr.cli.options import Json, Output, Threads, use_threads
 from hgr.cli.output import check_output, note, print_json, write_csv
@@ -17,10 +19,8 @@ from hgr.errors import InputError
 from hgr.genome.genotypes import Genotypes
 from hgr.io.options import ReadOptions
 from hgr.io.paths import table_files
-from hgr.io.saved import load
-from hgr.renyi.classifier import Classifier
-from hgr.renyi.selection import Selection
-from hgr.text import split_names
+from hgr.saved import load
+from hgr.selection.select import Selection
 
 Model = Classifier | Selection
 

@@ -8,6 +8,7 @@ import polars as pl
 from cyclopts import Parameter
 
 import hgr
+from hgr.base.text import split_names
 from hgr.cli.inputs import ClusterOptions, TableOptions, open_table
 from hgr.cli.modelling import describe_selection
 from hgr.cli.options import Covariates, Json, Size, Target, Threads, use_threads
@@ -16,9 +17,8 @@ from hgr.cli.study import StudyOptions, is_genotypes, open_genotypes
 from hgr.data import CREDIT, PENGUINS
 from hgr.errors import InputError
 from hgr.io.atomic import atomic_write
-from hgr.io.counts import looks_like_counts, read_counts
+from hgr.io.crosstabs import looks_like_counts, read_counts
 from hgr.io.paths import table_files
-from hgr.text import split_names
 
 _DEFAULT_OUTPUT = Path("report.html")
 _OUR_MARK = b'<meta name="generator" content="hgr">'
@@ -106,7 +106,7 @@ def _on_table(
             data, target, k, covariates, weights=table.weights, types=table.types
         )
     found = hgr.dependence(data, weights=table.weights, types=table.types)
-    from hgr.report.table import table_page
+    from hgr.pages.table import table_page
 
     page = table_page(table.name, found, selection, CREDIT if paths == (PENGUINS,) else "")
     text = f"{table.name}: {found.source.n:,.10g} rows, {len(found.columns):,} columns\n\n{found!r}"
@@ -121,7 +121,7 @@ def _on_table(
 
 
 def _on_counts(path: Path, reading: TableOptions) -> Findings:
-    from hgr.report.table import counts_page
+    from hgr.pages.table import counts_page
 
     modes = hgr.modes(read_counts(path, reading))
     cells, estimate = modes.table.counts, None
@@ -150,7 +150,7 @@ def _on_genotypes(
     cluster: ClusterOptions,
 ) -> Findings:
     from hgr.genome.scan import scan_genotypes
-    from hgr.report.genome import genome_page
+    from hgr.pages.genome import genome_page
 
     genotypes = open_genotypes(paths, study, reading)
     check_output(output, genotypes.files)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import hgr
+from hgr.base.text import split_names, text_table
 from hgr.cli.inputs import ClusterOptions, TableOptions, open_table
 from hgr.cli.options import Covariates, Json, Output, Target, Threads, use_threads
 from hgr.cli.output import check_output, note, print_json, say, write_csv
@@ -13,7 +14,6 @@ from hgr.cli.study import StudyOptions, is_genotypes, open_genotypes
 from hgr.errors import InputError
 from hgr.io.atomic import atomic_write
 from hgr.io.paths import table_files
-from hgr.text import split_names, text_table
 
 _SHOWN = 20
 _PICTURES = (".png", ".svg", ".pdf")
@@ -72,7 +72,7 @@ def scan(
         for sentence in result.notes:
             note(sentence)
         if page is not None:
-            from hgr.report.genome import genome_page
+            from hgr.pages.genome import genome_page
 
             with atomic_write(page) as file:
                 file.write(genome_page(genotypes, result).encode())

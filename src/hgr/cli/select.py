@@ -7,7 +7,7 @@ from hgr.cli.modelling import Scores, describe_selection, finish_selection, open
 from hgr.cli.options import Covariates, Json, Output, Size, Target, Threads, use_threads
 from hgr.cli.output import note, print_json, say, write_csv
 from hgr.cli.study import StudyOptions
-from hgr.io.saved import save
+from hgr.saved import save
 
 
 def select(

@@ -11,10 +11,10 @@ from statistics import NormalDist
 
 import numpy as np
 
-from hgr.core.arrays import Floats, Ints
+from hgr.base.arrays import Floats, Ints, offsets_of
 from hgr.core.design import Columns
 from hgr.core.marginals import Pairwise
-from hgr.core.schema import Column, offsets_of
+from hgr.core.schema import Column
 
 _TILE_LEVELS = 2500  # counts are projected a tile at a time, 50 MB at most
 

@@ -6,12 +6,12 @@ from typing import Any, get_args
 
 import numpy as np
 
-from hgr.core.arrays import Codes, Floats, frozen
+from hgr.base.arrays import Codes, Floats, frozen
+from hgr.base.threads import thread_map
 from hgr.core.design import TableDesign
 from hgr.core.frames import Table, Values, as_labels, as_numbers, as_table, read_column
 from hgr.core.levels import bin_values, recode
 from hgr.core.schema import Column, Kind, Schema, fit_column, spelling, tally
-from hgr.core.threads import thread_map
 from hgr.errors import InputError, UnseenLevelWarning
 
 # How to read the named columns: "numeric", "categorical" or "ignore".

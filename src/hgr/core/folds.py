@@ -1,10 +1,42 @@
-"""An order of the rows that follows from their content, so that folds ignore the given order."""
+"""Splits of the rows for holding out. They follow from the rows' content, not from their order."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
-from hgr.core.arrays import Array, Codes, Ints
+from hgr.base.arrays import Array, Codes, Floats, Ints
+from hgr.base.jit import kernel
 from hgr.core.design import TableDesign
-from hgr.core.jit import kernel
+
+Fold = tuple[Ints, Floats | None]  # rows, and their weights in it
+_MOST_COPIES = 5_000_000
+
+
+def draw_folds(order: Ints, weights: Floats | None, shares: Sequence[float]) -> list[Fold]:
+    """A fold for each of `shares`, which sum to 1, by a seeded draw over the places in `order`.
+
+    A whole weight of 3 is three rows, which may part. Dealing in turn would split equal rows
+    evenly, and make each fold a copy of the others.
+    """
+    random, count = np.random.default_rng(0), len(shares)
+
+    def draw(size: int) -> Array:
+        ends = np.round(np.cumsum(shares) * size).astype(np.int64)
+        return random.permutation(np.arange(count, dtype=np.int8).repeat(np.diff(ends, prepend=0)))
+
+    if weights is None or (weights % 1).any():
+        drawn = np.empty(len(order), np.int8)
+        drawn[order] = draw(len(order))
+        folds = [np.flatnonzero(drawn == fold) for fold in range(count)]
+        return [(rows, None if weights is None else weights[rows]) for rows in folds]
+    copies = weights[order].astype(np.int64)
+    if copies.sum() > _MOST_COPIES:
+        parts = np.empty((len(order), count), np.int64)
+        parts[order] = random.multinomial(copies, shares)
+    else:
+        places = np.repeat(order, copies) * count + draw(int(copies.sum()))
+        parts = np.bincount(places, minlength=count * len(order)).reshape(-1, count)
+    return [(part.nonzero()[0], part[part > 0].astype(np.float64)) for part in parts.T]
 
 
 def row_order(design: TableDesign, strata: Array | None = None) -> Ints:

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from hgr.core.arrays import Array, Codes, Floats
-from hgr.core.jit import kernel
+from hgr.base.arrays import Array, Codes, Floats
+from hgr.base.jit import kernel
 
 NO_WEIGHTS = np.empty(0)  # to a kernel, one a row
 

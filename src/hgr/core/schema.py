@@ -1,13 +1,13 @@
 """The levels of each column: which labels are kept, and where numbers are cut into bins."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, get_args
 
 import numpy as np
 
-from hgr.core.arrays import Floats, Ints, frozen
+from hgr.base.arrays import Floats, Ints, frozen, offsets_of
 from hgr.core.frames import Label, Labels, Unit, Values, find_name, label_of
 from hgr.core.levels import NO_WEIGHTS, choose_bins, count_labels, merge_runs
 
@@ -160,21 +160,6 @@ class Schema:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Schema":
         return cls(tuple(Column.from_state(column) for column in state["columns"]))
-
-
-def offsets_of(widths: Sequence[int] | Ints) -> Ints:
-    """Where each block starts when blocks of these widths are stacked, and where the last ends."""
-    offsets = np.zeros(len(widths) + 1, dtype=np.int64)
-    offsets[1:] = np.cumsum(widths)
-    return offsets
-
-
-def stacked_indices(offsets: Ints, columns: Sequence[int] | Ints) -> Ints:
-    """The indices of the chosen blocks, in the order given."""
-    chosen = np.asarray(columns, dtype=np.int64)
-    widths = offsets[chosen + 1] - offsets[chosen]
-    starts = offsets_of(widths)
-    return np.arange(starts[-1]) + np.repeat(offsets[chosen] - starts[:-1], widths)
 
 
 def spelling(label: Label) -> str:

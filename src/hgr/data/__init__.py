@@ -4,7 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
-from hgr.core.fork import check_polars_threads
+from hgr.base.fork import check_polars_threads
 
 PENGUINS = Path(__file__).with_name("penguins.csv")
 CREDIT = (

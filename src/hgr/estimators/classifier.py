@@ -8,14 +8,8 @@ import numpy as np
 import polars as pl
 from sklearn.base import ClassifierMixin
 
-from hgr.core.arrays import Array, Floats
-from hgr.core.encoding import Types
-from hgr.core.frames import Label, Numbers, Values
-from hgr.core.schema import Schema, label_order
-from hgr.errors import InputError
-from hgr.estimators.supervised import SupervisedEstimator
-from hgr.genome.genotypes import Genotypes
-from hgr.renyi.classifier import (
+from hgr.base.arrays import Array, Floats
+from hgr.classifier.classifier import (
     Classifier,
     PairChoice,
     Penalty,
@@ -25,8 +19,14 @@ from hgr.renyi.classifier import (
     is_deterministic,
     randomized_rule,
 )
-from hgr.renyi.selection import Selection, select
-from hgr.renyi.summary import label_array
+from hgr.core.encoding import Types
+from hgr.core.frames import Label, Numbers, Values
+from hgr.core.schema import Schema, label_order
+from hgr.errors import InputError
+from hgr.estimators.supervised import SupervisedEstimator
+from hgr.genome.genotypes import Genotypes
+from hgr.model.additive import label_array
+from hgr.selection.select import Selection, select
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

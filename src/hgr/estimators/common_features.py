@@ -7,19 +7,19 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from hgr.common.components import Components
-from hgr.common.features import Numeric
-from hgr.common.fit import Correction, fit_views
-from hgr.common.lines import ArrayTable
-from hgr.common.model import AdditiveViews
-from hgr.common.views import Views, resolve_views
-from hgr.core.arrays import Bools, Floats
+from hgr.base.arrays import Bools, Floats
 from hgr.core.batches import add_batch, no_counts
 from hgr.core.encoding import Types, encode
 from hgr.core.frames import Table
 from hgr.core.marginals import Marginals
 from hgr.core.schema import Schema
 from hgr.estimators.multiview import MultiViewTransformer
+from hgr.multiview.components import Components
+from hgr.multiview.features import Numeric
+from hgr.multiview.fit import Correction, fit_views
+from hgr.multiview.lines import ArrayTable
+from hgr.multiview.model import AdditiveViews
+from hgr.multiview.views import Views, resolve_views
 
 
 class CommonFeatures(MultiViewTransformer):

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.base import TransformerMixin
 
-from hgr.common.components import Components, agreement
-from hgr.common.views import Views, resolve_views, views_at_hand
-from hgr.core.arrays import Array, Bools, Floats
+from hgr.base.arrays import Array, Bools, Floats
 from hgr.core.encoding import Types, read_types, read_weights
 from hgr.core.frames import Table
 from hgr.errors import InputError
 from hgr.estimators.base import TableEstimator
+from hgr.multiview.components import Components, agreement
+from hgr.multiview.views import Views, resolve_views, views_at_hand
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -80,7 +80,7 @@ class MultiViewTransformer(TransformerMixin, TableEstimator):
         self._check_fitted()
         if X is None:
             return self.summary_.plot()
-        from hgr.report.common_plots import plot_scores
+        from hgr.plots.multiview import plot_scores
 
         table = self._new_table(X)
         if isinstance(color, str):

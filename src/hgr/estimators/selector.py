@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from sklearn.feature_selection import SelectorMixin
 
-from hgr.core.arrays import Array, Bools, Ints
+from hgr.base.arrays import Array, Bools, Ints
 from hgr.core.design import TableDesign
 from hgr.core.encoding import Types
 from hgr.core.frames import Labels, Numbers, Values, as_labels
@@ -15,7 +15,7 @@ from hgr.core.schema import Schema
 from hgr.errors import InputError
 from hgr.estimators.supervised import SupervisedEstimator
 from hgr.genome.genotypes import Genotypes
-from hgr.renyi.selection import Selection, select
+from hgr.selection.select import Selection, select
 
 _FEW_CLASSES = 20
 

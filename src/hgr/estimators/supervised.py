@@ -14,8 +14,8 @@ from hgr.core.schema import Schema
 from hgr.errors import InputError
 from hgr.estimators.base import TableEstimator
 from hgr.genome.genotypes import Genotypes
-from hgr.io.counted import counted_if_files
-from hgr.renyi.labelled import encode_rows
+from hgr.prepare.counted import counted_if_files
+from hgr.prepare.labelled import encode_rows
 
 
 class SupervisedEstimator(TableEstimator):

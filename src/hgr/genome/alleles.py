@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from hgr.core.arrays import Bools, Floats, Ints
+from hgr.base.arrays import Bools, Floats, Ints
 from hgr.genome.genotypes import Genotypes
 from hgr.genome.quality import allele_frequencies, call_rates, chromosome_names
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hgr.core.arrays import Array, Bools, Floats, Ints
-from hgr.core.threads import spans, thread_map
+from hgr.base.arrays import Array, Bools, Floats, Ints
+from hgr.base.threads import spans, thread_map
 from hgr.genome.null_model import linear_null, logistic_null
 from hgr.genome.packed import MISSING, PackedDesign
 from hgr.genome.tails import Saddlepoint, class_correction, log_chi_square_tail, log_f_tail

@@ -6,8 +6,8 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from hgr.core.arrays import Array, Floats, Ints
-from hgr.core.jit import kernel
+from hgr.base.arrays import Array, Floats, Ints
+from hgr.base.jit import kernel
 
 BLOCK = 4  # bit rows are paired four against four, so that each load serves four counts
 _LOW_BITS = np.uint64(0x5555555555555555)

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from hgr.core.arrays import Floats, Ints
-from hgr.core.jit import kernel
-from hgr.core.threads import spans, thread_map
+from hgr.base.arrays import Floats, Ints
+from hgr.base.jit import kernel
+from hgr.base.threads import spans, thread_map
 
 
 @kernel

@@ -8,12 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from hgr.core.arrays import Bools, Floats, Ints
+from hgr.base.arrays import Bools, Floats, Ints
+from hgr.core.covariates import Covariates, covariate_names, covariate_table
 from hgr.core.frames import Labels, Numbers, Table, Values, as_table, find_name, read_column
 from hgr.errors import InputError
 from hgr.genome.genotypes import MALE, Genotypes
 from hgr.genome.people import columns_by_id, has_ids, in_order_of
-from hgr.renyi.covariates import Covariates, covariate_names, covariate_table
 
 MAX_TERMS = 1000
 # The covariates that a study adds by itself.

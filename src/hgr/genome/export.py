@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from hgr.core.arrays import Floats
+from hgr.base.arrays import Floats
 from hgr.genome.packed import LEVELS, MISSING
 from hgr.genome.panel import Panel
 from hgr.genome.quality import chromosome_names

@@ -6,10 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from hgr.core.arrays import Array, Floats, Ints
-from hgr.core.jit import vector_kernel
-from hgr.core.schema import offsets_of
-from hgr.core.threads import spans, thread_map
+from hgr.base.arrays import Array, Floats, Ints, offsets_of
+from hgr.base.jit import vector_kernel
+from hgr.base.threads import spans, thread_map
 from hgr.errors import InputError
 from hgr.genome import bits
 from hgr.genome.packed import LEVELS, MISSING, PackedDesign

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from hgr.core.arrays import Floats, Ints
+from hgr.base.arrays import Floats, Ints
 from hgr.core.frames import Labels, Table, take_rows
 from hgr.errors import InputError
 
@@ -169,7 +169,7 @@ class Genotypes:
 
     def principal_components(self, k: int = 10) -> pl.DataFrame:
         """FID, IID and the `k` leading components of ancestry, each of variance 1."""
-        from hgr.genome.components import principal_components
+        from hgr.genome.pca import principal_components
 
         scores = principal_components(self, replace(self.rules, pcs=k).pcs)
         named = {f"PC{i + 1}": column for i, column in enumerate(scores.T)}

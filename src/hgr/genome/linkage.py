@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hgr.core.arrays import Floats, Ints
+from hgr.base.arrays import Floats, Ints
 from hgr.core.frames import take_rows
 from hgr.genome.genotypes import Genotypes
 from hgr.genome.packed import LEVELS, MISSING

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from hgr.core.arrays import Floats
+from hgr.base.arrays import Floats
 from hgr.errors import ConvergenceWarning, InputError
 
 _MAX_STEPS = 60

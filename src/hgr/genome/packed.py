@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hgr.core.arrays import Array, Bools, Floats, Ints
-from hgr.core.threads import spans, thread_count, thread_map
+from hgr.base.arrays import Array, Bools, Floats, Ints
+from hgr.base.threads import spans, thread_count, thread_map
 from hgr.errors import InputError
 from hgr.genome import bits, sweep
 from hgr.genome.contrasts import snp_contrasts

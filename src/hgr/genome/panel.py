@@ -8,8 +8,9 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from hgr.core.arrays import Array, Floats, Ints
-from hgr.core.fork import check_polars_threads
+from hgr.base.arrays import Array, Floats, Ints
+from hgr.base.fork import check_polars_threads
+from hgr.base.text import listed
 from hgr.core.frames import Values, take_rows
 from hgr.errors import InputError, UnseenLevelWarning
 from hgr.genome.alleles import Alignment, align
@@ -25,7 +26,7 @@ from hgr.genome.genotypes import COPIES, VARIANT_SCHEMA, Genotypes
 from hgr.genome.linkage import linkage_partners
 from hgr.genome.packed import LEVELS, MISSING, PackedDesign
 from hgr.genome.quality import allele_frequencies
-from hgr.genome.study import Study, listed
+from hgr.genome.study import Study
 
 MIN_MATCHED = 0.5
 _N_MARKERS = 200

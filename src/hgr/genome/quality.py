@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from hgr.core.arrays import Array, Bools, Floats, Ints
+from hgr.base.arrays import Array, Bools, Floats, Ints
 from hgr.genome.genotypes import MALE, Genotypes
 from hgr.genome.packed import LEVELS, MISSING
 

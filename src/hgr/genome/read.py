@@ -6,14 +6,14 @@ from typing import Any
 
 import polars as pl
 
-from hgr.core.fork import check_polars_threads
+from hgr.base.fork import check_polars_threads
 from hgr.errors import InputError
-from hgr.genome.convert import read_pgen, read_vcf
 from hgr.genome.formats import VCF_SUFFIXES, genotype_files
 from hgr.genome.genotypes import Genotypes, Rules
 from hgr.genome.packed import PackedDesign
 from hgr.genome.people import SEX_NAMES, columns_by_id, read_sex, typed_people
 from hgr.genome.plink import FileSet, read_bed
+from hgr.genome.vcf_pgen import read_pgen, read_vcf
 from hgr.io.options import ReadOptions
 from hgr.io.paths import Paths
 

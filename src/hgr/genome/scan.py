@@ -7,9 +7,11 @@ import numpy as np
 import polars as pl
 from scipy.special import ndtri
 
-from hgr.core.arrays import Array, Floats, Ints
-from hgr.core.blas import one_blas_thread
-from hgr.core.fork import check_polars_threads
+from hgr.base.arrays import Array, Floats, Ints
+from hgr.base.fork import check_polars_threads
+from hgr.base.stats import GENOME_WIDE
+from hgr.base.text import text_table
+from hgr.base.threads import one_blas_thread
 from hgr.core.frames import Labels
 from hgr.genome.association import TESTS, ScoreTest
 from hgr.genome.covariates import SEX_TERM
@@ -17,12 +19,10 @@ from hgr.genome.genotypes import Genotypes
 from hgr.genome.packed import MISSING
 from hgr.genome.quality import allele_frequencies
 from hgr.genome.study import Study, outcome_matrix, prepare
-from hgr.text import text_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-GENOME_WIDE = 5e-8
 _IMPLIED = "implied by the covariates"
 
 
@@ -103,7 +103,7 @@ class GenomeScan:
 
     def plot(self) -> "Figure":
         """The Manhattan and QQ plots."""
-        from hgr.report.genome_plots import plot_scan
+        from hgr.plots.genome import plot_scan
 
         return plot_scan(self)
 

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hgr.core.arrays import Array, Bools, Floats, Ints
-from hgr.core.jit import vector_kernel
-from hgr.core.threads import thread_map
+from hgr.base.arrays import Array, Bools, Floats, Ints
+from hgr.base.jit import vector_kernel
+from hgr.base.threads import thread_map
 from hgr.genome.sweep import PASS
 
 if TYPE_CHECKING:

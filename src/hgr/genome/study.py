@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from hgr.core.arrays import Array, Bools, Floats, Ints
-from hgr.core.blas import one_blas_thread
+from hgr.base.arrays import Array, Bools, Floats, Ints
+from hgr.base.text import listed
+from hgr.base.threads import one_blas_thread
 from hgr.core.frames import Labels, Numbers, Values, find_name, read_column
 from hgr.errors import InputError
-from hgr.genome.components import principal_components
 from hgr.genome.covariates import (
     PC_TERM,
     SEX_TERM,
@@ -24,6 +24,7 @@ from hgr.genome.covariates import (
 )
 from hgr.genome.genotypes import Genotypes
 from hgr.genome.packed import PackedDesign
+from hgr.genome.pca import principal_components
 from hgr.genome.people import MISSING_CODE, SEX_NAMES, in_order_of
 from hgr.genome.quality import on_sex_chromosomes, person_call_rates, snp_faults
 
@@ -234,7 +235,3 @@ def _adjust(
     if idle := [key for key in columns if key not in {*adjustment.names, SEX_TERM}]:
         notes.append(f"Covariates left out, as constant or implied by others: {listed(idle)}.")
     return adjustment, matrix
-
-
-def listed(names: list[str], most: int = 8) -> str:
-    return ", ".join(map(repr, names[:most])) + (" and more" if len(names) > most else "")

@@ -13,8 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from hgr.core.arrays import Array, Floats, Ints
-from hgr.core.jit import kernel
+from hgr.base.arrays import Array, Floats, Ints
+from hgr.base.jit import kernel
 
 CHUNK = 64  # bytes of calls read at a time; no row may be shorter
 PASS = 4  # digit vectors that share one pass

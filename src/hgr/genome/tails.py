@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from hgr.core.arrays import Bools, Floats, Ints
+from hgr.base.arrays import Bools, Floats, Ints
 
 # A sum with less skewness and excess kurtosis is normal to a factor of 1.5 out to p = 5e-8.
 _SKEWNESS, _KURTOSIS = 0.03, 0.01

@@ -1,1 +1,1 @@
-"""Files: tables, saved models and marginals."""
+"""Table files and saved archives."""

@@ -15,13 +15,12 @@ from typing import TextIO
 import numpy as np
 import polars as pl
 
-from hgr.core.fork import check_polars_threads
+from hgr.base.fork import check_polars_threads
 from hgr.errors import InputError
 from hgr.io.layout import Layout, find_layout
 from hgr.io.options import ReadOptions
-from hgr.io.paths import COMPRESSED
+from hgr.io.paths import COMPRESSED, WORKBOOKS
 from hgr.io.spellings import form_of
-from hgr.io.workbook import WORKBOOKS, sheet_as_csv
 
 BLOCK_CHARACTERS = 16 << 20
 _FOOTER_CHARACTERS = 4000
@@ -226,3 +225,48 @@ def _totals_label(cells: pl.DataFrame) -> str | None:
     column = cells.to_series(position).alias("words")
     numbers = all(form_of(cell).kind in ("number", "gap") for i, cell in last if i != position)
     return word if numbers and (column == column[-1]).sum() == 1 else None
+
+
+# A workbook's sheet as CSV text, so that one reader finds headers and types in both.
+
+
+def sheet_as_csv(path: Path, sheet: str | None) -> str:
+    """The named sheet, or else the only one that holds a table."""
+    import fastexcel
+
+    if not (content := path.read_bytes()):
+        return ""
+    try:
+        book = fastexcel.read_excel(content)
+        if sheet is not None and sheet not in book.sheet_names:
+            raise InputError(f"{path} has no sheet {sheet!r}, only {_listed(book.sheet_names)}.")
+        sheets = [
+            book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+            for name in (book.sheet_names if sheet is None else [sheet])
+        ]
+        filled = [s for s in sheets if s.height and (sheet or s.visible == "visible")]
+        tables = [s for s in filled if s.height > 1 and s.width > 1] or filled
+        if not tables:
+            return ""
+        if len(tables) > 1:
+            raise InputError(
+                f"{path} has tables in the sheets {_listed([s.name for s in tables])}: "
+                "choose one with --sheet."
+            )
+        text = tables[0].to_polars()
+        numbers = book.load_sheet(tables[0].name, header_row=None, skip_rows=0, dtypes="float")
+        exact = list(map(_unrounded, text, numbers.to_polars()))
+    except fastexcel.FastExcelError as error:
+        raise InputError(f"{path} is damaged, or is not a workbook.") from error
+    return pl.DataFrame(exact).write_csv(include_header=False)
+
+
+def _unrounded(text: pl.Series, number: pl.Series) -> pl.Series:
+    """fastexcel's text has nine decimals, so a number that it rounded is written again."""
+    error = (text.cast(pl.Float64, strict=False) - number).abs()
+    rounded = ((error > 0) & (error < 1e-8)).fill_null(False)
+    return number.cast(pl.String).zip_with(rounded, text).alias(text.name)
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(map(repr, names))

@@ -8,9 +8,9 @@ from typing import Any, Literal, TypedDict
 
 import polars as pl
 
+from hgr.base.text import split_names
 from hgr.core.frames import find_name
 from hgr.errors import InputError
-from hgr.text import split_names
 
 
 class ReadingNote(UserWarning):

@@ -8,8 +8,8 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from hgr.core.fork import check_polars_threads
-from hgr.core.threads import spans
+from hgr.base.fork import check_polars_threads
+from hgr.base.threads import spans
 from hgr.errors import InputError
 from hgr.io.conversion import convert
 from hgr.io.options import ReadOptions, pick

@@ -11,11 +11,11 @@ from typing import Any
 
 from hgr.errors import InputError
 from hgr.io.options import note
-from hgr.io.workbook import WORKBOOKS
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _PARQUET = (".parquet", ".pq", ".parq")
 _TEXT = (".csv", ".tsv", *COMPRESSED, *WORKBOOKS)
 _SAVED = (".hgr", ".npz")

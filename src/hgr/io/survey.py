@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from hgr.core.threads import spans, thread_map
+from hgr.base.threads import spans, thread_map
 from hgr.io.conversion import Reading, parse_dates
 from hgr.io.spellings import Form, form_of
 

@@ -11,18 +11,25 @@ from typing import Unpack
 
 import polars as pl
 
-from hgr.core.progress import track
+from hgr.base.progress import track
+from hgr.base.threads import read_ahead
 from hgr.core.schema import BINS, Schema
 from hgr.errors import InputError
-from hgr.io.ahead import read_ahead
 from hgr.io.conversion import Reading, convert, without_missing
 from hgr.io.delimited import Block, read_blocks
 from hgr.io.options import ReadKeywords, ReadOptions, note
 from hgr.io.parquet import parquet_parts
-from hgr.io.paths import COMPRESSED, Paths, check_same_columns, is_parquet, is_saved, table_files
+from hgr.io.paths import (
+    COMPRESSED,
+    WORKBOOKS,
+    Paths,
+    check_same_columns,
+    is_parquet,
+    is_saved,
+    table_files,
+)
 from hgr.io.readings import decide
 from hgr.io.survey import Survey, survey
-from hgr.io.workbook import WORKBOOKS
 
 LARGE_CELLS = 64_000_000
 _HUGE_CELLS = 500_000_000

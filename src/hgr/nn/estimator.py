@@ -9,17 +9,16 @@ import numpy as np
 import torch
 from sklearn.utils import check_random_state
 
-from hgr.common.components import Components
-from hgr.common.penalty import pair_penalties
-from hgr.common.views import Views
-from hgr.core.arrays import Bools, Floats
+from hgr.base.arrays import Bools, Floats
+from hgr.base.progress import show_progress
+from hgr.base.threads import thread_count
 from hgr.core.encoding import Types, read_weights
 from hgr.core.frames import Table
 from hgr.core.marginals import Marginals
-from hgr.core.progress import show_progress
-from hgr.core.threads import thread_count
 from hgr.errors import InputError
 from hgr.estimators.multiview import MultiViewTransformer
+from hgr.multiview.components import Components
+from hgr.multiview.views import Views, pair_penalties
 from hgr.nn.fit import Networks, Settings, fit_networks, make_networks
 from hgr.nn.inputs import Inputs
 from hgr.nn.losses import CommonInformationLoss

@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hgr.common.components import Agreement, Components, ViewMoments, agreement, check_components
-from hgr.core.arrays import Array, Bools, Floats, Ints
+from hgr.base.arrays import Array, Bools, Floats, Ints
 from hgr.errors import ConvergenceWarning, InputError
+from hgr.multiview.components import Agreement, Components, ViewMoments, agreement, check_components
 from hgr.nn.inputs import Inputs
 from hgr.nn.losses import CommonInformationLoss
 from hgr.nn.model import NeuralViews, ViewNetworks

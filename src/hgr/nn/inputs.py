@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hgr.core.arrays import Array, Bools, Floats
+from hgr.base.arrays import Array, Bools, Floats, offsets_of, stacked_indices
 from hgr.core.basis import smooth_shapes
 from hgr.core.encoding import Types, as_kind, encode, read_types, warn_unseen
 from hgr.core.frames import Table, Values, as_numbers
-from hgr.core.schema import Schema, offsets_of, stacked_indices
+from hgr.core.schema import Schema
 from hgr.errors import InputError
 
 # A network would learn a rarer label's few rows by heart.

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hgr.common.penalty import pair_penalties
 from hgr.errors import InputError
+from hgr.multiview.views import pair_penalties
 
 
 class _Terms(NamedTuple):

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hgr.core.arrays import Array, Bools, Floats
-from hgr.core.threads import spans
+from hgr.base.arrays import Array, Bools, Floats
+from hgr.base.threads import spans
 from hgr.errors import InputError
 from hgr.nn.inputs import Indicators, Inputs
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from hgr.core.arrays import Array
+from hgr.base.arrays import Array
 from hgr.errors import InputError
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from hgr.core.progress import track
+from hgr.base.progress import track
 from hgr.errors import InputError
 
 _WARM_UP_STEPS = 30

@@ -1,0 +1,160 @@
+"""A labelled table of counts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from hgr.base.arrays import Array, frozen
+from hgr.base.text import text_table
+from hgr.base.threads import thread_map
+from hgr.core.design import count_pairs
+from hgr.core.encoding import read_weights
+from hgr.core.frames import Label, Labels, Numbers, as_labels, as_table
+from hgr.core.levels import NO_WEIGHTS, recode
+from hgr.core.schema import label_order
+from hgr.errors import InputError
+
+MAX_DENSE_CELLS = 25_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Crosstab:
+    """`counts` is an array, or past 25,000,000 cells a SciPy sparse array."""
+
+    counts: Any
+    row_labels: tuple[Label, ...]
+    column_labels: tuple[Label, ...]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.row_labels), len(self.column_labels)
+
+    @property
+    def n(self) -> float:
+        return float(self.counts.sum())
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(dense(self.counts), dtype=dtype, copy=copy)
+
+    def to_frame(self) -> pl.DataFrame:
+        """The row labels, then a column for each column label."""
+        return _frame(dense(self.counts), self.row_labels, self.column_labels)
+
+    def __repr__(self) -> str:
+        corner = _frame(dense(self.counts[:20, :10]), self.row_labels[:20], self.column_labels[:10])
+        return (
+            f"{self.shape[0]:,} x {self.shape[1]:,} table, n = {self.n:,.10g}\n{text_table(corner)}"
+        )
+
+
+def crosstab(x: Any, y: Any, weights: Any = None) -> Crosstab:
+    """Count each pair of values of two columns. Rows missing in either are left out.
+
+    Every distinct value is a level, numbers too, in sorted order.
+    """
+    table = as_table({"x": x, "y": y})
+    row_weights = read_weights(table, weights)
+    sides = thread_map(
+        lambda name: as_labels(table.column(name)), "xy", parallel=table.n_rows > 50_000
+    )
+    labels = [tuple(sorted(side.names, key=label_order)) for side in sides]
+    shape = (len(labels[0]) + 1, len(labels[1]) + 1)  # with a last level for missing
+    places = [_places(side, ordered) for side, ordered in zip(sides, labels, strict=True)]
+    if shape[0] * shape[1] > MAX_DENSE_CELLS or max(shape) >= 2**16:
+        from scipy.sparse import csr_array
+
+        cells = tuple(place[side.index + 1] for place, side in zip(places, sides, strict=True))
+        ones = np.ones(table.n_rows, np.int64)
+        counts = csr_array((ones if row_weights is None else row_weights, cells), shape)
+        return Crosstab(counts[:-1, :-1], *labels)
+    codes, counts = np.empty((2, table.n_rows), np.uint16), np.zeros(shape)
+    for side, place, out in zip(sides, places, codes, strict=True):
+        recode(frozen(side.index, np.int32), place.astype(np.uint16), out)
+    given = NO_WEIGHTS if row_weights is None else row_weights
+    count_pairs(codes, given, 0, np.array([1]), np.array([0, shape[1]]), counts)
+    return Crosstab(counts[:-1, :-1].astype(np.int64 if row_weights is None else float), *labels)
+
+
+def as_crosstab(table: Any) -> Crosstab:
+    """Any table of counts, checked. A frame's labels are its index, or a first column of text."""
+    rows: Sequence[Label] | None = None
+    columns: Sequence[Label] | None = None
+    if isinstance(table, Crosstab):
+        table, rows, columns = table.counts, table.row_labels, table.column_labels
+    elif hasattr(table, "columns"):
+        frame = as_table(table)
+        names = list(frame.names)
+        rows = table.index.tolist() if hasattr(table, "index") else None
+        if names and isinstance(first := frame.column(names[0]), Labels):
+            rows = [first.names[i] if i >= 0 else "" for i in first.index]
+            names.pop(0)
+        table, columns = np.array([_numbers(frame.column(n), n) for n in names]).T, names
+    counts = _checked(table)
+    rows, columns = rows or range(counts.shape[0]), columns or range(counts.shape[1])
+    return Crosstab(counts, tuple(rows), tuple(columns))
+
+
+def dense(counts: Any) -> Array:
+    """Counts as an array, unless that would be too large."""
+    if isinstance(counts, np.ndarray):
+        return counts
+    check_dense(counts.shape)
+    array: Array = counts.toarray()
+    return array
+
+
+def check_dense(shape: tuple[int, ...]) -> None:
+    """Refuse to spell out a sparse table past the limit."""
+    if shape[0] * shape[1] > MAX_DENSE_CELLS:
+        raise InputError(
+            f"A sparse table is made dense only up to {MAX_DENSE_CELLS:,} cells, "
+            f"and this one is {shape[0]:,} x {shape[1]:,}."
+        )
+
+
+def _checked(table: Any) -> Any:
+    if hasattr(table, "tocsr"):
+        from scipy.sparse import csr_array
+
+        counts = csr_array(table, dtype=np.float64)
+        if not (counts.has_canonical_format and counts.data.all()):
+            counts = counts.copy()
+            counts.sum_duplicates()
+            counts.eliminate_zeros()
+        cells = counts.data
+    else:
+        try:
+            counts = cells = np.asarray(table, dtype=np.float64)
+        except (TypeError, ValueError):
+            raise InputError("A table of counts must be numbers in rows of one length.") from None
+    if counts.ndim != 2:
+        raise InputError(f"A table of counts has two dimensions, not {counts.ndim}.")
+    if not np.isfinite(cells).all():
+        raise InputError("The table has missing or infinite counts.")
+    if (cells < 0).any():
+        raise InputError(f"Counts cannot be negative, but one is {cells.min():g}.")
+    if not cells.any():
+        raise InputError("The table has no counts above zero.")
+    return counts
+
+
+def _numbers(values: Numbers | Labels, name: str) -> Array:
+    if isinstance(values, Labels):
+        raise InputError(f"Column {name!r} holds labels, not counts; `crosstab` counts rows.")
+    return values.values
+
+
+def _places(side: Labels, ordered: tuple[Label, ...]) -> Array:
+    place = {label: i for i, label in enumerate(ordered)}
+    return np.array([len(ordered), *(place[name] for name in side.names)])
+
+
+def _frame(counts: Array, rows: Sequence[Label], columns: Sequence[Label]) -> pl.DataFrame:
+    names = [str(label) for label in columns]
+    corner = " " * (1 + max((len(name) for name in names if name.isspace()), default=0))
+    return pl.DataFrame(
+        {corner: [str(label) for label in rows], **dict(zip(names, counts.T, strict=True))}
+    )

@@ -1,0 +1,129 @@
+"""The maximal correlation of every pair of columns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from hgr.association.correlation import Correlation, pair_of
+from hgr.association.estimate import estimate_all, why_no_estimate, why_not_estimable
+from hgr.association.kernel import LOWER, P_VALUE, ROWS, UPPER, VALUE
+from hgr.base.arrays import Floats
+from hgr.base.stats import LEVEL, holm
+from hgr.base.text import text_table
+from hgr.core.encoding import Types
+from hgr.core.frames import find_name
+from hgr.core.marginals import Pairwise, as_pairwise
+from hgr.errors import InputError
+from hgr.prepare.counted import counted_if_files
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MAX_COLUMNS = 10_000  # the results then take 4 GB
+
+
+@dataclass(frozen=True, eq=False)
+class Dependence:
+    """Square arrays over `columns`, NaN where a pair has no estimate."""
+
+    columns: list[str]
+    values: Floats
+    lower: Floats
+    upper: Floats
+    p_values: Floats  # of each pair alone
+    n: Floats  # the rows that have both values
+    reasons: dict[str, str]  # for the columns that have no estimate at all
+    source: Pairwise
+
+    @cached_property
+    def adjusted_p_values(self) -> Floats:
+        """The p-values adjusted for the number of pairs, by Holm's method."""
+        adjusted, above = self.p_values.copy(), np.triu_indices(len(self.columns), 1)
+        adjusted[above] = adjusted.T[above] = holm(self.p_values[above])
+        return adjusted
+
+    def pair(self, x: str, y: str) -> Correlation:
+        """One pair in full, with its f and g, or with the reason why it has no estimate."""
+        i, j = (self.columns.index(find_name(name, self.columns)) for name in (x, y))
+        return pair_of(self.source, i, j)
+
+    def to_frame(self, significant: bool = False) -> pl.DataFrame:
+        """A row a pair, strongest first; or only those whose adjusted p-value is under 5%."""
+        wanted = self.adjusted_p_values < LEVEL if significant else np.ones_like(self.n, bool)
+        i, j = np.nonzero(np.triu(wanted, 1))
+        order = np.argsort(-self.values[i, j], kind="stable")
+        i, j = i[order], j[order]
+        names = pl.Series(self.columns, dtype=pl.String)
+        arrays = {
+            "correlation": self.values, "lower": self.lower, "upper": self.upper,
+            "p_value": self.p_values, "adjusted_p_value": self.adjusted_p_values, "n": self.n,
+        }  # fmt: skip
+        columns = {name: array[i, j] for name, array in arrays.items()}
+        if not (columns["n"] % 1).any():
+            columns["n"] = columns["n"].astype(np.int64)
+        return pl.DataFrame({"x": names.gather(i), "y": names.gather(j), **columns})
+
+    def plot(self) -> "Figure":
+        """A heat map, with related columns side by side."""
+        from hgr.plots.heatmap import plot_heat_map
+
+        return plot_heat_map(self)
+
+    def summary(self) -> str:
+        related = np.count_nonzero(np.triu(self.adjusted_p_values < LEVEL, 1))
+        pairs = len(self.columns) * (len(self.columns) - 1) // 2
+        return f"{related:,} of {pairs:,} pairs of columns are clearly related."
+
+    def __repr__(self) -> str:
+        lines, found = [self.summary()], self.to_frame(significant=True)
+        if found.height:
+            lines.append(text_table(pl.DataFrame([c for c in found if c.name != "p_value"]), 10))
+        if self.reasons:
+            left_out = {"left out": list(self.reasons), "why": list(self.reasons.values())}
+            lines.append(text_table(pl.DataFrame(left_out), 10))
+        return "\n".join(lines)
+
+
+def dependence(
+    data: Any, *, weights: Any = None, types: Types | None = None, client: Any = None
+) -> Dependence:
+    """Estimate the maximal correlation of every pair of columns, as `correlation` does for one.
+
+    Args:
+        data: A frame, an array, marginals, or the paths of tables to count in bounded memory.
+        weights: Row weights, or their column's name. A weight of 2 is the row written twice.
+        types: "numeric", "categorical" or "ignore" for the columns to read otherwise.
+        client: A Dask client, to count files on a cluster.
+    """
+    shape: Any = getattr(data, "shape", ())
+    _check_columns(shape[1] - list((types or {}).values()).count("ignore") if shape[1:] else 0)
+    source = as_pairwise(*counted_if_files(data, weights, types, client))
+    _check_columns(len(source.names))
+    if len(source.names) < 2:
+        raise InputError(f"Dependence needs two columns, and there is only {source.names[0]!r}.")
+    if source.n < 4:
+        raise InputError(f"Dependence needs at least 4 rows, and the table has {source.n:g}.")
+    results = estimate_all(source, range(len(source.names)))
+    reasons = {}
+    for j, name in enumerate(source.names):
+        present = source.level_counts[source.offsets[j] : source.offsets[j + 1] - 1].sum()
+        results[ROWS, j, j] = present
+        if why := why_not_estimable(source, j):
+            reasons[name] = why
+        elif np.isnan(results[VALUE, j]).all() and np.isnan(pair_of(source, j, j).value):
+            reasons[name] = why_no_estimate(present)
+        else:
+            results[[VALUE, LOWER, UPPER, P_VALUE], j, j] = 1, 1, 1, 0
+    values, lower, upper, p_values, rows = results
+    return Dependence(list(source.names), values, lower, upper, p_values, rows, reasons, source)
+
+
+def _check_columns(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(
+            f"All pairs are estimated for at most {MAX_COLUMNS:,} columns, not {count:,}: "
+            "choose some, or use `scan` or `select` with a target."
+        )

@@ -1,0 +1,64 @@
+"""The one way kernels are compiled."""
+
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+from hgr.base.progress import announce
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_COMMON = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_REORDER = {"reassoc", "contract", "nsz"}
+
+
+class _Compiling(event.Listener):  # type: ignore[misc]
+    def on_start(self, _: Any) -> None:
+        announce("Compiling for this machine; only the first run waits for this.")
+
+    def on_end(self, _: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Compiling())
+
+
+def _compile(function: Function, **options: Any) -> Function:
+    # Kernels release the GIL and run on a thread pool. numba's own `prange` is no faster,
+    # kills forked children and aborts under concurrent calls.
+    options |= _COMMON
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # a read-only install with no writable cache folder
+        return cast(Function, numba.njit(**options)(function))
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first call and cache on disk.
+
+    The cache follows only the function's own file, so kernels that call each other share one.
+    """
+    return _compile(function)
+
+
+def vector_kernel(function: Function) -> Function:
+    """A `kernel` whose sums may be reordered, so that they vectorise. NaN keeps its meaning."""
+    return _compile(function, fastmath=_REORDER)
+
+
+def folder_kernel(function: Function) -> Function:
+    """A `kernel` whose cache follows every file of its folder, so it may call into any of them."""
+    files = sorted(Path(function.__code__.co_filename).parent.glob("*.py"))
+    # The cache's entries are named after the function.
+    function.__qualname__ += f"_{zlib.crc32(b''.join(map(Path.read_bytes, files))):08x}"
+    return _compile(function)
+
+
+def subroutine(function: Function) -> Function:
+    """A `vector_kernel` that only other kernels may call, which spares much compile time."""
+    options = _COMMON | {"fastmath": _REORDER, "no_cpython_wrapper": True}
+    return cast(Function, numba.njit(**options)(function))

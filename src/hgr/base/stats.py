@@ -1,0 +1,30 @@
+"""Significance levels, and the tests that several methods share."""
+
+import numpy as np
+
+from hgr.base.arrays import Floats
+
+LEVEL = 0.05  # what cannot be told from independence at this level is reported as 0
+GENOME_WIDE = 5e-8
+
+
+def holm(p_values: Floats) -> Floats:
+    """P-values adjusted so that the chance of any false find stays within the level. NaN stays."""
+    order = np.argsort(p_values)[: np.count_nonzero(~np.isnan(p_values))]
+    adjusted = p_values.copy()
+    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return adjusted.clip(max=1)
+
+
+def discoveries(ordered_p_values: Floats, rate: float, tests: int) -> int:
+    """How many of the leading p-values Benjamini and Hochberg's rule keeps, out of `tests`."""
+    line = rate * np.arange(1, len(ordered_p_values) + 1) / tests
+    return int(np.flatnonzero(ordered_p_values <= line).max(initial=-1) + 1)
+
+
+def pillai_p_value(trace: float, left: int, right: int, rows: float) -> float:
+    """Of Σσ² between `left` and `right` features, which over `rows` free rows is about Beta."""
+    from scipy.special import betaincc
+
+    modes, used = min(left, right), left * right
+    return float(betaincc(used / 2, (modes * rows - used) / 2, min(trace / modes, 1)))

@@ -1,0 +1,1 @@
+"""The least maximal correlation that given marginals or moments allow."""

@@ -1,0 +1,143 @@
+"""`hgr count`: a table's pairwise counts, saved without its rows."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from hgr.cli.inputs import ClusterOptions, TableOptions
+from hgr.cli.options import Json, Threads, use_threads
+from hgr.cli.output import check_output, note, print_json, say
+from hgr.core.marginals import Marginals
+from hgr.core.schema import Schema
+from hgr.counting.count import count_files
+from hgr.counting.privacy import MIN_COUNT, shareable
+from hgr.counting.sites import join_schemas, load_counts, schema_of
+from hgr.errors import InputError
+from hgr.io.options import ReadOptions
+from hgr.io.paths import is_saved, table_files
+from hgr.saved import save
+
+Saved = Annotated[Path, Parameter(name=["--output", "-o"], help="The .hgr file to write.")]
+MinCount = Annotated[int, Parameter(help="Pool labels and bins of fewer rows. 1 keeps everything.")]
+
+
+def count(
+    *paths: Path,
+    output: Saved,
+    schema: Path | None = None,
+    min_count: MinCount = MIN_COUNT,
+    json: Json = False,
+    threads: Threads = None,
+    reading: TableOptions = TableOptions(),
+    cluster: ClusterOptions = ClusterOptions(),
+) -> None:
+    """Save a table's pairwise counts, without its rows. Counts are not anonymous.
+
+    Parameters
+    ----------
+    paths
+        The table: CSV, Parquet or workbook files, a folder or a glob.
+    schema
+        Count under the levels and bins of this file from `hgr schema` or `hgr count`.
+    """
+    use_threads(threads)
+    files = table_files(paths)
+    check_output(output, [*files, *filter(None, [schema])])
+    agreed = None if schema is None else schema_of(schema)
+    counts = count_table(files, agreed, min_count, reading, cluster)
+    if agreed is not None:
+        _note_unlisted(counts)
+    save_and_tell(counts, output, json)
+
+
+def count_table(
+    files: list[Path],
+    schema: Schema | None,
+    min_count: int,
+    reading: TableOptions,
+    cluster: ClusterOptions,
+) -> Marginals:
+    """The files' marginals, as they are saved."""
+    if is_saved(files[0]):
+        raise InputError(f"{files[0]} is counted already: `hgr merge` adds such files.")
+    with cluster.connect() as client:
+        counts = count_files(
+            files, reading, schema, reading.weights, None, client, min_count, reading.stream
+        )
+    if counts.n < min_count and not reading.weights:
+        raise InputError(
+            f"The counts of fewer than {min_count} rows would give those rows away; "
+            "--min-count 1 saves them all the same."
+        )
+    return shareable(counts)
+
+
+def save_and_tell(saved: Marginals | Schema, output: Path, json: bool) -> None:
+    """Write the file and print what it holds."""
+    save(saved, output)
+    rows = {"n": saved.n} if isinstance(saved, Marginals) else {}
+    if json:
+        print_json({"output": output, **rows, "columns": saved.names, "levels": saved.offsets[-1]})
+    else:
+        what = f"the counts of {rows['n']:,.0f} rows in" if rows else "the levels and bins of"
+        say(f"Saved {what} {len(saved.names):,} columns to {output}.")
+
+
+def _note_unlisted(counts: Marginals) -> None:
+    """Another spelling at this site would otherwise vanish into the pooled level."""
+    others = counts.level_counts[counts.offsets[1:] - 2]
+    pooled = [
+        f"{column.name!r} ({rows:,.0f} of {counts.n:,.0f} rows)"
+        for column, rows in zip(counts.schema, others, strict=True)
+        if column.kind == "categorical" and rows
+    ]
+    if pooled:
+        note(f"Labels that the schema lacks are pooled in {', '.join(pooled)}.")
+
+
+# `hgr merge`: the sum of several sites' counts.
+
+
+def merge(*paths: Path, output: Saved, json: Json = False) -> None:
+    """Add up counts that were saved under one schema.
+
+    Parameters
+    ----------
+    paths
+        Files from `hgr count` or `hgr merge`, a folder of them, or a glob.
+    """
+    files = table_files(paths)
+    check_output(output, files)
+    if not is_saved(files[0]):
+        raise InputError(f"{files[0]} is a table: `hgr count` makes the files that this adds up.")
+    save_and_tell(load_counts(files, ReadOptions()), output, json)
+
+
+# `hgr schema`: the levels and bins under which several sites count.
+
+
+def schema(
+    *paths: Path,
+    output: Saved,
+    min_count: MinCount = MIN_COUNT,
+    json: Json = False,
+    threads: Threads = None,
+    reading: TableOptions = TableOptions(),
+    cluster: ClusterOptions = ClusterOptions(),
+) -> None:
+    """Save a table's levels and bins, with no counts, or join several sites' into one schema.
+
+    Parameters
+    ----------
+    paths
+        A table, or the .hgr files that the sites made with this command.
+    """
+    use_threads(threads)
+    files = table_files(paths)
+    check_output(output, files)
+    if is_saved(files[0]):
+        found = join_schemas(files)
+    else:
+        found = count_table(files, None, min_count, reading, cluster).schema
+    save_and_tell(found, output, json)

@@ -1,0 +1,191 @@
+"""`hgr common`: the features that several views share."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import polars as pl
+from cyclopts import Parameter
+
+from hgr.base.arrays import Floats
+from hgr.base.text import split_names
+from hgr.cli.inputs import ClusterOptions, TableInput, TableOptions, open_table, read_parts
+from hgr.cli.options import Json, Threads, use_threads
+from hgr.cli.output import check_output, note, print_json, say, write_csv
+from hgr.core.frames import Table, as_table, find_name
+from hgr.core.marginals import Marginals
+from hgr.errors import InputError
+from hgr.io.atomic import atomic_write
+from hgr.io.paths import is_saved, table_files
+from hgr.multiview.components import Components
+from hgr.multiview.fit import Correction, fit_views
+from hgr.multiview.views import resolve_views
+
+
+def common(
+    *paths: Path,
+    views: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+    k: Annotated[int, Parameter(name="-k")] = 2,
+    output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
+    report: Path | None = None,
+    keep: list[str] | None = None,
+    gamma: float | None = None,
+    linear: bool = False,
+    correction: Correction = None,
+    neural: bool = False,
+    json: Json = False,
+    threads: Threads = None,
+    reading: TableOptions = TableOptions(),
+    cluster: ClusterOptions = ClusterOptions(),
+) -> None:
+    """Extract the features that several views share.
+
+    Parameters
+    ----------
+    paths
+        A table, or saved counts.
+    views
+        The views, each as NAME=COLUMNS or just COLUMNS: names, prefixes or quoted patterns,
+        with commas between them. By default each column is a view.
+    k
+        How many components to find.
+    output
+        Write each row's scores to this CSV file, and the report beside it. From saved counts,
+        what each level adds to the scores. A name ending in .html gets the report alone.
+    report
+        Write the report to this HTML file.
+    keep
+        Columns to leave out of the fit and copy beside the scores. The first colours the plot.
+    gamma
+        The penalty of eq. 43. By default, the top eigenvectors (eq. 45).
+    linear
+        Take numbers as they are, instead of fitting smooth functions of them.
+    correction
+        Correct the shares explained, when each column is a view.
+    neural
+        Fit a neural network to each view.
+    """
+    use_threads(threads)
+    output, report = _outputs(output, report, table_files(paths))
+    table = open_table(paths, reading, cluster)
+    data = table.data if isinstance(table.data, Marginals) else as_table(table.data)
+    kept = [find_name(name, data.names) for name in split_names(keep, data.names)]
+    names = [name for name in data.names if name not in kept]
+    chosen = resolve_views(views and _parse_views(views, names), names)
+    model, schema, columns = None, None, None
+    if neural:
+        if linear or correction:
+            raise InputError("--linear and --correction do not apply to --neural.")
+        summary, transform = _fit_neural(table, chosen, k, gamma)
+    else:
+        model = fit_views(
+            data,
+            chosen,
+            k,
+            gamma=gamma,
+            numeric="linear" if linear else "smooth",
+            correction=correction,
+            weights=table.weights,
+            types=table.types,
+        )
+        summary, transform, schema = model.summary, model.transform, model.schema
+        if len(chosen) < sum(map(len, chosen.values())):
+            columns = model.leading_columns()
+
+    sample: list[tuple[Floats, Any]] = []  # the first part's scores and colours, for the report
+
+    def scored() -> Iterator[pl.DataFrame]:
+        frames = table.data
+        for frame in (
+            read_parts(paths, reading, schema) if isinstance(frames, Marginals) else [frames]
+        ):
+            scores = transform(as_table(frame))
+            if not sample:
+                sample.append((scores, frame[kept[0]] if kept else None))
+            yield pl.DataFrame([frame[name] for name in kept] + list(_frame(scores, summary, kept)))
+
+    has_rows = not is_saved(table.files[0])
+    if output is not None:
+        write_csv(scored() if has_rows or model is None else [model.to_frame()], output)
+        note(
+            f"Wrote {'the scores' if has_rows else 'what each level adds to a score'} to {output}."
+        )
+    if report is not None:
+        from hgr.pages.multiview import common_report
+
+        if has_rows and not sample:
+            next(scored())
+        scores, color = sample[0] if sample else (None, None)
+        page = common_report(table.name, summary, scores, color, columns)
+        with atomic_write(report) as file:
+            file.write(page.encode())
+        note(f"Wrote the report to {report}.")
+    _print(summary, chosen, json)
+
+
+def _frame(scores: Floats, summary: Components, kept: list[str]) -> pl.DataFrame:
+    if taken := set(kept) & set(summary.names):
+        raise InputError(f"The kept column {taken.pop()!r} has the name of a score: rename it.")
+    return pl.DataFrame(np.round(scores, 6), schema=summary.names, orient="row")
+
+
+def _outputs(
+    output: Path | None, report: Path | None, inputs: list[Path]
+) -> tuple[Path | None, Path | None]:
+    """Where the scores and the report go."""
+    if output is not None and report is None:
+        if output.suffix.lower() in (".html", ".htm"):
+            output, report = None, output
+        elif output.suffix:  # not for a device, such as /dev/stdout
+            report = output.with_suffix(".html")
+            if report.is_file() and b"<title>Common features of " not in report.read_bytes():
+                raise InputError(f"The report would replace {report}: name one with --report.")
+    if output is not None and report is not None and output.resolve() == report.resolve():
+        raise InputError("The scores and the report need different files.")
+    check_output(output, inputs)
+    check_output(report, inputs)
+    return output, report
+
+
+def _parse_views(words: list[str], names: Sequence[str]) -> dict[str, list[str]]:
+    """`NAME=a,b` or `a,b` for each view. One word alone lists the views: `gene,lipid`."""
+    if len(words) == 1 and "=" not in words[0]:
+        words = split_names(words, names)
+    exact = {name.casefold(): name for name in names} | {name: name for name in names}
+    views: dict[str, list[str]] = {}
+    for word in words:
+        view, _, listed = (
+            word.partition("=") if "=" in word and word not in names else (word, "", word)
+        )
+        if view in views:
+            raise InputError(f"The view {view!r} is given twice.")
+        views[view] = []
+        for part in split_names([listed], names):
+            whole = exact.get(part) or exact.get(part.casefold())
+            prefixed = [name for name in names if name.startswith(part)]
+            views[view] += [whole] if whole else prefixed or [part]
+    return views
+
+
+def _fit_neural(
+    table: TableInput, views: dict[str, list[str]], k: int, gamma: float | None
+) -> tuple[Components, Callable[[Table], Floats]]:
+    if isinstance(table.data, Marginals):
+        raise InputError("--neural needs rows in memory: give a table, with --no-stream if large.")
+    from hgr.nn import NeuralCommonFeatures
+
+    estimator = NeuralCommonFeatures(k, views, gamma, types=table.types)
+    estimator.fit(table.data, sample_weight=table.weights)
+    return estimator.summary_, estimator.transform
+
+
+def _print(summary: Components, views: dict[str, list[str]], json: bool) -> None:
+    for sentence in summary.notes:
+        note(sentence)
+    if json:
+        frames = {"components": summary.to_frame(), "shares": summary.views_frame()}
+        print_json({"n": summary.n, "views": views, "eigenvalues": summary.eigenvalues} | frames)
+    else:
+        say(repr(replace(summary, notes=())))

@@ -1,1 +1,0 @@
-"""Counting and screening on a Dask cluster."""

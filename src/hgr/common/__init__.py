@@ -1,1 +1,0 @@
-"""Common information: local, exact, and as features of several views."""

@@ -1,0 +1,174 @@
+"""What a saved schema, and counts under it, may tell of the rows behind them.
+
+In memory a fitted column keeps every level. Beside it rides a coarser one that is safe to hand
+over, and saving writes that. It is fixed when the column is fitted, so all counts made under one
+schema still add after saving.
+"""
+
+import re
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from hgr.base.arrays import Array, Floats, Ints
+from hgr.core.frames import Labels, Values
+from hgr.core.marginals import Marginals, regroup
+from hgr.core.schema import Column, Schema, Tally, fit_column, tally
+from hgr.errors import InputError
+
+Shared = TypeVar("Shared", Marginals, Schema)
+
+MIN_COUNT = 5
+_IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|iid|eid|uuid|guid|mrn|ssn))$|[a-z]I[Dd]$")
+_MANY = 30
+
+
+class PrivacyNote(UserWarning):
+    """Saving left out or pooled something that could point to a few rows."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FittedColumn(Column):
+    """A column with the form in which it is saved: None leaves it out."""
+
+    public: Column | None = None
+
+
+@dataclass(frozen=True)
+class Fitter:
+    """Fits columns whose saved form has no label, bin or value of under `min_count` rows."""
+
+    kinds: dict[str, str]  # a column whose kind the user named is never taken for an identifier
+    min_count: int = MIN_COUNT
+
+    def __call__(self, name: str, values: Values, weights: Floats | None) -> Column:
+        return self.fit(name, values, weights, None if weights is None else np.sign(weights))
+
+    def fit(
+        self,
+        name: str,
+        values: Values,
+        weights: Floats | None,
+        rows: Floats | None,
+        highs: Floats | None = None,
+    ) -> Column:
+        """Each value stands for `rows` rows of total `weights`, and reaches up to `highs`."""
+        counted = tally(values, weights)
+        row_counts = counted.weights if rows is weights else tally(values, rows).weights
+        column = fit_column(name, counted)
+        if isinstance(values, Labels):
+            public = self._public_labels(column, counted, row_counts)
+        else:
+            lows = np.asarray(counted.values)
+            highs = lows if highs is None else highs
+            above = np.searchsorted(lows, column.edges)
+            # Halfway between two values, an edge would give one away to whoever knows the other.
+            column = replace(column, edges=round_between(highs[above - 1], lows[above]))
+            public = self._public_bins(column, lows, highs, row_counts)
+        if self.min_count <= 1:
+            return column
+        return FittedColumn(**{**vars(column), "public": public})
+
+    def _public_labels(self, column: Column, counted: Tally, rows: Floats) -> Column | None:
+        common = {counted.values[i] for i in np.flatnonzero(rows >= self.min_count)}
+        levels = tuple(label for label in column.levels if label in common)
+        if len(rows) and (not levels or self._named_as_identifier(column.name, rows)):
+            return None
+        return replace(column, levels=levels)
+
+    def _public_bins(
+        self, column: Column, lows: Floats, highs: Floats, rows: Floats
+    ) -> Column | None:
+        if not len(rows):
+            return column
+        if (total := rows.sum()) < self.min_count or self._is_serial(column, lows, highs, rows):
+            return None
+        ends = np.cumsum(rows)
+        below = ends[np.searchsorted(lows, column.edges) - 1]
+        kept, passed = [], 0.0
+        for position, count in enumerate(below.tolist()):
+            if min(count - passed, total - count) >= self.min_count:
+                kept.append(position)
+                passed = count
+        # A bin's mean would show an outlier, so it is named after a round number in its middle.
+        bounds = np.concatenate([[0], below[kept], [total]])
+
+        def cell_at(share: float) -> Ints:
+            ranks: Floats = bounds[:-1] + 0.5 + share * (np.diff(bounds) - 1)
+            return np.searchsorted(ends, ranks)
+
+        lower, upper = cell_at(0.25), cell_at(0.75)
+        too_few = (lower == upper) & (rows[lower] < self.min_count)
+        lower, upper = np.where(too_few, cell_at(0), lower), np.where(too_few, cell_at(1), upper)
+        centres = round_between(lows[lower], highs[upper])
+        return replace(column, edges=column.edges[kept], centres=np.nan_to_num(centres))
+
+    def _named_as_identifier(self, name: str, rows: Floats) -> bool:
+        return name not in self.kinds and len(rows) > _MANY and bool(_IDENTIFIER_NAME.search(name))
+
+    def _is_serial(self, column: Column, lows: Floats, highs: Floats, rows: Floats) -> bool:
+        """Whether these are whole numbers that count the rows, or that the name calls an ID."""
+        if column.unit != "number" or column.name in self.kinds or len(rows) <= _MANY:
+            return False
+        with np.errstate(invalid="ignore"):
+            counting = highs[-1] - lows[0] < 2 * rows.sum() and (rows <= highs - lows + 1).all()
+        named = self._named_as_identifier(column.name, rows)
+        return bool((named or counting) and (lows == np.floor(lows)).all())
+
+
+def round_between(lows: Floats, highs: Floats) -> Floats:
+    """For each range, a number of few digits from its middle half; `highs` if there is none."""
+    with np.errstate(all="ignore"):
+        # Beside an infinity, any finite stretch will do.
+        lows = np.where(np.isinf(lows), np.minimum(highs, 1e300) - 1 - np.abs(highs), lows)
+        finite = np.where(np.isinf(highs), lows + 1 + np.abs(lows), highs)
+        middle, reach = lows / 2 + finite / 2, finite / 4 - lows / 4
+        best = middle
+        for extra in (0, 1, 2):  # ever fewer digits, while they stay within reach
+            power = np.floor(np.log10(reach)) + extra
+            scale = 10.0 ** np.abs(power)
+            rounded = np.where(
+                power < 0, np.round(middle * scale) / scale, np.round(middle / scale) * scale
+            )
+            best = np.where(np.abs(rounded - middle) <= reach, rounded, best)
+    return np.where((best > lows) & (best <= highs), best + 0.0, highs)
+
+
+def shareable(saved: Shared) -> Shared:
+    """The marginals or the schema as they are saved."""
+    schema: Schema = saved.schema if isinstance(saved, Marginals) else saved
+    public = [c.public if isinstance(c, FittedColumn) else c for c in schema]
+    kept = [j for j, column in enumerate(public) if column is not None]
+    if not kept:
+        raise InputError(
+            "No column has a value that enough rows share to be saved; --min-count 1 keeps all."
+        )
+    safe = Schema(tuple(column for column in public if column is not None))
+    left_out = [own.name for own, column in zip(schema, public, strict=True) if column is None]
+    pooled = [new.name for j, new in zip(kept, safe, strict=True) if new != schema[j]]
+    _tell(left_out, "The saved file leaves out columns that could identify rows")
+    _tell(pooled, "The saved file pools values that only a few rows carry in")
+    if isinstance(saved, Schema):
+        return safe
+    groups = [_groups(schema[j], new) for j, new in zip(kept, safe, strict=True)]
+    matrix = saved.counts(kept) if left_out else saved.matrix
+    return Marginals(safe, regroup(matrix, groups, [column.width for column in safe]))
+
+
+def _groups(fine: Column, coarse: Column) -> Array:
+    """The code in `coarse` of each code of `fine`."""
+    if fine.kind == "numeric":
+        inner = np.searchsorted(coarse.edges, fine.edges, side="right")
+        return np.array([0, *inner, coarse.size])
+    known: dict[Any, int] = {label: code for code, label in enumerate(coarse.levels)}
+    return np.array(
+        [*(known.get(label, len(known)) for label in fine.levels), len(known), coarse.size]
+    )
+
+
+def _tell(names: list[str], what: str) -> None:
+    if names:
+        listed = ", ".join(map(repr, names[:8])) + (" and more" if len(names) > 8 else "")
+        warnings.warn(f"{what}: {listed}.", PrivacyNote, stacklevel=4)

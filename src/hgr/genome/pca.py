@@ -1,0 +1,149 @@
+"""Principal components of ancestry, from common, roughly unlinked autosomal SNPs."""
+
+import warnings
+
+import numpy as np
+
+from hgr.base.arrays import Bools, Floats, Ints
+from hgr.base.fork import check_polars_threads
+from hgr.base.progress import track
+from hgr.base.threads import one_blas_thread, spans, thread_map
+from hgr.errors import ConvergenceWarning, InputError
+from hgr.genome.genotypes import COPIES, Genotypes
+from hgr.genome.packed import LEVELS, MISSING, Bed, PackedDesign, pack
+from hgr.genome.quality import allele_frequencies, call_rates, on_sex_chromosomes
+
+MAX_SNPS = 20_000
+MIN_MAF = 0.05
+MAX_LINKAGE = 0.2  # r² within a window; denser regions would make components of their own
+_WINDOW = 50
+_PRUNING_PEOPLE = 2000
+_MAX_STEPS = 30
+_TOLERANCE = 1e-3  # the gain in any eigenvalue, relative, at which another step is not worth it
+_DIGITS = 3
+
+
+@one_blas_thread()
+def principal_components(genotypes: Genotypes, k: int) -> Floats:
+    """Scores [person, k] of variance 1, by block Lanczos on standardised allele counts."""
+    if k == 0:
+        return np.empty((len(genotypes), 0))
+    check_polars_threads()
+    design = genotypes.design.keep(informative_snps(genotypes))
+    n, p = design.n_rows, design.n_columns
+    if k >= min(n, p):
+        raise InputError(
+            f"{k} principal components need more than the {n:,} people and {p:,} common, unlinked "
+            "autosomal SNPs that there are."
+        )
+    z = _Standardised(design)
+    # A start made of SNPs turned to their minor allele depends on neither row order nor coding.
+    block = np.random.default_rng(0).standard_normal((p, min(k + 6, n - 1, p)))
+    basis, projected = np.empty((n, 0)), np.empty((0, 0))
+    direction, before = z.transposed_times(block), np.zeros(k)
+    for _ in track(range(_MAX_STEPS), "Principal components", None):
+        fresh = _orthonormal(direction, basis)
+        if not fresh.shape[1]:
+            break
+        direction, basis = z.transposed_times(z.times(fresh)), np.hstack([basis, fresh])
+        projected = np.pad(projected, (0, fresh.shape[1]))
+        projected[-fresh.shape[1] :] = direction.T @ basis
+        eigenvalues, vectors = np.linalg.eigh(projected, "L")
+        leading = eigenvalues[::-1][:k]
+        if len(leading) < k:
+            raise InputError(f"The genotypes have fewer than {k} principal components.")
+        if np.all(leading - before <= _TOLERANCE * leading):
+            break
+        before = leading
+    else:
+        warnings.warn(
+            f"The principal components had not settled after {_MAX_STEPS} steps.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    scores: Floats = basis @ vectors[:, ::-1][:, :k] * np.sqrt(n)
+    return scores * np.where((scores**3).sum(axis=0) < 0, -1, 1)
+
+
+def informative_snps(genotypes: Genotypes) -> Ints:
+    """Up to `MAX_SNPS` evenly spread, common and well-called SNPs, pruned for linkage."""
+    counts = genotypes.design.level_counts
+    frequency = allele_frequencies(counts)
+    usable = np.flatnonzero(
+        (np.abs(frequency - 0.5) <= 0.5 - MIN_MAF + 1e-12)
+        & (call_rates(counts) >= genotypes.rules.min_call_rate)
+        & ~on_sex_chromosomes(genotypes)
+    )
+    spread = usable[np.linspace(0, len(usable) - 1, min(len(usable), MAX_SNPS)).astype(np.int64)]
+    # A few thousand people show linkage well enough; by ID, so that row order does not matter.
+    by_id = genotypes.people.select("IID", "FID").with_row_index().sort("IID", "FID")["index"]
+    sample = by_id.to_numpy()[:: -(-len(by_id) // _PRUNING_PEOPLE)]
+    return spread[_unlinked(genotypes.design.keep(spread).take(sample))]
+
+
+def _unlinked(design: PackedDesign) -> Bools:
+    values = _level_values(design).astype(np.float32)
+    kept = np.ones(design.n_columns, np.bool_)
+    for span in spans(design.n_columns, 4 * _WINDOW):
+        near = np.arange(max(span.start - _WINDOW, 0), span.stop)
+        z = np.array(
+            [row.take(levels) for row, levels in zip(values[near], design.codes(near), strict=True)]
+        )
+        z /= np.maximum(np.linalg.norm(z, axis=1, keepdims=True), 1e-9)
+        earlier = np.triu(np.tril((z @ z.T) ** 2 > MAX_LINKAGE, -1), -_WINDOW)
+        for row in np.flatnonzero(earlier.any(axis=1) & (near >= span.start)):
+            kept[near[row]] = not kept[near[earlier[row]]].any()
+    return kept
+
+
+def _level_values(design: PackedDesign) -> Floats:
+    """Each level's value [SNP, level]: minor alleles about their mean, over the binomial sd."""
+    frequency = np.nan_to_num(allele_frequencies(design.level_counts))[:, None]
+    deviation = np.sqrt(np.maximum(2 * frequency * (1 - frequency), 1e-9))
+    values = np.nan_to_num((COPIES - 2 * frequency) / deviation)
+    turned: Floats = np.where(frequency > 0.5, -values, values)
+    return turned
+
+
+class _Standardised:
+    """The matrix Z [SNP, person] of standardised allele counts, as products on the packed bits.
+
+    The calls are packed a second time, person by person, so that both products are level sums.
+    """
+
+    def __init__(self, design: PackedDesign) -> None:
+        self.design, self.values = design, _level_values(design)
+        calls = np.empty((design.n_rows, -(-design.n_columns // 4)), np.uint8)
+
+        def turn(span: slice) -> None:
+            snps = np.arange(4 * span.start, min(4 * span.stop, design.n_columns))
+            calls[:, span] = pack(design.codes(snps).T)
+
+        thread_map(turn, spans(calls.shape[1], 16))
+        self.turned = PackedDesign([Bed(calls)], design.n_columns)
+
+    def times(self, vectors: Floats) -> Floats:
+        sums = self.design.sums(vectors, digits=_DIGITS).reshape(len(self.values), LEVELS, -1)
+        product: Floats = (self.values[:, None] @ sums)[:, 0]
+        return product
+
+    def transposed_times(self, vectors: Floats) -> Floats:
+        """A call is worth its SNP's value at no copies, plus a step for each copy."""
+        starts = self.values[:, :1] * vectors
+        steps = (self.values[:, 1:2] - self.values[:, :1]) * vectors
+        shape = (self.design.n_rows, LEVELS, -1)
+        sums = self.turned.sums(steps, digits=_DIGITS).reshape(shape)
+        product: Floats = starts.sum(axis=0) + sums[:, 1] + 2 * sums[:, 2]
+        if self.design.has_gaps.any():
+            product -= self.turned.sums(starts, digits=_DIGITS).reshape(shape)[:, MISSING]
+        return product
+
+
+def _orthonormal(block: Floats, basis: Floats) -> Floats:
+    """An orthonormal basis for what `block` adds to `basis`, rounding errors apart."""
+    size = np.linalg.norm(block)
+    for _ in range(2):
+        block = block - basis @ (basis.T @ block)
+    vectors, lengths, _ = np.linalg.svd(block, full_matrices=False)
+    kept: Floats = vectors[:, lengths > 1e-5 * size]
+    return kept

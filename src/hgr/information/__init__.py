@@ -1,0 +1,1 @@
+"""Wyner's common information and its local form."""

@@ -1,0 +1,298 @@
+"""ε-common information: Wyner's problem with W confined to small tilts (Theorem 7, eq. 42)."""
+
+import math
+import time
+import warnings
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from hgr.association.crosstab import Crosstab
+from hgr.base.arrays import Floats, offsets_of
+from hgr.base.linalg import fixed_signs
+from hgr.base.text import unit_name
+from hgr.core.basis import basis
+from hgr.core.encoding import Types
+from hgr.core.frames import Label, as_table
+from hgr.core.marginals import Marginals
+from hgr.core.schema import MAX_REPEATED_VALUES, Column
+from hgr.errors import ConvergenceWarning, InputError
+from hgr.information.auxiliary import LocalAuxiliary, pairwise_joint
+from hgr.information.completion import Completion, least_trace
+from hgr.information.denoise import sample_blocks
+from hgr.information.distributions import as_joint, marginal, nats_per_unit
+from hgr.multiview.features import make_features
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+MAX_TOTAL_LEVELS = 4000
+_ROUNDING = 1e-14
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LocalInformation:
+    """The optimum of eq. 42, which lies between the dual bound `lower` and `value`.
+
+    `modes` splits the value by mode; for two variables these are the singular values of B.
+    `features` holds each variable's tilts (levels x modes), so that P(x | ±w) = P(x) (1 ± tilt).
+    `epsilon` is the root of the sum of χ² divergences over all pairs. `pairwise_distance` is
+    the total variation between a given joint and the one that its pairs imply; eq. 42 is the
+    ε-common information only where that is 0.
+    """
+
+    value: float
+    lower: float
+    modes: Floats
+    epsilon: float
+    names: tuple[str, ...]
+    levels: tuple[tuple[Label, ...], ...]
+    marginals: tuple[Floats, ...]
+    features: tuple[Floats, ...]
+    converged: bool
+    base: float | None
+    pairwise_distance: float | None = None
+    n: float | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def sub_epsilon(self) -> float:
+        """The least ε for which the variables are sub-ε dependent: the value in nats."""
+        return self.value * nats_per_unit(self.base)
+
+    def is_dependent(self, epsilon: float) -> bool:
+        """Whether the joint lies within ε of independence in χ² (Definition 3)."""
+        return self.epsilon <= epsilon
+
+    def is_sub_dependent(self, epsilon: float) -> bool:
+        """Whether it does in the nuclear norm (Definition 4)."""
+        return self.sub_epsilon <= epsilon
+
+    @property
+    def largest_tilt(self) -> float:
+        """Above 1, eq. 28 has negative entries."""
+        return float(max(np.abs(tilt).max(initial=0) for tilt in self.features))
+
+    @property
+    def exists(self) -> bool:
+        """Whether the dependence is weak enough for the W of eq. 28 to be a random variable."""
+        return self.largest_tilt <= 1 + 1e-12
+
+    @cached_property
+    def auxiliary(self) -> LocalAuxiliary | None:
+        """The W of eq. 28, or None where it does not exist."""
+        if not self.exists:
+            return None
+        return LocalAuxiliary.of(self.marginals, self.features, self._shares)
+
+    @property
+    def in_pairwise_class(self) -> bool | None:
+        """Proposition 9's test. None where only the pairs are known."""
+        return None if self.pairwise_distance is None else self.pairwise_distance < 1e-9
+
+    def pairwise_joint(self) -> Floats:
+        """The one joint of Proposition 9's class that has these pairwise marginals."""
+        pairs = combinations(enumerate(self.features), 2)
+        lifts = {(i, j): f * self._shares @ g.T for (i, f), (j, g) in pairs}
+        joint = pairwise_joint(self.marginals, lifts)
+        if joint.min() < -1e-8:
+            raise InputError(
+                f"No joint of the pairwise class has these marginals: a cell would be "
+                f"{joint.min():.3g}."
+            )
+        return joint.clip(0)
+
+    @property
+    def _shares(self) -> Floats:
+        return np.asarray(self.modes / self.modes.sum())
+
+    def to_frame(self) -> pl.DataFrame:
+        """A row for each mode."""
+        numbers = np.arange(1, len(self.modes) + 1)
+        return pl.DataFrame({"mode": numbers, "information": self.modes, "share": self._shares})
+
+    def plot(self) -> "Figure":
+        """The information in each mode."""
+        from hgr.plots.multiview import plot_local_modes
+
+        return plot_local_modes(self)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"Local common information of {len(self.names)} variables: {self.value:.6f} "
+            f"{unit_name(self.base)} in {len(self.modes)} modes (dual bound {self.lower:.6f})"
+        ]
+        if not self.exists:
+            lines.append(
+                f"The dependence is too strong for its W to exist (a tilt of "
+                f"{self.largest_tilt:.3g}), so this does not bound Wyner's common information."
+            )
+        if self.in_pairwise_class is False:
+            lines.append(
+                f"This sees pairs only, and the joint is {self.pairwise_distance:.3g} in total "
+                f"variation from what they imply."
+            )
+        return "\n".join([*lines, *self.notes])
+
+
+def local_common_information(
+    source: Any,
+    *,
+    base: float | None = None,
+    joint: bool | None = None,
+    estimate: bool = True,
+    weights: Any = None,
+    types: Types | None = None,
+    tolerance: float = 1e-9,
+    time_limit: float = 120.0,
+) -> LocalInformation:
+    """The ε-common information of two or more variables, in nats or with `base=2` in bits.
+
+    An array is a joint distribution, of probabilities or counts, and is taken as exact. A frame
+    or `Marginals` is a sample of rows, whose sampling noise is removed unless `estimate` is False.
+    `joint` overrides that reading. For three or more variables the solver stops at a relative gap
+    of `tolerance`, or after `time_limit` seconds.
+    """
+    nats_per_unit(base)
+    if not (tolerance > 0 and time_limit > 0):
+        raise InputError("The tolerance and the time limit must be positive.")
+    solver = _Solver(base, tolerance, time.monotonic() + time_limit)
+    if not (_is_joint(source) if joint is None else joint):
+        result = _of_sample(source, estimate, weights, types, solver)
+    elif weights is not None or types:
+        raise InputError("Weights and types apply to rows, and this is a joint distribution.")
+    else:
+        result = _of_joint(source, solver)
+    if not result.converged:
+        warnings.warn(
+            f"The solver stopped before it converged; the value is between {result.lower:.6g} "
+            f"and {result.value:.6g}.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return result
+
+
+def _is_joint(source: Any) -> bool:
+    if isinstance(source, Marginals | dict | pl.LazyFrame) or hasattr(type(source), "columns"):
+        return False
+    if isinstance(source, np.ndarray) and source.ndim == 2:
+        tall = len(source) >= max(100, 10 * source.shape[1])
+        if tall and not (source.dtype.kind == "f" and math.isclose(source.sum(), 1, rel_tol=1e-4)):
+            raise InputError(
+                f"An array of shape {source.shape} could be counts or rows of data: "
+                "pass joint=True or joint=False."
+            )
+    return True
+
+
+@dataclass(frozen=True)
+class _Solver:
+    base: float | None
+    tolerance: float
+    deadline: float
+
+    def solve(
+        self, between: Floats, bases: list[Floats], marginals: list[Floats]
+    ) -> LocalInformation:
+        """From B's off-diagonal blocks in the coordinates of `bases` (levels x features)."""
+        sizes = [features.shape[1] for features in bases]
+        between = np.where(np.abs(between) < _ROUNDING, 0, between)
+        if np.count_nonzero(sizes) == 2:
+            found = _two_variables(between, next(size for size in sizes if size))
+        else:
+            found = least_trace(between, sizes, self.tolerance, self.deadline)
+        squares = (found.factor**2).sum(axis=0)
+        parts = np.split(found.factor * np.sqrt(squares.sum() / squares), offsets_of(sizes)[1:-1])
+        tilts = [features @ part for features, part in zip(bases, parts, strict=True)]
+        signs = fixed_signs(np.vstack(tilts))
+        unit = nats_per_unit(self.base)
+        return LocalInformation(
+            value=found.upper / unit,
+            lower=found.lower / unit,
+            modes=squares / 2 / unit,
+            epsilon=float(np.linalg.norm(between) / math.sqrt(2)),
+            names=tuple(f"x{j}" for j in range(len(bases))),
+            levels=tuple(tuple(range(len(features))) for features in bases),
+            marginals=tuple(marginals),
+            features=tuple(tilt * signs for tilt in tilts),
+            converged=found.converged,
+            base=self.base,
+        )
+
+
+def _two_variables(between: Floats, split: int) -> Completion:
+    """Lemma 6: the least trace is the nuclear norm, reached by the singular vectors."""
+    left, values, right = np.linalg.svd(between[:split, split:], full_matrices=False)
+    kept = values > max(_ROUNDING, 1e-12 * values[0])
+    factor = np.vstack([left, right.T])[:, kept] * np.sqrt(values[kept])
+    return Completion(factor, float(values[kept].sum()), float(values[kept].sum()), True)
+
+
+def _of_joint(source: Any, solver: _Solver) -> LocalInformation:
+    _check_levels(sum(getattr(source, "shape", ())))
+    joint = as_joint(source)
+    _check_levels(sum(joint.shape))
+    marginals = [marginal(joint, axis) for axis in range(joint.ndim)]
+    bases = [basis(Column("", "categorical"), masses) for masses in marginals]
+    starts = offsets_of([features.shape[1] for features in bases])
+    between = np.zeros((starts[-1], starts[-1]))
+    lifts = {}
+    for i, j in combinations(range(joint.ndim), 2):
+        excess = marginal(joint, i, j) - np.outer(marginals[i], marginals[j])
+        block = bases[i].T @ excess @ bases[j]
+        between[starts[i] : starts[i + 1], starts[j] : starts[j + 1]] = block
+        if joint.ndim > 2:
+            lifts[i, j] = bases[i] @ block @ bases[j].T
+    distance = np.abs(joint - pairwise_joint(marginals, lifts)).sum() / 2 if lifts else 0
+    result = solver.solve(between + between.T, bases, marginals)
+    if isinstance(source, Crosstab):
+        result = replace(result, levels=(source.row_labels, source.column_labels))
+    return replace(result, pairwise_distance=float(distance))
+
+
+def _of_sample(
+    source: Any, estimate: bool, weights: Any, types: Types | None, solver: _Solver
+) -> LocalInformation:
+    data = source if isinstance(source, Marginals) else as_table(source)
+    unused = {name for name, kind in (types or {}).items() if kind == "ignore"}
+    if isinstance(weights, str) and not isinstance(data, Marginals):
+        unused.add(data.find(weights))
+    views = {name: [name] for name in data.names if name not in unused}
+    if len(views) < 2:
+        raise InputError(f"Common information needs at least two columns, not {len(views)}.")
+    features, notes = make_features(
+        data,
+        views,
+        "smooth" if estimate else MAX_REPEATED_VALUES,
+        5 if estimate else 0,
+        weights,
+        types,
+    )
+    _check_levels(len(features.view_of))
+    counted = features.source
+    bases, marginals, levels = [], [], []
+    stacked = np.split(counted.level_counts, counted.offsets[1:-1])
+    for column, counts, own in zip(counted.schema, stacked, features.whitening.bases, strict=True):
+        seen = np.flatnonzero(counts[:-1]) if counts[:-1].any() else np.array([column.size])
+        bases.append(own[seen] * math.sqrt(counts[seen].sum() / counted.n))
+        marginals.append(counts[seen] / counts[seen].sum())
+        levels.append(tuple(column.labels[code] for code in seen))
+    if len(np.unique(features.view_of)) < 2:
+        raise InputError(f"Fewer than two columns vary. {notes[0]}")
+    result = solver.solve(sample_blocks(features, denoise=estimate), bases, marginals)
+    return replace(
+        result, names=counted.names, levels=tuple(levels), n=counted.n, notes=tuple(notes)
+    )
+
+
+def _check_levels(total: int) -> None:
+    if total > MAX_TOTAL_LEVELS:
+        raise InputError(
+            f"Local common information is limited to {MAX_TOTAL_LEVELS:,} levels in all, "
+            f"and there are {total:,}."
+        )

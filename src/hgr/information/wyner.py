@@ -1,0 +1,238 @@
+"""Wyner's common information (eq. 2 and 38), between a reached and a proved bound."""
+
+import math
+import time
+import warnings
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from hgr.base.arrays import Floats
+from hgr.base.text import unit_name
+from hgr.errors import ConvergenceWarning, InputError
+from hgr.information.distributions import (
+    Mixture,
+    as_joint,
+    entropy,
+    marginal,
+    nats_per_unit,
+    unfold,
+)
+from hgr.information.exact_mixture import anneal, join, slices
+from hgr.information.exchange import Exchange
+from hgr.information.proof import AFFORDABLE_SLACK, dimension, largest_profit
+
+MAX_CELLS = 100_000
+_MAX_EXCHANGE_CELLS, _MAX_EXCHANGE_LEVELS = 1024, 256
+_MAX_RESTARTS = 30
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class WynerInformation:
+    """`lower <= C <= upper`, always.
+
+    `upper` is I(W; X) of `auxiliary`, a mixture that equals the joint. `converged` says that the
+    search ended because it could not improve on that mixture, and not for lack of time.
+    """
+
+    upper: float
+    lower: float
+    auxiliary: Mixture
+    converged: bool
+    base: float | None
+
+    @property
+    def gap(self) -> float:
+        """How far `upper` may be above the minimum."""
+        return self.upper - self.lower
+
+    @property
+    def weights(self) -> Floats:
+        """P(W)."""
+        return self.auxiliary.weights
+
+    @property
+    def conditionals(self) -> tuple[Floats, ...]:
+        """P(X_i | W): an array of W x levels for each variable."""
+        return self.auxiliary.conditionals
+
+    def to_frame(self) -> pl.DataFrame:
+        """The mixture, a row for each variable, value of W and level."""
+        return self.auxiliary.to_frame()
+
+    def __repr__(self) -> str:
+        return (
+            f"Wyner common information: at most {self.upper:.6f} {unit_name(self.base)}, reached "
+            f"by a W of {len(self.weights)} values, and proved at least {self.lower:.6f}"
+            + ("" if self.converged else " (not converged)")
+        )
+
+
+class _Bounds(NamedTuple):
+    mixture: Mixture
+    lower: float
+    converged: bool
+
+
+def wyner(
+    pmf: Any, *, base: float | None = None, tolerance: float | None = None, time_limit: float = 20.0
+) -> WynerInformation:
+    """The least I(W; X_1, ..., X_d) over all W that make the variables independent.
+
+    `pmf` holds probabilities or counts, with an axis for each variable. Results are in nats, or
+    bits with `base=2`. The proof of the lower bound aims at a gap of `tolerance` nats: by default
+    1e-8 for an alphabet of two values, up to 1e-2 for six. After about `time_limit` seconds the
+    bounds found so far are returned.
+    """
+    if (
+        math.prod(getattr(pmf, "shape", ())) > MAX_CELLS
+        or (joint := as_joint(pmf)).size > MAX_CELLS
+    ):
+        raise InputError(f"Exact common information is limited to {MAX_CELLS:,} cells.")
+    if not ((tolerance is None or tolerance > 0) and 0 < time_limit < math.inf):
+        raise InputError("The tolerance and the time limit must be positive and finite.")
+    unit = nats_per_unit(base)
+    mixture, lower, converged = _solve(joint, tolerance, time.monotonic() + time_limit)
+    upper = max(entropy(joint) - mixture.conditional_entropy, 0.0)
+    lower = min(max(lower, 0.0), upper)  # only rounding can cross them
+    converged = converged or upper - lower < 1e-5 * upper + 1e-12
+    if not converged:
+        warnings.warn(
+            f"The search for W stopped before it converged; the common information is between "
+            f"{lower / unit:.6g} and {upper / unit:.6g} {unit_name(base)}.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    return WynerInformation(upper / unit, lower / unit, mixture, converged, base)
+
+
+def _solve(joint: Floats, tolerance: float | None, deadline: float) -> _Bounds:
+    """W must tell the blocks apart, so C is their entropy plus the mean of their own C."""
+    blocks = sorted(_blocks(joint), key=lambda block: block[0].size)
+    masses = np.array([block.sum() for block, _ in blocks])
+    lower, converged, weights, factors = entropy(masses), True, [], []
+    for number, (mass, (block, spreads)) in enumerate(zip(masses, blocks, strict=True)):
+        now = time.monotonic()
+        part = _solve_block(
+            block / mass, tolerance, now + (deadline - now) / (len(blocks) - number)
+        )
+        lower += mass * part.lower
+        converged &= part.converged
+        weights.append(mass * part.mixture.weights)
+        factors.append(
+            tuple(f @ s for f, s in zip(part.mixture.conditionals, spreads, strict=True))
+        )
+    return _Bounds(join(weights, factors), lower, converged)
+
+
+def _blocks(joint: Floats) -> list[tuple[Floats, list[Any]]]:
+    """The connected parts of the joint, with levels that say the same about the rest merged.
+
+    Each comes with a sparse matrix a variable, which spreads a merged level over its members.
+    """
+    starts = np.cumsum([0, *joint.shape])
+    cells = np.array(np.nonzero(joint)) + starts[:-1, None]
+    links = (np.tile(cells[0], joint.ndim), cells.ravel())
+    graph = coo_array((np.ones(cells.size), links), shape=(starts[-1],) * 2)
+    labels = connected_components(graph, directed=False)[1]
+    blocks = []
+    for label in np.unique(labels[cells[0]]):
+        members = [np.flatnonzero(part == label) for part in np.split(labels, starts[1:-1])]
+        block, spreads = joint[np.ix_(*members)], []
+        for axis, levels in enumerate(members):
+            lines = unfold(block, axis).T
+            masses = lines.sum(axis=1)
+            # Logarithms, so that a tiny cell is never confused with an empty or another tiny one.
+            profiles = np.round(np.log(np.maximum(lines / masses[:, None], 1e-300)), 11) + 0.0
+            seen: dict[bytes, int] = {}
+            group = np.array([seen.setdefault(row.tobytes(), len(seen)) for row in profiles])
+            shares = masses / np.bincount(group, masses)[group]
+            spreads.append(coo_array((shares, (group, levels)), (len(seen), joint.shape[axis])))
+            block = _merge(block, axis, group)
+        blocks.append((block, spreads))
+    return blocks
+
+
+def _merge(joint: Floats, axis: int, group: Any) -> Floats:
+    order = np.argsort(group, kind="stable")
+    firsts = np.flatnonzero(np.diff(group[order], prepend=-1))
+    return np.asarray(np.add.reduceat(joint.take(order, axis), firsts, axis))
+
+
+def _solve_block(joint: Floats, tolerance: float | None, deadline: float) -> _Bounds:
+    best = slices(joint)
+    # H(X | W) ≤ Σ_i H(X_i | the rest). For two variables this proves I(X; Y).
+    whole = entropy(joint)
+    lower = whole - sum(whole - entropy(joint.sum(axis=axis)) for axis in range(joint.ndim))
+    if whole - best.conditional_entropy - lower < 1e-13:
+        return _Bounds(best, lower, True)
+
+    def after(share: float) -> float:
+        return deadline - (1 - share) * (deadline - time.monotonic())
+
+    n_cells = np.count_nonzero(joint)
+    fits = n_cells <= _MAX_EXCHANGE_CELLS and sum(joint.shape) <= _MAX_EXCHANGE_LEVELS
+    slack = AFFORDABLE_SLACK.get(dimension(joint.shape)) if fits else None
+    if slack is None and time.monotonic() < deadline:
+        lower = max(lower, _coarse_bound(joint, after(0.25)))
+    found, converged = [best], False
+    if fits:
+        exchange = Exchange(joint, after(0.9))
+        converged, proved = _exchange(exchange, slack and (tolerance or slack))
+        lower = max(lower, whole - proved)
+        found.append(exchange.best)
+    if not converged:
+        found.append(anneal(joint, deadline))
+    return _Bounds(max(found, key=lambda mixture: mixture.conditional_entropy), lower, converged)
+
+
+def _exchange(exchange: Exchange, slack: float | None) -> tuple[bool, float]:
+    """Run to the end: whether it converged, and a proved bound on H(X | W), if `slack` is given."""
+    space, proved = exchange.space, math.inf
+    for _ in range(_MAX_RESTARTS):
+        converged = exchange.run()
+        if converged and exchange.search(exchange.active):
+            continue
+        if slack is None:
+            return converged, proved
+        profit, suspects = largest_profit(space, exchange.prices, slack)
+        proved = min(proved, float(exchange.prices @ space.target) + profit)
+        if not (converged and exchange.search(suspects)):
+            return converged, proved
+    return False, proved
+
+
+def _coarse_bound(joint: Floats, deadline: float) -> float:
+    """A lower bound from a smaller problem: merging levels or variables never raises C."""
+    axis = int(np.argmax([entropy(marginal(joint, axis)) for axis in range(joint.ndim)]))
+    table = unfold(joint, axis)
+    table = table[table.any(axis=1)]
+    if len(table) < table.shape[1]:
+        table = table.T
+    table = _fewer_rows(_fewer_rows(table, 16).T, 4)
+    return _solve(table, 1e-3, deadline).lower
+
+
+def _fewer_rows(table: Floats, count: int) -> Floats:
+    """The rows summed into `count` groups of similar profile, by Ward's rule in the χ² metric."""
+    if len(table) <= count:
+        return table
+    scale = np.sqrt(table.sum(axis=0))
+    if len(table) > 256:  # first by their place on the leading mode, as Ward's rule is cubic
+        root = np.sqrt(table.sum(axis=1))
+        mode = np.linalg.svd(table / scale / root[:, None], full_matrices=False)[0][:, 1] / root
+        table = _merge(table, 0, np.argsort(np.argsort(mode)) * 256 // len(table))
+    while len(table) > count:
+        masses = table.sum(axis=1)
+        profiles = table / masses[:, None] / scale
+        gram = profiles @ profiles.T
+        distances = np.add.outer(gram.diagonal(), gram.diagonal()) - 2 * gram
+        losses = distances / np.add.outer(1 / masses, 1 / masses)
+        np.fill_diagonal(losses, np.inf)
+        a, b = np.unravel_index(losses.argmin(), losses.shape)
+        table = np.vstack([np.delete(table, [a, b], axis=0), table[a] + table[b]])
+    return table

@@ -1,0 +1,1 @@
+"""The additive model that every fit gives."""

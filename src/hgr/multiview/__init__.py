@@ -1,0 +1,1 @@
+"""Features that several views share."""

@@ -1,0 +1,228 @@
+"""Columns as centred features of unit variance, from which each view's functions are summed."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any, Literal
+
+import numpy as np
+
+from hgr.base.arrays import Floats, Ints, stacked_indices
+from hgr.base.threads import spans, thread_map
+from hgr.core.basis import Whitening, basis
+from hgr.core.design import TableDesign
+from hgr.core.encoding import Types, as_kind, encode, read_types, read_weights
+from hgr.core.frames import Numbers, Table, Values
+from hgr.core.marginals import Marginals, Pairwise, as_pairwise
+from hgr.core.schema import Column, Schema
+from hgr.errors import InputError
+from hgr.multiview.lines import ArrayTable, Line, Lines, centre, whole_array
+
+Numeric = Literal["smooth", "linear"] | int
+
+_FEW_VALUES = 32  # up to here, repeated numbers may be codes or grades
+_CHUNK = 4_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """Features of the coded columns in `source`, and after them one for each of the `lines`.
+
+    `owners` is the view of each coded column and then of each line.
+    """
+
+    source: Pairwise
+    whitening: Whitening
+    lines: Lines
+    owners: Ints
+
+    @cached_property
+    def view_of(self) -> Ints:
+        """The view of each feature."""
+        widths = np.append(np.diff(self.whitening.offsets), np.ones(len(self.lines), np.int64))
+        return np.repeat(self.owners, widths)
+
+    @property
+    def design(self) -> TableDesign:
+        assert isinstance(self.source, TableDesign)
+        return self.source
+
+    def of_view(self, view: int) -> "Features":
+        coded, lines = np.split(self.owners == view, [len(self.source.schema)])
+        columns = np.flatnonzero(coded).tolist()
+        return Features(
+            self.source.select(columns),
+            Whitening([self.whitening.bases[j] for j in columns]),
+            self.lines.select(lines),
+            self.owners[self.owners == view],
+        )
+
+    def take(self, rows: Ints, weights: Floats) -> "Features":
+        """Some rows, with new weights."""
+        design = replace(self.design.take(rows), weights=None if (weights == 1).all() else weights)
+        return replace(self, source=design, lines=self.lines.take(rows))
+
+    def scores(self, coefficients: Floats) -> Floats:
+        """(features, k) to (rows, k)."""
+        coded, slopes = np.split(coefficients, [self.whitening.offsets[-1]])
+        if not len(coded):
+            return self.lines.scores(slopes)
+        scores = self.design.scores(self.whitening.expand(coded))
+        return scores + self.lines.scores(slopes) if self.lines else scores
+
+    def means(self, vectors: Floats) -> Floats:
+        """The mean product of each feature with each vector: (rows, k) to (features, k)."""
+        design = self.design
+        weighted = vectors if design.weights is None else vectors * design.weights[:, None]
+        coded = self.whitening.project(design.sums(vectors))
+        return np.vstack([coded, self.lines.sums(weighted)]) / design.n
+
+    def products(self) -> Floats:
+        """The mean products of all features."""
+        source, whitening = self.source, self.whitening
+        # A binned column has far fewer features than bins, so multiplying those beats counting.
+        binned = np.array(
+            [c.kind == "numeric" and c.size > _FEW_VALUES for c in source.schema], np.bool_
+        )
+        if isinstance(source, Marginals) or not (self.lines or binned.any()):
+            return whitening.gram(source, range(len(binned)))
+        if not len(binned) and source.weights is None:
+            return self.lines.products() / source.n
+        counted = np.flatnonzero(~binned)
+        by_count = stacked_indices(whitening.offsets, counted)
+        dense = np.setdiff1d(np.arange(len(self.view_of)), by_count)
+        shapes = {
+            j: np.ascontiguousarray(whitening.bases[j].T) for j in np.flatnonzero(binned).tolist()
+        }
+        square, cross = np.zeros((len(dense), len(dense))), np.zeros((len(by_count), len(dense)))
+        for span in spans(source.n_rows, _CHUNK // len(dense) + 1):
+            block = self.lines.block(span)
+            if shapes:
+                looked_up = [own.take(source.codes[j, span], axis=1) for j, own in shapes.items()]
+                block = np.vstack([*looked_up, block])
+            if len(counted):
+                sums = source.take(np.arange(span.start, span.stop)).sums(block.T, counted)
+                cross += whitening.project(sums, counted)
+            if source.weights is not None:
+                block = block * np.sqrt(source.weights[span])
+            square += block @ block.T
+        products = np.empty((len(self.view_of),) * 2)
+        products[np.ix_(dense, dense)] = square / source.n
+        products[np.ix_(by_count, dense)] = cross / source.n
+        products[np.ix_(dense, by_count)] = cross.T / source.n
+        products[np.ix_(by_count, by_count)] = whitening.gram(source, counted)
+        return products
+
+
+def make_features(
+    data: Table | Marginals,
+    views: dict[str, list[str]],
+    numeric: Numeric,
+    min_count: float | None,
+    weights: Any = None,
+    types: Types | None = None,
+) -> tuple[Features, list[str]]:
+    """The features of the views' columns, and a note on each column that has none."""
+    if numeric not in ("smooth", "linear") and not (isinstance(numeric, Integral) and numeric > 0):
+        raise InputError(f"numeric must be 'smooth', 'linear' or a count, not {numeric!r}.")
+    owner = {name: number for number, own in enumerate(views.values()) for name in own}
+    lines = Lines((), np.empty((0, 0)), np.zeros(0))
+    if isinstance(data, Marginals):
+        position = {name: j for j, name in enumerate(as_pairwise(data, weights, types).names)}
+        source: Pairwise = data.select([position[name] for name in owner])
+    else:
+        source, lines = _read(data, list(owner), numeric == "linear", weights, types)
+    if source.n <= 0:
+        raise InputError("The table has no rows.")
+    # One typo that sits in two columns of a row would otherwise be a perfect component.
+    least = min(5, source.n / 100) if min_count is None else min_count
+    size = _smooth_size(source) if isinstance(numeric, str) else numeric
+    n_columns = [len(own) for own in views.values()]
+    bases, notes, thinned = [], [], []
+    stacked = np.split(source.level_counts, source.offsets[1:-1])
+    for column, counts in zip(source.schema, stacked, strict=False):
+        grades = (
+            column.size <= min(_FEW_VALUES, source.n / 2) and n_columns[owner[column.name]] == 1
+        )
+        if column.kind == "categorical" or (grades and numeric == "smooth"):
+            kept = counts * (counts >= least)
+            if column.kind == "categorical":
+                kept[len(column.levels)] = 0  # the pool of labels too rare to have a level
+            bases.append(_shapes(column, kept, source.n, None))
+            if bases[-1].size and (kept < counts)[:-1].any():
+                thinned.append(repr(column.name))
+        elif numeric == "linear":
+            bases.append(_centres(column, counts))
+        else:
+            varies = counts[:-1].sum() - counts[:-1].max() >= least
+            bases.append(_shapes(column, counts * varies, source.n, size))
+        if not bases[-1].size:
+            reason = column.why_unusable(counts) or "too few rows share its values"
+            notes.append(f"Column {column.name!r} is left out: {reason}.")
+    notes += [
+        f"Column {x.name!r} is left out: it does not vary." for x in lines.lines if not x.scale
+    ]
+    if thinned:
+        listed = ", ".join(thinned[:5]) + (f" and {len(thinned) - 5} more" if thinned[5:] else "")
+        notes.append(f"Levels of under {math.ceil(least)} rows count as average in {listed}.")
+    owners = np.array(
+        [owner[name] for name in (*source.names, *(line.name for line in lines.lines))]
+    )
+    return Features(source, Whitening(bases), lines, owners), notes
+
+
+def _smooth_size(source: Pairwise) -> int:
+    """How many functions of each numeric column the rows can support, and time allows."""
+    n_numeric = max(sum(column.kind == "numeric" for column in source.schema), 1)
+    supported = max(math.sqrt(source.n / n_numeric) / 2, min(source.n / 200, 3), 1)
+    return int(min(supported, max(1000 / n_numeric, 3), 12))
+
+
+def _shapes(column: Column, counts: Floats, n: float, smooth: int | None) -> Floats:
+    """Features that are 0, the average, at missing values and at levels with no count."""
+    present = np.append(counts[:-1], 0)
+    return basis(column, present, smooth) * math.sqrt(n / (present.sum() or n))
+
+
+def _centres(column: Column, counts: Floats) -> Floats:
+    """A linear feature from counts alone: the mean of each bin."""
+    if np.count_nonzero(counts[:-1]) < 2:
+        return np.zeros((column.width, 0))
+    centred = np.append(column.centres - np.average(column.centres, weights=counts[:-1]), 0)
+    return np.asarray(centred[:, None] / math.sqrt(np.average(centred**2, weights=counts)))
+
+
+def _read(
+    table: Table, names: list[str], linear: bool, weights: Any, types: Types | None
+) -> tuple[TableDesign, Lines]:
+    """The coded columns; and if `linear`, the numeric ones apart from them."""
+    row_weights, kinds = read_weights(table, weights), read_types(table, types)
+    if not table.n_rows:
+        raise InputError("The table has no rows.")
+    if row_weights is not None:  # weights that average under 1 are shares, and not counts of rows
+        row_weights = row_weights / min(row_weights[row_weights > 0].mean(), 1)
+    if "ignore" in map(kinds.get, names):
+        raise InputError("A column that is in a view cannot have the type 'ignore'.")
+    plain = linear and row_weights is None and not kinds and tuple(names) == table.names
+    if plain and isinstance(table, ArrayTable) and (whole := whole_array(table)):
+        return encode(table, Schema(())), whole
+    values = np.empty((len(names) * linear, table.n_rows))  # pages left untouched cost nothing
+
+    def read(j: int) -> Line | Values:
+        column = as_kind(table.column(names[j]), kinds.get(names[j]), names[j])
+        if linear and isinstance(column, Numbers):
+            return centre(names[j], column, row_weights, values[j])
+        return column
+
+    if not linear:
+        chosen = Table(tuple(names), table.n_rows, read)
+        return encode(chosen, weights=row_weights), Lines((), values, np.zeros(0))
+    columns = thread_map(read, range(len(names)), parallel=table.n_rows > 20_000)
+    lines = tuple(column for column in columns if isinstance(column, Line))
+    labels = {n: c for n, c in zip(names, columns, strict=True) if not isinstance(c, Line)}
+    if labels:
+        design, values = encode(labels, None, row_weights), values[[n not in labels for n in names]]
+    else:
+        design = encode(table, Schema(()), row_weights)
+    return design, Lines(lines, values, np.zeros(len(lines)))

@@ -1,0 +1,167 @@
+"""Common features of several views, by eq. 45 (eigenvectors of B) or eq. 43 (penalised)."""
+
+import warnings
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+
+from hgr.base.arrays import Floats
+from hgr.base.linalg import fixed_signs, top_eigenpairs
+from hgr.core.encoding import Types
+from hgr.core.frames import Table
+from hgr.core.marginals import Marginals
+from hgr.errors import ConvergenceWarning, InputError
+from hgr.multiview.components import Agreement, Components, ViewMoments, check_components, ratio
+from hgr.multiview.covariance import MAX_FORMED, Covariance
+from hgr.multiview.features import Features, Numeric, make_features
+from hgr.multiview.held_out import held_out_agreement
+from hgr.multiview.model import AdditiveViews
+from hgr.multiview.penalised import penalised_factor
+from hgr.multiview.views import pair_penalties
+
+Correction = Literal["benzecri", "greenacre"] | None
+
+_NEGLIGIBLE = 1e-9  # of the first eigenvalue
+
+
+def fit_views(
+    data: Table | Marginals,
+    views: dict[str, list[str]],
+    k: int,
+    *,
+    gamma: Any = None,
+    numeric: Numeric = "smooth",
+    shrinkage: float | None = None,
+    min_count: float | None = None,
+    correction: Correction = None,
+    weights: Any = None,
+    types: Types | None = None,
+) -> AdditiveViews:
+    """Fit k features to each view. The options are those of `hgr.CommonFeatures`."""
+    penalty = None if gamma is None else pair_penalties(gamma, len(views))
+    check_components(k)
+    _check_options(shrinkage, min_count)
+    if correction not in (None, "benzecri", "greenacre"):
+        raise InputError(f"correction must be 'benzecri' or 'greenacre', not {correction!r}.")
+    if correction and (penalty is not None or max(map(len, views.values())) > 1):
+        raise InputError("A correction applies when each column is a view and gamma is None.")
+    features, notes = make_features(data, views, numeric, min_count, weights, types)
+    _check_size(features, k, correction, notes)
+    n, size = features.source.n, len(features.view_of)
+    # With few rows, passes over them are cheaper than the matrix.
+    formed = isinstance(data, Marginals) or (
+        size <= MAX_FORMED and (correction is not None or size <= max(1000, 2 * data.n_rows))
+    )
+    products = features.products() if formed else None
+    covariance = Covariance(features, n, products, shrinkage)
+    factor = _checked_factor(covariance, k, penalty)
+    coefficients = covariance.whiten(factor)
+    coefficients *= fixed_signs(coefficients.round(7))  # rounded, so that near ties are ties
+
+    def by_view(terms: Floats) -> Floats:
+        sums = [np.bincount(features.view_of, column, len(views)) for column in terms.T]
+        return np.column_stack(sums)
+
+    moments = ViewMoments(
+        by_view(factor * covariance.within(factor)), by_view(factor * covariance.times(factor))
+    )
+    eigenvalues = (factor**2).sum(axis=0)
+    explained = ratio(moments.total_variance, eigenvalues) / covariance.trace
+    if correction:
+        explained = _corrected_shares(covariance, eigenvalues, correction)
+    if isinstance(data, Marginals):
+        held_out = Agreement.unknown(k)
+        notes.append("Counts have no rows to hold out, so the components are not tested.")
+    else:
+        held_out = held_out_agreement(
+            features, products, shrinkage, lambda b: _factor(b, k, penalty)[0], coefficients
+        )
+    summary = Components(tuple(views), eigenvalues, explained, moments, held_out, n, tuple(notes))
+    coded, slopes = np.split(coefficients, [features.whitening.offsets[-1]])
+    return AdditiveViews(
+        views,
+        features.source.schema,
+        features.whitening.expand(coded),
+        features.source.level_counts,
+        features.lines.lines,
+        slopes * features.lines.scale[:, None],
+        summary,
+    )
+
+
+def _check_options(shrinkage: Any, min_count: Any) -> None:
+    if shrinkage is not None and not (isinstance(shrinkage, Real) and 0 <= float(shrinkage) <= 1):
+        raise InputError(f"shrinkage must be None or between 0 and 1, not {shrinkage!r}.")
+    if min_count is not None and not (isinstance(min_count, Real) and float(min_count) >= 0):
+        raise InputError(f"min_count must be None or a number from 0 up, not {min_count!r}.")
+
+
+def _check_size(features: Features, k: int, correction: Correction, notes: list[str]) -> None:
+    varies = np.ones(len(features.view_of), np.bool_)
+    varies[features.whitening.offsets[-1] :] = features.lines.scale > 0
+    if len(np.unique(features.view_of[varies])) < 2:
+        n = features.source.n
+        cause = notes[0] if n > 1 else f"There is too little data (n_samples={n:g})."
+        raise InputError(f"Fewer than two views vary. {cause}")
+    if k > varies.sum():
+        raise _above_rank(k, int(varies.sum()))
+    if correction and len(varies) > MAX_FORMED:
+        raise InputError(
+            f"A correction needs every eigenvalue, so it is limited to {MAX_FORMED:,} levels in "
+            f"all, and there are {len(varies):,}."
+        )
+
+
+def _above_rank(k: int, rank: int) -> InputError:
+    return InputError(
+        f"{k} components were asked for, but the data has rank {rank}: ask for fewer."
+    )
+
+
+def _factor(
+    covariance: Covariance, k: int, penalty: float | Floats | None
+) -> tuple[Floats, float, bool]:
+    """The minimiser Φ of eq. 45 or 43, and what `penalised_factor` says about it."""
+    if penalty is not None:
+        return penalised_factor(covariance.between(penalty), covariance.view_of, penalty, k)
+    operator = covariance.times if covariance.matrix is None else covariance.matrix
+    values, vectors = top_eigenpairs(operator, covariance.size, k)
+    return vectors * np.sqrt(values.clip(0)), np.inf, True
+
+
+def _checked_factor(covariance: Covariance, k: int, penalty: float | Floats | None) -> Floats:
+    factor, pull, converged = _factor(covariance, k, penalty)
+    strengths = (factor**2).sum(axis=0)
+    found = int((strengths > _NEGLIGIBLE * strengths[0]).sum())
+    if penalty is None and found < k:
+        raise _above_rank(k, found)
+    if pull < _NEGLIGIBLE:
+        raise InputError("The views are exactly independent, so every feature is zero.")
+    if not found:
+        needed = f"above {penalty / pull:.4g}" if isinstance(penalty, float) else "larger"
+        raise InputError(f"Every feature is zero at this gamma: it must be {needed}.")
+    if found < k:
+        factor[:, found:] = 0
+        message = f"Only {found} of the {k} components are not zero at this gamma."
+        warnings.warn(message, stacklevel=5)
+    if not converged:
+        message = "The penalised fit stopped before it converged; a smaller gamma is easier."
+        warnings.warn(message, ConvergenceWarning, stacklevel=5)
+    return factor
+
+
+def _corrected_shares(
+    covariance: Covariance, eigenvalues: Floats, correction: Correction
+) -> Floats:
+    """Shares of what the columns have in common, leaving out each one's agreement with itself.
+
+    Benzécri divides by the sum over all components stronger than chance, and Greenacre by all the
+    inertia of the off-diagonal blocks.
+    """
+    assert covariance.matrix is not None
+    excess = np.linalg.eigvalsh(covariance.matrix) - 1
+    total = ((excess.clip(0) if correction == "benzecri" else excess) ** 2).sum()
+    shares = (eigenvalues - 1).clip(0) ** 2 / max(total, _NEGLIGIBLE)
+    n_views = len(np.unique(covariance.view_of))
+    return np.asarray(shares if correction == "benzecri" else shares * n_views / (n_views - 1))

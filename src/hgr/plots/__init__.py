@@ -1,0 +1,1 @@
+"""Figures of results. The only importer of matplotlib, with `pages`."""

@@ -1,0 +1,1 @@
+"""The one way in: from whatever a user passes to a prepared problem."""

@@ -1,0 +1,1 @@
+"""Least squares on whitened columns, and its group-lasso path."""

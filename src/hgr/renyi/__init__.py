@@ -1,1 +1,0 @@
-"""The minimum Rényi correlation principle: bound, joint distribution, selection."""

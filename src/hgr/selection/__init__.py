@@ -1,0 +1,1 @@
+"""The few columns that predict a target."""

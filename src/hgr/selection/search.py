@@ -1,0 +1,284 @@
+"""The best columns of a problem of any width.
+
+Subsets are searched inside a pool of likely columns. The residual is then held against all the
+columns in one pass, and its best join the pool, until they are there already.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+from scipy.special import fdtrc
+
+from hgr.base.arrays import Bools, Floats, Ints, offsets_of, stacked_indices
+from hgr.errors import InputError
+from hgr.regression.problem import Problem
+from hgr.regression.solver import penalty_weights
+from hgr.selection.subsets import Subsets
+
+FALSE_DISCOVERIES = 0.05
+MAX_CHOSEN_SIZE = 500
+# Given k, columns with up to this many features compete on the bound alone, as on the slides.
+# Wider ones pay for what they would explain by chance.
+_FREE_FEATURES = 7
+_WHOLE_POOL = 64
+_SMALL_POOL_FEATURES = 120  # up to here, more starting sets cost next to nothing
+_NEGLIGIBLE = 1e-6
+_MAX_ROUNDS = 30
+
+
+# Some of a problem's columns as one dense Gram matrix, small even if they have many levels.
+
+MAX_POOL_FEATURES = 12_000
+WIDE = 200  # a column with more features is searched through fewer directions
+_BACKFITS = 4
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Column `columns[j]` has `sizes[j]` features, and owns `starts[j]:starts[j + 1]` of `gram`.
+
+    Those are its features, or for a wide column the directions `turns[j]` (features, directions).
+    """
+
+    columns: Ints
+    sizes: Ints
+    gram: Floats
+    cross: Floats
+    starts: Ints
+    turns: dict[int, Floats]
+
+    @classmethod
+    def of(cls, problem: Problem, columns: Ints) -> "Pool":
+        sizes = problem.sizes[columns]
+        if sizes.sum() > MAX_POOL_FEATURES:
+            raise InputError(
+                f"The search takes {MAX_POOL_FEATURES:,} levels at once, and the likely columns "
+                f"have {sizes.sum():,}: ask for fewer, or leave out those with the most levels."
+            )
+        gram, cross = (
+            np.ascontiguousarray(problem.gram(columns), np.float64),
+            problem.cross(columns),
+        )
+        starts, narrowed = offsets_of(sizes), sizes.copy()
+        turns = _directions(gram, cross, starts) if sizes.max() > WIDE else {}
+        if turns:
+            gram = _turned(_turned(gram, starts, turns).T, starts, turns)
+            cross = _turned(cross, starts, turns)
+            narrowed[list(turns)] = [turn.shape[1] for turn in turns.values()]
+        return cls(columns, sizes, gram, cross, offsets_of(narrowed), turns)
+
+    def in_features(self, by_direction: Floats, chosen: list[int]) -> Floats:
+        """Coefficients (directions of `chosen`, k) as coefficients of their features."""
+        back = {place: self.turns[j].T for place, j in enumerate(chosen) if j in self.turns}
+        return (
+            _turned(by_direction, offsets_of(np.diff(self.starts)[chosen]), back)
+            if back
+            else by_direction
+        )
+
+
+def _directions(gram: Floats, cross: Floats, starts: Ints) -> dict[int, Floats]:
+    """For each wide column, an orthonormal basis of the effects that a fit can give it.
+
+    In any fit its effect is its covariance with the target less that with the other columns'
+    effects. So the basis is exact beside a few narrow columns, and otherwise close.
+    """
+    sizes = np.diff(starts)
+    wide = {j: slice(starts[j], starts[j + 1]) for j in np.flatnonzero(sizes > WIDE).tolist()}
+    narrow = stacked_indices(starts, np.flatnonzero(sizes <= WIDE))
+    trials, fit = [cross], np.zeros_like(cross)
+    for _ in range(_BACKFITS):
+        for own in map(slice, starts[:-1], starts[1:]):
+            fit[own] += cross[own] - gram[own] @ fit
+        trials.append(fit.copy())
+    turns = {}
+    for j, own in wide.items():
+        spanning = [trial[own] for trial in trials]
+        spanning += [gram[own, other] @ cross[other] for other in wide.values()]
+        if len(narrow) <= WIDE:
+            spanning.append(gram[own][:, narrow])
+        vectors, values, _ = np.linalg.svd(np.hstack(spanning), full_matrices=False)
+        turns[j] = vectors[:, : max(np.count_nonzero(values > 1e-9 * values[0]), 1)]
+    return turns
+
+
+def _turned(matrix: Floats, starts: Ints, turns: dict[int, Floats]) -> Floats:
+    blocks = np.split(matrix, starts[1:-1])
+    return np.vstack(
+        [turns[j].T @ block if j in turns else block for j, block in enumerate(blocks)]
+    )
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Chosen `columns`, strongest first, with the least-squares fit of every leading part.
+
+    The columns' features lie at `offsets`. `directions` (features, directions) are orthonormal,
+    and the first m columns span those before `ends[m]`. `explained` is the target along each.
+    """
+
+    columns: Ints
+    offsets: Ints
+    ends: Ints
+    directions: Floats
+    explained: Floats
+
+    @classmethod
+    def empty(cls, width: int) -> "Ranking":
+        none = offsets_of([])
+        return cls(np.empty(0, np.int64), none, none, np.empty((0, 0)), np.empty((0, width)))
+
+    @classmethod
+    def of(cls, subsets: Subsets, pool: Pool, chosen: list[int]) -> "Ranking":
+        whitener = subsets.whitener(chosen)
+        return cls(
+            columns=pool.columns[chosen],
+            offsets=offsets_of(pool.sizes[chosen]),
+            ends=offsets_of(np.diff(pool.starts)[chosen]),
+            directions=pool.in_features(whitener.T, chosen),
+            explained=whitener @ subsets.cross[subsets.features(chosen)],
+        )
+
+    def coefficients(self, size: int) -> Floats:
+        """(features, components) of the first `size` columns' fit, and 0 for the others."""
+        end = self.ends[size]
+        return self.directions[:, :end] @ self.explained[:end]
+
+    def steps(self) -> Floats:
+        """The covariance (columns, components, components) that each column adds to the fit."""
+        parts = np.split(self.explained, self.ends[1:])[:-1]
+        width = self.explained.shape[1]
+        return np.array([part.T @ part for part in parts]).reshape(len(parts), width, width)
+
+
+def search(problem: Problem, k: int | None, *, fair: bool, thorough: bool) -> Ranking:
+    """The best `k` columns, or without `k` all those that pass a test against chance.
+
+    `fair` makes every column pay for its width. `thorough` also starts from the lasso path and
+    from other first columns.
+    """
+    weights = penalty_weights(problem)
+    chance = weights**2
+    if not fair:
+        chance = (chance - chance[problem.sizes <= _FREE_FEATURES].max(initial=0)).clip(min=0)
+    ranking = Ranking.empty(problem.target.width)
+    if k == 0 or not problem.sizes.any():
+        return ranking
+    allowed = _worth_searching(problem, k or 0)
+    columns = np.flatnonzero(allowed)
+    if not len(columns):
+        return ranking
+    whole = len(columns) <= _WHOLE_POOL
+    if not whole:
+        columns = np.sort(_likeliest(problem, ranking, weights, allowed, 2 * (k or 8)))
+    for round_ in range(_MAX_ROUNDS):
+        pool = Pool.of(problem, columns)
+        subsets, first = _first_fit(problem, pool, k, chance[columns])
+        earlier = np.searchsorted(columns, ranking.columns).tolist()
+        chosen = subsets.best([first, subsets.greedy(len(first), earlier)] if earlier else [first])
+        if whole or round_ == _MAX_ROUNDS - 1:
+            break
+        ranking = Ranking.of(subsets, pool, chosen)
+        likely = _likeliest(problem, ranking, weights, allowed, len(chosen))
+        if np.isin(likely[: 4 + len(chosen) // 8], columns).all():
+            break
+        crowded = pool.sizes.sum() > MAX_POOL_FEATURES // 4
+        columns = np.union1d(ranking.columns if crowded else columns, likely)
+    others = _other_starts(problem, subsets, chosen, weights[columns], thorough)
+    chosen = subsets.ranked(subsets.best([chosen, *others]) if others else chosen)
+    if k is None:  # swaps may have made a column redundant
+        chosen = _significant(problem, pool, subsets, chosen)
+    return Ranking.of(subsets, pool, chosen)
+
+
+def _worth_searching(problem: Problem, k: int) -> Bools:
+    """The usable columns, less the very wide ones that on their own look like noise."""
+    allowed, wide = problem.sizes > 0, np.flatnonzero(problem.sizes > WIDE)
+    if len(wide) and np.count_nonzero(allowed) - len(wide) >= k:
+        allowed[wide] = own_p_values(problem, wide) < FALSE_DISCOVERIES
+    return allowed
+
+
+def own_p_values(problem: Problem, columns: Ints) -> Floats:
+    """Each column's test against the target, with no other beside it."""
+    gains, sizes = (
+        problem.norms(problem.cross(columns), columns, 1)[:, 0] ** 2,
+        problem.sizes[columns],
+    )
+    return p_values(problem, gains, sizes, problem.variance.trace() - gains, sizes)
+
+
+def p_values(
+    problem: Problem, gains: Floats, sizes: Ints, left: Floats | float, used: Ints | int
+) -> Floats:
+    """F tests of columns that add `gains`, in a fit of `used` features that leaves `left`."""
+    width = problem.target.width
+    free = np.maximum(problem.n - 1 - problem.rank - used, 1e-9)
+    ratios = gains.clip(min=0) / sizes / (np.maximum(left, 1e-12) / free)
+    return np.asarray(fdtrc(sizes * width, free * width, ratios))
+
+
+def _likeliest(
+    problem: Problem, ranking: Ranking, weights: Floats, allowed: Bools, size: int
+) -> Ints:
+    """The other columns that go best with the residual, best first: enough for a set of `size`."""
+    count = size + (16 if len(weights) < 5000 else 400 + size)
+    fit = ranking.coefficients(len(ranking.columns))[None]
+    check = problem.check(ranking.columns, fit, weights, np.array([np.inf]), count + size)
+    # Rounded, so that equal columns stay in their own order.
+    scores = (check.norms[:, 0] / weights[check.columns]).astype(np.float32)
+    ranked = check.columns[np.argsort(-scores, kind="stable")]
+    return ranked[allowed[ranked] & ~np.isin(ranked, ranking.columns)][:count]
+
+
+def _first_fit(
+    problem: Problem, pool: Pool, k: int | None, chance: Floats
+) -> tuple[Subsets, list[int]]:
+    """The pool's own problem, and its forward selection."""
+    total, per_row = float(problem.variance.trace()), problem.n * problem.target.width
+    subsets = Subsets(pool.gram, pool.cross, pool.starts, chance * total / per_row)
+    chosen = _significant(problem, pool, subsets) if k is None else subsets.greedy(k)
+    if np.ptp(chance) > 0:
+        # Chance gains scale with the noise, which only a first fit shows.
+        used = min(pool.sizes[chosen].sum() / problem.n, 1)
+        left = total - subsets.value(chosen) - subsets.costs[chosen].sum()
+        subsets = replace(subsets, costs=chance * min(total, (left + used * total)) / per_row)
+        chosen = _significant(problem, pool, subsets) if k is None else subsets.greedy(k)
+    return subsets, chosen
+
+
+def _other_starts(
+    problem: Problem, subsets: Subsets, chosen: list[int], weights: Floats, thorough: bool
+) -> list[list[int]]:
+    """Sets as large as `chosen` from which swaps may reach a better one."""
+    size, starts = len(chosen), []
+    if not 1 < size < len(weights):
+        return []
+    if thorough:
+        entered = subsets.lasso_entrants(size, weights, float(problem.variance.trace()))
+        starts.append(subsets.greedy(size, entered))
+    if len(subsets.gram) <= min(_SMALL_POOL_FEATURES, problem.n / 2):
+        starts.append(subsets.backward(size))
+        if thorough and len(weights) <= 20:
+            starts += [subsets.greedy(size, [j]) for j in range(len(weights)) if j not in chosen]
+    return starts
+
+
+def _significant(
+    problem: Problem, pool: Pool, subsets: Subsets, order: list[int] | None = None
+) -> list[int]:
+    """Forward steps up to the last whose p-value passes Benjamini and Hochberg's line."""
+    columns: list[int] = []
+    left, used, size = float(problem.variance.trace()), 0, 0
+    steps = subsets.forward(order or (), order)
+    for column, gain in islice(steps, MAX_CHOSEN_SIZE):
+        columns.append(column)
+        width = pool.sizes[column]
+        left, used = left - gain, used + width
+        p_value = p_values(problem, np.array(gain), width, left, used)
+        if gain > _NEGLIGIBLE and p_value < FALSE_DISCOVERIES * len(columns) / len(problem.sizes):
+            size = len(columns)
+        elif len(columns) > size + 2:  # a weak step may still open the way for a strong one
+            break
+    return columns[:size]

@@ -1,1 +1,0 @@
-"""Counting a table that is larger than memory, a part at a time."""
