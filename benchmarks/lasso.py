@@ -23,7 +23,7 @@ from benchmarks.harness import run_jobs, seconds, show
 from benchmarks.simulate import trait, write_genotypes
 from hgr.base.threads import spans
 from hgr.cluster import connect
-from hgr.genome.study import prepare
+from hgr.genome.study import make_study
 
 PEER = os.environ.get("ADELIE_PYTHON")
 # People, SNPs, missing share, causal SNPs, and the last penalty over the first for hgr and for
@@ -70,7 +70,7 @@ def with_own_megabytes(job):
 
 def largest_gap(path, genotypes, y, covariates):
     """The largest relative duality gap, from the predictions and a plain sum over every SNP."""
-    study = prepare(genotypes, y, covariates)
+    study = make_study(genotypes, y, covariates)
     residuals = y[:, None] - path.predict(genotypes, covariates)
     weights, worst = path.weights[study.columns], np.ones(len(path.penalties))
     for span in spans(len(weights), 20_000):
@@ -79,7 +79,7 @@ def largest_gap(path, genotypes, y, covariates):
         norms = np.linalg.norm(part.contrasts @ sums, axis=1) / len(y)
         worst = np.maximum(worst, (norms / weights[span, None]).max(axis=0) / path.penalties)
     squares, products = (residuals**2).mean(axis=0), y @ residuals / len(y)
-    primal = squares / 2 + path.penalties * (path.norms @ weights[path.effects.positions])
+    primal = squares / 2 + path.penalties * (path.norms @ path.weights[path.positions])
     return (1 - (products / worst - squares / (2 * worst**2)) / primal).max()
 
 

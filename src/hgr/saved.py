@@ -1,49 +1,32 @@
-"""Saved models and marginals: one `.npz` of plain arrays, with a JSON entry and no pickle."""
+"""Saving and loading, and the migration of files from earlier formats."""
 
 import importlib
-import json
 import os
-import zipfile
-import zlib
-from typing import Any, Protocol, cast
+from typing import Any
 
-import numpy as np
-
-from hgr.base.arrays import Array
+from hgr.base.state import from_state, to_state
+from hgr.core.marginals import Marginals
+from hgr.core.schema import Schema
+from hgr.counting.privacy import shareable
 from hgr.errors import InputError
-from hgr.io.atomic import atomic_write
+from hgr.io.archive import read_archive, write_archive
 
-FORMAT_VERSION = 1
+State = dict[str, Any]
 
 # A file names its kind, never a module, so loading one can run only these classes.
 _KINDS = {
     "Schema": "hgr.core.schema",
     "Marginals": "hgr.core.marginals",
-    "Selection": "hgr.selection.select",
+    "Selection": "hgr.selection.result",
     "Classifier": "hgr.classifier.classifier",
     "RenyiClassifier": "hgr.estimators.classifier",
     "RenyiSelector": "hgr.estimators.selector",
     "CommonFeatures": "hgr.estimators.common_features",
     "NeuralCommonFeatures": "hgr.nn",
 }
-_ARRAY = "$array"
-_DAMAGE = (
-    zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, AttributeError,
-    LookupError, TypeError, ValueError, ArithmeticError, MemoryError,
-)  # fmt: skip
 
 
-class Savable(Protocol):
-    """What `save` needs. The class's `from_state` classmethod is the inverse.
-
-    A state is nested dicts and lists of JSON values and numeric arrays. `from_state` checks
-    every shape and index that a kernel will rely on, and raises `ValueError` otherwise.
-    """
-
-    def to_state(self) -> dict[str, Any]: ...
-
-
-def save(obj: Savable, path: str | os.PathLike[str], *, private: bool = True) -> None:
+def save(obj: object, path: str | os.PathLike[str], *, private: bool = True) -> None:
     """Write a model, marginals or a schema. An existing file is replaced whole or not at all.
 
     Marginals and schemas lose their identifier columns, and the labels and values of under five
@@ -52,52 +35,55 @@ def save(obj: Savable, path: str | os.PathLike[str], *, private: bool = True) ->
     kind = type(obj).__name__
     if kind not in _KINDS:
         raise InputError(f"A {kind} cannot be saved; these can: {', '.join(_KINDS)}.")
-    if private and kind in ("Marginals", "Schema"):
-        from hgr.counting.privacy import shareable
-
-        obj = shareable(cast(Any, obj))
-    arrays: dict[str, Array] = {}
-
-    def set_aside(value: object) -> object:
-        if isinstance(value, np.generic):
-            return value.item()
-        if not isinstance(value, np.ndarray):
-            raise InputError(f"This {kind} holds a {type(value).__name__}, which cannot be saved.")
-        name = f"array{len(arrays)}"
-        arrays[name] = value
-        return {_ARRAY: name}
-
-    header = {"format": "hgr", "version": FORMAT_VERSION, "kind": kind, "state": obj.to_state()}
-    text = json.dumps(header, default=set_aside)
-    arrays["header"] = np.frombuffer(text.encode(), np.uint8)
-    with atomic_write(path) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, True, 1) as z:
-        for name, array in arrays.items():
-            with z.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                np.lib.format.write_array(entry, array, allow_pickle=False)
+    if private and isinstance(obj, Marginals | Schema):
+        obj = shareable(obj)  # type: ignore[type-var]
+    write_archive(kind, to_state(obj), path)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Read what `save` wrote."""
-    with open(path, "rb") as file:  # noqa: PTH123
-        try:
-            with np.load(file, allow_pickle=False) as archive:
-                text = archive["header"].tobytes()
-                version = json.loads(text)["version"]
-                if version > FORMAT_VERSION:
-                    raise _NewerFormatError(
-                        f"{path} has format version {version} and this hgr reads up to "
-                        f"{FORMAT_VERSION}: upgrade hgr."
-                    )
-                header = json.loads(
-                    text, object_hook=lambda d: archive[d[_ARRAY]] if _ARRAY in d else d
-                )
-            kind = header["kind"]
-            return getattr(importlib.import_module(_KINDS[kind]), kind).from_state(header["state"])
-        except _NewerFormatError:
-            raise
-        except _DAMAGE as error:
-            raise InputError(f"{path} is damaged, or is not a file that hgr saved.") from error
+    """Read what `save` wrote, in this release or an earlier one."""
+    with read_archive(path) as (version, kind, state):
+        if version == 1:
+            state = _from_version_1(kind, state)
+        return from_state(getattr(importlib.import_module(_KINDS[kind]), kind), state)
 
 
-class _NewerFormatError(InputError):
-    pass
+def _from_version_1(kind: str, state: State) -> State:
+    """Version 1 had a model of its own for each method. Schemas and marginals are as they were."""
+    if kind == "Selection":
+        return _selection(state)
+    if kind == "Classifier":
+        return _classifier(state)
+    if kind == "RenyiSelector":
+        return state | {"selection": _selection(state["selection"])}
+    if kind == "RenyiClassifier":
+        return state | {"model": _classifier(state["model"])}
+    if kind == "CommonFeatures":
+        return state | {"model": _views(state["model"])}
+    return state
+
+
+def _only(state: State, names: str) -> State:
+    return {name: state[name] for name in names.split() if name in state}
+
+
+def _selection(state: State) -> State:
+    old = state["model"]
+    model = {"schema": {"columns": []}, "counts": old["level_counts"]}
+    model |= _only(old, "schema panel intercept values slopes covariates covariates_apart")
+    model |= _only(state, "target numeric classes link")
+    return _only(state, "evidence held_out lower_bound n notes") | {"model": model}
+
+
+def _classifier(state: State) -> State:
+    if "evidence" in state:  # on genotypes it was a selection
+        return _only(_selection(state), "model n notes") | {"left_out": {}}
+    model = _only(state, "schema pairs target classes intercept values counts link")
+    terms = len(state["schema"]["columns"]) + len(state["pairs"]["columns"])
+    n = float(state["counts"].sum()) / terms
+    return {"model": model | {"numeric": False}, "n": n, "left_out": state["left_out"]}
+
+
+def _views(state: State) -> State:
+    lines = [dict(zip(("name", "unit", "mean", "scale"), x, strict=True)) for x in state["lines"]]
+    return state | {"lines": lines}

@@ -86,7 +86,7 @@ def test_bad_input_gets_one_sentence(run, capfd, line, cause):
 
 
 def test_the_commands_do_not_import_the_slow_libraries():
-    code = "import sys, hgr.cli.select, hgr.cli.fit, hgr.cli.predict; print(*sys.modules)"
+    code = "import sys, hgr.cli.select, hgr.cli.predict; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )

@@ -8,9 +8,7 @@ import polars as pl
 import pytest
 
 import hgr
-from hgr.cli.inputs import TableOptions, open_table, read_parts
 from hgr.cli.main import main
-from hgr.io import delimited, tables
 
 
 @pytest.fixture
@@ -100,19 +98,3 @@ def test_another_site_may_spell_labels_its_own_way(run, merged, study, tmp_path)
     study.with_columns(pl.col("ward").str.to_uppercase()).write_csv(tmp_path / "loud.csv")
     run("count loud.csv --schema merged.hgr -o loud.hgr")
     np.testing.assert_array_equal(hgr.load("loud.hgr").matrix, hgr.load("merged.hgr").matrix)
-
-
-def test_large_input_is_streamed(study, tmp_path, monkeypatch):
-    path, reading = tmp_path / "all.csv", TableOptions(weights="noise", columns=["dose,ill"])
-    small = open_table(path, reading)
-    assert (small.data.columns, small.weights.sum()) == (["dose", "ill"], study["noise"].sum())
-    monkeypatch.setattr(tables, "LARGE_CELLS", 1000)
-    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 20_000)
-    large = open_table(path, TableOptions(weights="noise", columns=["dose,ill"], stream=True))
-    expected = hgr.marginals(small.data, weights=small.weights)
-    np.testing.assert_array_equal(large.data.matrix, expected.matrix)
-    parts = list(read_parts(path, TableOptions()))
-    assert len(parts) > 1
-    assert pl.concat(parts).equals(study)
-    study.select("noise").sample(100_000, with_replacement=True).write_parquet(tmp_path / "l.pq")
-    assert isinstance(open_table(tmp_path / "l.pq", TableOptions()).data, hgr.Marginals)

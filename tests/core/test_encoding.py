@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from hgr import InputError, UnseenLevelWarning
 from hgr.core.basis import Whitening, basis
-from hgr.core.encoding import encode, warn_unseen
+from hgr.core.encoding import encode, encode_new
 from hgr.core.folds import row_order
+from hgr.core.frames import as_table
 from hgr.core.marginals import Marginals
 from hgr.core.schema import MAX_LEVELS
 
@@ -101,7 +102,7 @@ def test_labels_match_by_value_and_unseen_ones_are_reported():
     new = encode({"x": ["2", "new"]}, fitted.schema)
     assert new.codes.tolist() == [[1, 3]]
     with pytest.warns(UnseenLevelWarning, match="'x' .1 of 2 rows"):
-        warn_unseen(new, fitted.level_counts)
+        encode_new(as_table({"x": ["2", "new"]}), fitted.schema, fitted.level_counts)
 
 
 def test_labels_past_the_limit_are_pooled():

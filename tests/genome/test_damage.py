@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 import hgr
+from hgr.base.state import from_state, to_state
 from hgr.genome.panel import Panel
-from hgr.genome.study import prepare
+from hgr.genome.study import make_study
 
 IDS = [f"p{i}" for i in range(522)]
 
@@ -120,8 +121,8 @@ def test_a_bgzip_file_cut_between_blocks(bed, plink):
 
 def test_a_tampered_panel_is_refused_or_scores_safely(bed):
     genotypes = hgr.read_genotypes(bed, covariates={"IID": IDS, "site": list("abc") * 174})
-    panel, refused = prepare(genotypes).panel([3, 1], partners=True), 0
-    state = panel.to_state()
+    panel, refused = Panel.of(make_study(genotypes), np.array([3, 1]), True), 0
+    state = to_state(panel)
     nodes = [state, state["adjustment"], state["variants"], state["markers"]]
     spots = [(node, key) for node in nodes for key in node]
     spots += [(column, 0) for column in state["variants"].values()]
@@ -138,7 +139,7 @@ def test_a_tampered_panel_is_refused_or_scores_safely(bed):
             np.array([99]),
         ):
             try:
-                damaged_panel = Panel.from_state(state)
+                damaged_panel = from_state(Panel, state)
             except (ValueError, TypeError, LookupError, AttributeError):  # as hgr.load expects
                 refused += 1
                 continue

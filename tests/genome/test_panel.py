@@ -4,9 +4,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import hgr
+from hgr.base.state import from_state, to_state
 from hgr.genome.export import write_scores
 from hgr.genome.panel import Panel
-from hgr.genome.study import prepare
+from hgr.genome.study import make_study
 
 N, P = 400, 12
 CHOSEN = [0, 1, 2, 3]
@@ -20,8 +21,8 @@ def copies(draw):
 
 
 def panel_of(bed, columns=CHOSEN, covariates=None):
-    study = prepare(hgr.read_genotypes(bed), np.sin(np.arange(N)), covariates)
-    return study.panel(columns, partners=True)
+    study = make_study(hgr.read_genotypes(bed), np.sin(np.arange(N)), covariates)
+    return Panel.of(study, np.asarray(columns), True)
 
 
 @pytest.fixture
@@ -98,7 +99,7 @@ def test_description_names_alleles_patterns_and_partners(write_plink, copies, sw
     if swap:
         copies, values = 2 - copies, values[:, [2, 1, 0, 3]]
     panel = panel_of(write_plink(copies, a1="G" if swap else "A", a2="A" if swap else "G"))
-    frame = Panel.from_state(panel.to_state()).describe(values.ravel())
+    frame = from_state(Panel, to_state(panel)).describe(values.ravel())
     assert frame["pattern"].to_list() == ["additive", "dominant", "recessive", "over-dominant"]
     assert frame.select("major", "minor").unique().rows() == [("G", "A")]
     assert frame["minor/minor"].to_list() == [2.1, -0.9, 1, 0.1]

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 import hgr
 from hgr.core.frames import Labels, as_labels
 from hgr.genome.pca import informative_snps
-from hgr.genome.study import prepare
+from hgr.genome.study import make_study
 
 
 @pytest.mark.parametrize(
@@ -14,7 +14,7 @@ from hgr.genome.study import prepare
     [([1, 2, 0, -9], [1, 2]), ([0, 1, -9, "NA"], [0, 1]), ([0, 1, 2, 2.5], [0, 1, 2, 2.5])],
 )
 def test_phenotype_codes(write_plink, draw, codes, kept):
-    study = prepare(hgr.read_genotypes(write_plink(draw(400, 3), trait=codes * 100)))
+    study = make_study(hgr.read_genotypes(write_plink(draw(400, 3), trait=codes * 100)))
     labels = as_labels(study.target)
     assert [labels.names[i] for i in labels.index] == kept * 100
     assert isinstance(study.target, Labels) == (len(kept) == 2)
@@ -30,7 +30,7 @@ def test_every_drop_is_counted_with_its_reason(write_plink, draw):
     trait[:3], age[2:7] = np.nan, np.nan
     bed = write_plink(copies)
     genotypes = hgr.read_genotypes(bed, min_maf=0.05, min_person_call_rate=0.5)
-    study = prepare(genotypes, trait, {"age": age})
+    study = make_study(genotypes, trait, {"age": age})
     assert study.notes == (
         "3 people dropped: no value for 'target'.",
         "4 people dropped: no value for the covariate 'age'.",
@@ -47,7 +47,7 @@ def test_every_drop_is_counted_with_its_reason(write_plink, draw):
 def test_covariates_are_of_full_rank(write_plink, draw):
     age = np.random.default_rng(0).normal(size=100)
     table = {"age": age, "site": list("abcd") * 25, "months": 12 * age, "one": np.ones(100)}
-    study = prepare(hgr.read_genotypes(write_plink(draw(100, 3))), np.arange(100.0), table)
+    study = make_study(hgr.read_genotypes(write_plink(draw(100, 3))), np.arange(100.0), table)
     assert study.covariate_names == ("age", "site", "site", "site")
     assert "'months', 'one'" in study.notes[0]
 
@@ -56,11 +56,11 @@ def test_the_trait_is_not_its_own_covariate_when_one_file_holds_both(write_plink
     y, age = np.random.default_rng(0).normal(size=(2, 100))
     frame = pl.DataFrame({"IID": [f"p{i}" for i in range(100)], "y": y, "age": age})
     genotypes = hgr.read_genotypes(write_plink(draw(100, 3)), phenotypes=frame, covariates=frame)
-    assert prepare(genotypes, "Y").covariate_names == ("age",)
+    assert make_study(genotypes, "Y").covariate_names == ("age",)
     with pytest.raises(hgr.InputError, match="Choose a phenotype"):
-        prepare(genotypes)
+        make_study(genotypes)
     with pytest.raises(hgr.InputError, match="explain all of 'y'"):
-        prepare(genotypes, "y", ["y"])
+        make_study(genotypes, "y", ["y"])
 
 
 def test_frames_and_series_with_ids_are_not_taken_by_position(write_plink, draw):
@@ -70,14 +70,14 @@ def test_frames_and_series_with_ids_are_not_taken_by_position(write_plink, draw)
     frame = pd.DataFrame({"IID": genotypes.people["IID"].to_list(), "y": y, "age": age})[::-1]
     indexed = frame.set_index("IID")
     for covariates in (frame[["IID", "age"]], indexed[["age"]], indexed["age"]):
-        study = prepare(genotypes, indexed["y"], covariates)
+        study = make_study(genotypes, indexed["y"], covariates)
         assert_allclose(study.target.values, y)
         assert_allclose(study.covariates[:, 0], age)
 
 
 def test_zeros_beside_cases_and_controls_are_missing_in_a_phenotype_file(write_plink, draw):
     frame = {"IID": [f"p{i}" for i in range(300)], "status": [0, 1, 2] * 100}
-    study = prepare(hgr.read_genotypes(write_plink(draw(300, 3)), phenotypes=frame))
+    study = make_study(hgr.read_genotypes(write_plink(draw(300, 3)), phenotypes=frame))
     assert len(study.rows) == 200
     assert "100 zeros are missing" in study.notes[0]
 
@@ -96,7 +96,7 @@ def test_zeros_beside_cases_and_controls_are_missing_in_a_phenotype_file(write_p
 )
 def test_refusals(write_plink, draw, target, covariates, cause):
     with pytest.raises(hgr.InputError, match=cause):
-        prepare(hgr.read_genotypes(write_plink(draw(100, 3))), target, covariates)
+        make_study(hgr.read_genotypes(write_plink(draw(100, 3))), target, covariates)
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import hgr
+from hgr.core.frames import as_table
 from hgr.io.crosstabs import looks_like_counts, read_counts
 from hgr.io.options import ReadingNote
 
@@ -157,8 +158,8 @@ def test_bad_counts(tmp_path, text, message):
 def test_public_tables(public_data):
     caithness = public_data / "tables" / "caithness.csv"
     assert read_counts(caithness)[:, 1:].to_numpy().sum() == 5387
-    assert looks_like_counts(hgr.read_table(caithness))
-    assert not looks_like_counts(hgr.read_table(public_data / "tables" / "farms.csv"))
+    assert looks_like_counts(as_table(hgr.read_table(caithness)))
+    assert not looks_like_counts(as_table(hgr.read_table(public_data / "tables" / "farms.csv")))
     adult = hgr.read_table(public_data / "uci" / "adult.csv.gz")
     assert adult.shape == (48_842, 16)
     assert adult.null_count().to_numpy().sum() == 6465

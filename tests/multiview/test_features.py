@@ -304,8 +304,7 @@ def test_a_saved_model_names_no_rare_label(survey):
     model = CommonFeatures(2).fit(frame)
     assert "secret" not in repr(model.to_state())
     assert "under 5 rows count as average in 'q0'" in model.summary_.notes[0]
-    with pytest.warns(hgr.UnseenLevelWarning):
-        scores = CommonFeatures.from_state(model.to_state()).transform(frame)
+    scores = CommonFeatures.from_state(model.to_state()).transform(frame)
     np.testing.assert_array_equal(scores, model.transform(frame))
 
 

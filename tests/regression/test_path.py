@@ -1,6 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from hgr.regression.problem import make_problem
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.linalg import orth
@@ -9,7 +10,6 @@ from scipy.stats import chi2
 import hgr
 from hgr.genome.packed import Bed, PackedDesign, pack
 from hgr.regression import working_set
-from hgr.regression.problem import make_problem
 
 
 def labelled(n, levels, seed=0):

@@ -68,6 +68,7 @@ def test_it_finds_columns_that_matter_only_together():
 def test_a_column_of_many_levels_gets_its_exact_least_squares_fit():
     random = np.random.default_rng(0)
     shop, other, size = random.integers([[300], [300], [3]], size=(3, 3000))
+    shop[:1500] = np.arange(1500) % 300  # no shop is rare
     size = (size + shop) % 4
     y = random.standard_normal(300)[shop] + size % 2 + random.standard_normal(3000)
     data = {"other": other.astype(str), "shop": shop.astype(str), "size": size}
@@ -143,9 +144,9 @@ def test_weights_equal_repeated_rows(mixed):
 def test_marginals_and_files_give_the_same_columns(mixed, tmp_path):
     mixed.write_parquet(tmp_path / "table.parquet")
     from_rows = hgr.select(mixed, "y")
-    for data in hgr.marginals(mixed), tmp_path / "table.parquet":
+    for data, held_out in (hgr.marginals(mixed), False), (tmp_path / "table.parquet", True):
         found = hgr.select(data, "y")
-        assert (found.features, found.held_out) == (from_rows.features, False)
+        assert (found.features, found.held_out) == (from_rows.features, held_out)
         assert found.correlation == pytest.approx(from_rows.correlation, abs=0.03)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import polars as pl
@@ -13,10 +13,11 @@ from hgr.association.modes import modes
 from hgr.base.arrays import Array, Floats
 from hgr.base.linalg import fixed_signs
 from hgr.base.text import p_text, text_table
-from hgr.core.encoding import Types, encode, write_codes
-from hgr.core.frames import read_column, take_rows
+from hgr.core.encoding import Types, codes_of
+from hgr.core.frames import Label, Vector, read_column, take_rows
 from hgr.core.marginals import Pairwise
 from hgr.core.schema import Column
+from hgr.prepare.inputs import prepare
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,12 +31,10 @@ class Function:
     scores: Floats  # at each label or bin
     counts: Floats
 
-    def __call__(self, values: Any) -> Floats:
+    def __call__(self, values: Vector | Label) -> Floats:
         """NaN for a missing value, and the average, 0, for a label that was not seen."""
-        read = read_column(np.atleast_1d(values) if np.isscalar(values) else values)
-        codes = np.empty(len(read), dtype=np.uint16)
-        write_codes(self.column, read, codes)
-        return np.append(self.scores, np.nan)[codes]
+        read = read_column(np.atleast_1d(values) if np.isscalar(values) else cast(Vector, values))
+        return np.append(self.scores, np.nan)[codes_of(self.column, read)]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.scores[self.counts > 0], dtype=dtype)
@@ -101,7 +100,9 @@ class Correlation:
         return f"Maximal correlation {self.summary()}"
 
 
-def correlation(x: Any, y: Any, *, weights: Any = None, types: Types | None = None) -> Correlation:
+def correlation(
+    x: Vector, y: Vector, *, weights: Vector | None = None, types: Types | None = None
+) -> Correlation:
     """Estimate the largest correlation between any function of x and any function of y.
 
     Args:
@@ -116,7 +117,8 @@ def correlation(x: Any, y: Any, *, weights: Any = None, types: Types | None = No
         name if name in names else called.get(name, name): kind
         for name, kind in (types or {}).items()
     }
-    return pair_of(encode({names[0]: x, names[1]: y}, weights=weights, types=kinds), 0, 1)
+    problem = prepare({names[0]: x, names[1]: y}, weights=weights, types=kinds, min_count=0)
+    return pair_of(problem.source, 0, 1)
 
 
 def pair_of(source: Pairwise, i: int, j: int) -> Correlation:

@@ -12,7 +12,7 @@ from hgr.base.text import text_table
 from hgr.base.threads import thread_map
 from hgr.core.design import count_pairs
 from hgr.core.encoding import read_weights
-from hgr.core.frames import Label, Labels, Numbers, as_labels, as_table
+from hgr.core.frames import Label, Labels, Numbers, Vector, as_labels, as_table
 from hgr.core.levels import NO_WEIGHTS, recode
 from hgr.core.schema import label_order
 from hgr.errors import InputError
@@ -50,7 +50,7 @@ class Crosstab:
         )
 
 
-def crosstab(x: Any, y: Any, weights: Any = None) -> Crosstab:
+def crosstab(x: Vector, y: Vector, weights: Vector | None = None) -> Crosstab:
     """Count each pair of values of two columns. Rows missing in either are left out.
 
     Every distinct value is a level, numbers too, in sorted order.

@@ -2,22 +2,23 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
 from hgr.association.correlation import Correlation, pair_of
-from hgr.association.estimate import estimate_all, why_no_estimate, why_not_estimable
+from hgr.association.estimate import estimate_all, why_no_estimate
 from hgr.association.kernel import LOWER, P_VALUE, ROWS, UPPER, VALUE
 from hgr.base.arrays import Floats
 from hgr.base.stats import LEVEL, holm
 from hgr.base.text import text_table
-from hgr.core.encoding import Types
-from hgr.core.frames import find_name
-from hgr.core.marginals import Pairwise, as_pairwise
+from hgr.cluster import Client
+from hgr.core.encoding import Types, Weights
+from hgr.core.frames import Name
+from hgr.core.marginals import Pairwise
 from hgr.errors import InputError
-from hgr.prepare.counted import counted_if_files
+from hgr.prepare.inputs import Data, open_data, prepare
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -29,14 +30,19 @@ MAX_COLUMNS = 10_000  # the results then take 4 GB
 class Dependence:
     """Square arrays over `columns`, NaN where a pair has no estimate."""
 
-    columns: list[str]
+    columns: list[Name]
     values: Floats
     lower: Floats
     upper: Floats
     p_values: Floats  # of each pair alone
     n: Floats  # the rows that have both values
-    reasons: dict[str, str]  # for the columns that have no estimate at all
+    left_out: dict[Name, str]  # the columns that have no estimate at all, with the reason
+    notes: tuple[str, ...]
     source: Pairwise
+
+    @property
+    def reasons(self) -> dict[Name, str]:
+        return self.left_out
 
     @cached_property
     def adjusted_p_values(self) -> Floats:
@@ -45,10 +51,9 @@ class Dependence:
         adjusted[above] = adjusted.T[above] = holm(self.p_values[above])
         return adjusted
 
-    def pair(self, x: str, y: str) -> Correlation:
+    def pair(self, x: Name, y: Name) -> Correlation:
         """One pair in full, with its f and g, or with the reason why it has no estimate."""
-        i, j = (self.columns.index(find_name(name, self.columns)) for name in (x, y))
-        return pair_of(self.source, i, j)
+        return pair_of(self.source, *map(self.source.schema.index, (x, y)))
 
     def to_frame(self, significant: bool = False) -> pl.DataFrame:
         """A row a pair, strongest first; or only those whose adjusted p-value is under 5%."""
@@ -56,7 +61,7 @@ class Dependence:
         i, j = np.nonzero(np.triu(wanted, 1))
         order = np.argsort(-self.values[i, j], kind="stable")
         i, j = i[order], j[order]
-        names = pl.Series(self.columns, dtype=pl.String)
+        names = pl.Series(self.source.names, dtype=pl.String)
         arrays = {
             "correlation": self.values, "lower": self.lower, "upper": self.upper,
             "p_value": self.p_values, "adjusted_p_value": self.adjusted_p_values, "n": self.n,
@@ -81,44 +86,54 @@ class Dependence:
         lines, found = [self.summary()], self.to_frame(significant=True)
         if found.height:
             lines.append(text_table(pl.DataFrame([c for c in found if c.name != "p_value"]), 10))
-        if self.reasons:
-            left_out = {"left out": list(self.reasons), "why": list(self.reasons.values())}
+        if self.left_out:
+            left_out = {"left out": [*map(str, self.left_out)], "why": [*self.left_out.values()]}
             lines.append(text_table(pl.DataFrame(left_out), 10))
         return "\n".join(lines)
 
 
 def dependence(
-    data: Any, *, weights: Any = None, types: Types | None = None, client: Any = None
+    data: Data, *, weights: Weights = None, types: Types | None = None, client: Client | None = None
 ) -> Dependence:
     """Estimate the maximal correlation of every pair of columns, as `correlation` does for one.
 
     Args:
-        data: A frame, an array, marginals, or the paths of tables to count in bounded memory.
+        data: A frame, an array, marginals, or the paths of tables.
         weights: Row weights, or their column's name. A weight of 2 is the row written twice.
         types: "numeric", "categorical" or "ignore" for the columns to read otherwise.
-        client: A Dask client, to count files on a cluster.
+        client: A Dask client, to read files on a cluster.
     """
-    shape: Any = getattr(data, "shape", ())
-    _check_columns(shape[1] - list((types or {}).values()).count("ignore") if shape[1:] else 0)
-    source = as_pairwise(*counted_if_files(data, weights, types, client))
-    _check_columns(len(source.names))
+    opened = open_data(data, types, client)
+    _check_columns(len(opened.names) - list((types or {}).values()).count("ignore"))
+    problem = prepare(opened, weights=weights, types=types, min_count=0)
+    source = problem.source
     if len(source.names) < 2:
         raise InputError(f"Dependence needs two columns, and there is only {source.names[0]!r}.")
     if source.n < 4:
         raise InputError(f"Dependence needs at least 4 rows, and the table has {source.n:g}.")
     results = estimate_all(source, range(len(source.names)))
     reasons = {}
-    for j, name in enumerate(source.names):
+    for j, name in enumerate(source.schema.keys):
         present = source.level_counts[source.offsets[j] : source.offsets[j + 1] - 1].sum()
         results[ROWS, j, j] = present
-        if why := why_not_estimable(source, j):
+        if why := problem.left_out.get(name):
             reasons[name] = why
         elif np.isnan(results[VALUE, j]).all() and np.isnan(pair_of(source, j, j).value):
             reasons[name] = why_no_estimate(present)
         else:
             results[[VALUE, LOWER, UPPER, P_VALUE], j, j] = 1, 1, 1, 0
     values, lower, upper, p_values, rows = results
-    return Dependence(list(source.names), values, lower, upper, p_values, rows, reasons, source)
+    return Dependence(
+        list(source.schema.keys),
+        values,
+        lower,
+        upper,
+        p_values,
+        rows,
+        reasons,
+        problem.notes,
+        source,
+    )
 
 
 def _check_columns(count: int) -> None:

@@ -14,7 +14,7 @@ from hgr.bound.certificate import TOLERANCE
 from hgr.bound.programme import Solution, any_joint, check_size, least_dependent_joint
 from hgr.core.design import TableDesign
 from hgr.core.encoding import encode
-from hgr.core.frames import Label
+from hgr.core.frames import Label, TableLike
 from hgr.core.marginals import Pairwise
 from hgr.core.schema import Column, Schema
 from hgr.errors import InputError
@@ -52,12 +52,12 @@ class Joint:
             for column, codes in zip(self.schema, self.cells.T, strict=True)
         }
 
-    def probability(self, data: Any) -> Floats:
+    def probability(self, data: TableLike) -> Floats:
         """The probability of each row of `data`, which holds the columns and the target."""
         known, asked = _numbered(self.cells, encode(data, self.schema).codes.T)
         return np.bincount(known, self.probabilities, asked.max(initial=0) + 1).astype(float)[asked]
 
-    def conditional(self, data: Any) -> Floats:
+    def conditional(self, data: TableLike) -> Floats:
         """`P(class | row)` as (rows, classes); NaN for a row of probability 0."""
         codes = encode(data, self.schema.select(range(len(self.schema) - 1))).codes.T
         known, asked = _numbered(self.cells[:, :-1], codes)

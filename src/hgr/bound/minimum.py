@@ -1,28 +1,29 @@
 """The least maximal correlation that the pairwise marginals allow: its bound and certificate."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 from scipy.linalg import solve_triangular
-from scipy.special import betaincc, chdtrc
+from scipy.special import chdtrc
 
 from hgr.association.kernel.spectrum import despiked
-from hgr.base.arrays import Floats, Ints, offsets_of
+from hgr.base.arrays import Floats, Ints, blocks_of, offsets_of
 from hgr.base.linalg import least_squares, pivoted_root
+from hgr.base.stats import LEVEL, pillai_p_value
 from hgr.base.text import shorten
 from hgr.bound.certificate import Verdict, certify
+from hgr.cluster import Client
 from hgr.core.basis import Whitening
-from hgr.core.encoding import Types, encode, warn_unseen
-from hgr.core.frames import Label
+from hgr.core.encoding import Types, Weights
+from hgr.core.frames import Label, Name
 from hgr.core.marginals import Pairwise
-from hgr.core.schema import Column, Schema
+from hgr.core.schema import MIN_ROWS, Column, Schema
 from hgr.errors import InputError
-from hgr.model.additive import effects_table, spreads
-from hgr.prepare.counted import counted_if_files
-from hgr.prepare.labelled import with_target_last
+from hgr.model.additive import AdditiveModel, Fitted
+from hgr.prepare.inputs import Data, Target, prepare, require_target
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -31,26 +32,25 @@ if TYPE_CHECKING:
 
 
 MAX_FEATURES = 10_000
-_RARE = 5  # for the estimate, levels with fewer rows are pooled
 
 
 @dataclass(frozen=True)
 class Violation:
     """The combination of `levels` at which h for the class `label` is lowest, and below 0."""
 
-    levels: dict[str, Label]
+    levels: dict[Name, Label]
     label: Label
     value: float
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MinimumCorrelation:
+class MinimumCorrelation(Fitted):
     """How much the target must depend on the columns, in any joint with these marginals.
 
     `lower_bound` holds for exactly these marginals, and is the minimum itself if `certified`.
     Otherwise `violation` shows where h fails, and `searched` says whether every other minimiser
     of the regression was ruled out too. `estimate` is the bound for the population behind a
-    sample of `n` rows. h is `shares` plus one row of `values` (levels, classes) a column.
+    sample of `n` rows. If certified, `h` is the minimiser's `P(y | x)`.
     """
 
     lower_bound: float
@@ -59,19 +59,10 @@ class MinimumCorrelation:
     violation: Violation | None
     searched: bool
     n: float | None
-    target: str
-    classes: tuple[Label, ...]
-    schema: Schema
-    shares: Floats
-    values: Floats
-    left_out: dict[str, str]
+    model: AdditiveModel
+    left_out: dict[Name, str]
+    notes: tuple[str, ...]
     _source: Pairwise = field(repr=False)
-
-    def h(self, data: Any) -> Floats:
-        """The separable function (rows, classes). If certified, the minimiser's `P(y | x)`."""
-        design = encode(data, self.schema)
-        warn_unseen(design, self._source.level_counts)
-        return self.shares + design.scores(self.values)
 
     def joint(self, exact: bool = False) -> "Joint":
         """The minimising distribution: in closed form if that is proven, else by the programme.
@@ -80,25 +71,22 @@ class MinimumCorrelation:
         """
         from hgr.bound.joint import minimising_joint
 
-        return minimising_joint(self._source, self.shares, self.values, self.certified, exact)
+        return minimising_joint(
+            self._source, self.model.intercept, self.model.values, self.certified, exact
+        )
 
     def to_frame(self) -> pl.DataFrame:
         """What each level adds to h, with the strongest column first."""
-        shown, counts = (
-            slice(len(self.classes) == 2, None),
-            self._source.level_counts[: len(self.values)],
-        )
-        order = np.argsort(-spreads(self.schema.offsets, self.values, counts), kind="stable")
-        return effects_table(self.schema, self.values[:, shown], counts, self.classes[shown], order)
+        return self.model.effects(ranked=True)
 
-    def plot(self, columns: list[str] | None = None) -> "Figure":
+    def plot(self, columns: list[Name] | None = None) -> "Figure":
         """The terms of h for these columns, or for the strongest."""
-        from hgr.plots.effects import plot_effects
-
-        return plot_effects(self.to_frame(), columns)
+        return self.model.plot(columns, ranked=True)
 
     def __repr__(self) -> str:
-        about = f"Minimum correlation of {shorten(self.target, 60)} with {len(self.schema)} columns"
+        about = (
+            f"Minimum correlation of {shorten(self.target, 60)} with {len(self.columns)} columns"
+        )
         bound = f"{'exactly' if self.certified else 'at least'} {self.lower_bound:.4f}"
         lines = [f"{about}: {bound}"]
         if self.n is not None:
@@ -125,20 +113,26 @@ class MinimumCorrelation:
 
 
 def minimum_correlation(
-    data: Any, target: Any, *, weights: Any = None, types: Types | None = None, client: Any = None
+    data: Data,
+    target: Target,
+    *,
+    weights: Weights = None,
+    types: Types | None = None,
+    client: Client | None = None,
 ) -> MinimumCorrelation:
     """Bound the target's maximal correlation with all the columns, from pairwise marginals alone.
 
-    `data` is a table, its marginals, files to count, or a mapping from pairs of names to their
+    `data` is a table, its marginals, its files, or a mapping from pairs of names to their
     tables, as `pairwise_marginals` takes. Weights that sum to 1 make the rows a distribution.
     """
     if isinstance(data, Mapping) and all(isinstance(key, tuple) for key in data):
         from hgr.bound.published import pairwise_marginals
 
         data = pairwise_marginals(data)
-    data, weights, types = counted_if_files(data, weights, types, client)
-    source, left_out = with_target_last(data, target, weights, types, classes=False)
-    counts = np.split(source.level_counts, source.offsets[1:-1])
+    require_target(data, target)
+    problem = prepare(data, target, weights=weights, types=types, client=client, min_count=0)
+    source = problem.with_target()
+    counts = blocks_of(source.level_counts, source.offsets)
     if (size := np.count_nonzero(source.level_counts) - len(counts)) > MAX_FEATURES:
         raise InputError(
             f"The bound takes at most {MAX_FEATURES:,} levels in all, and these columns have "
@@ -161,7 +155,7 @@ def minimum_correlation(
     values[used] = verdict.h - shares / last
 
     bound = float(np.sqrt(np.clip(np.linalg.eigvalsh(cross.T @ coefficients)[-1], 0, 1)))
-    is_sample = n > 1 + 1e-6
+    is_sample = not problem.is_population
     labels = tuple(source.schema[last].labels[code] for code in classes)
     return MinimumCorrelation(
         lower_bound=bound,
@@ -172,19 +166,16 @@ def minimum_correlation(
         violation=_violation(verdict, schema, counts, labels),
         searched=verdict.exhaustive,
         n=n if is_sample else None,
-        target=source.names[last],
-        classes=labels,
-        schema=schema,
-        shares=shares,
-        values=values,
-        left_out=left_out,
+        model=replace(problem.model(problem.usable, shares, values), numeric=False, classes=labels),
+        left_out=problem.left_out,
+        notes=problem.notes,
         _source=source,
     )
 
 
 def _estimate(source: Pairwise, covariance: Floats, offsets: Ints) -> float:
     """The population's bound, from as many of each column's features as the rows can support."""
-    counts = np.split(source.level_counts, source.offsets[1:-1])
+    counts = blocks_of(source.level_counts, source.offsets)
     smooth = int(max(3, source.n / (20 * len(counts))))
     sizes = [
         _supported(column, count, smooth)
@@ -200,17 +191,17 @@ def _estimate(source: Pairwise, covariance: Floats, offsets: Ints) -> float:
     root, order = pivoted_root(gram)
     rank = root.shape[1]
     inner = solve_triangular(root[:rank], cross[order[:rank]], lower=True)
-    return population_estimate(gram, cross, inner.T @ inner, rank, source.n)
+    return _population_estimate(gram, cross, inner.T @ inner, rank, source.n)
 
 
 def _supported(column: Column, counts: Floats, smooth: int) -> int:
     """How many leading features of a column's basis go into the estimate."""
     present = np.sort(counts[counts > 0])[::-1]
     if column.kind == "numeric":
-        often = len(present) <= 10 and present[-1] >= _RARE
+        often = len(present) <= 10 and present[-1] >= MIN_ROWS
         return len(present) - 1 if often else min(len(present) - 1, smooth + int(counts[-1] > 0))
     rarer = present.sum() - np.cumsum(present)
-    return int(np.count_nonzero(np.minimum(present, rarer) >= _RARE))
+    return int(np.count_nonzero(np.minimum(present, rarer) >= MIN_ROWS))
 
 
 def _violation(
@@ -219,7 +210,7 @@ def _violation(
     if verdict.certified:
         return None
     levels = {
-        column.name: column.labels[count.nonzero()[0][level]]
+        column.key: column.labels[count.nonzero()[0][level]]
         for column, count, level in zip(schema, counts, verdict.worst_levels, strict=False)
     }
     return Violation(levels, classes[verdict.worst_class], verdict.lowest)
@@ -227,10 +218,8 @@ def _violation(
 
 # From the variance that a sample's regression explains to the correlation in the population.
 
-_LEVEL = 0.05  # what cannot be told from independence at this level is 0
 
-
-def population_estimate(
+def _population_estimate(
     gram: Floats, cross: Floats, explained: Floats, rank: int, n: float
 ) -> float:
     """The estimate from whitened features, their covariance with the target and their fit to it."""
@@ -238,10 +227,7 @@ def population_estimate(
         return 0.0
     if rank > n / 2:
         return _cross_validated(gram, cross, n)
-    # Pillai's trace is about beta distributed under independence.
-    modes, used = min(rank, len(explained)), rank * len(explained)
-    p_value = betaincc(used / 2, (modes * (n - 1) - used) / 2, min(np.trace(explained) / modes, 1))
-    if p_value > _LEVEL:
+    if pillai_p_value(np.trace(explained), rank, len(explained), n - 1) > LEVEL:
         return 0.0
     # With one component this is the adjusted R².
     top = min(float(np.linalg.eigvalsh(explained)[-1]), 1.0)
@@ -262,7 +248,7 @@ def _cross_validated(gram: Floats, cross: Floats, n: float) -> float:
     variance = 2 * components * (values @ values - values.sum() ** 2 / free) / (free * (free + 2))
     if (
         variance < 1e-12
-        or chdtrc(2 * mean**2 / variance, 2 * mean * np.vdot(cross, cross) / variance) > _LEVEL
+        or chdtrc(2 * mean**2 / variance, 2 * mean * np.vdot(cross, cross) / variance) > LEVEL
     ):
         return 0.0
     errors = [np.eye(components)]

@@ -1,25 +1,25 @@
 """The Rényi classifier: regress the classes on the levels, and turn h into a probability."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import polars as pl
 
 from hgr.base.arrays import Array, Floats
+from hgr.base.state import check
 from hgr.base.text import text_table
 from hgr.classifier.training import train
-from hgr.core.encoding import Types, encode, warn_unseen
-from hgr.core.frames import Label
-from hgr.core.schema import Schema
+from hgr.cluster import Client
+from hgr.core.encoding import Types, Weights
+from hgr.core.frames import Name, take_rows
 from hgr.errors import InputError
-from hgr.model.additive import effects_table, label_array, read_floats, spreads
-from hgr.model.link import Link, clipped
-from hgr.model.pairs import Pairs
-from hgr.prepare.counted import counted_if_files
-from hgr.prepare.labelled import with_target_last
+from hgr.model.additive import AdditiveModel, Fitted, NewData
+from hgr.model.link import clipped
+from hgr.prepare.inputs import Data, Target, prepare, require_target
+from hgr.prepare.problem import Problem
+from hgr.selection.select import select_columns
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,125 +27,67 @@ if TYPE_CHECKING:
 Rule = Literal["deterministic", "randomized"]
 Penalty = float | Literal["auto"]
 PairChoice = bool | Sequence[tuple[str, str]]
+Seed = int | np.random.Generator | np.random.RandomState | None
+
+MAX_CLASSES = 500
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Classifier:
-    """A fitted classifier. h is `intercept` plus one row of `values` for each column and pair.
+class Classifier(Fitted):
+    """A fitted classifier, whose `model` gives h and links it to probabilities."""
 
-    `values` is (levels, classes), and `counts` holds each level's weight in the fit.
-    """
+    model: AdditiveModel
+    n: float
+    left_out: dict[Name, str]
+    notes: tuple[str, ...] = ()
+    converged: bool = True
 
-    schema: Schema
-    pairs: Pairs
-    target: str
-    classes: tuple[Label, ...]
-    intercept: Floats
-    values: Floats
-    counts: Floats
-    link: Link | None
-    left_out: dict[str, str] = field(default_factory=dict)
-
-    @cached_property
-    def terms(self) -> Schema:
-        """The columns, followed by the pairs."""
-        return self.pairs.schema(self.schema)
-
-    def h(self, data: Any) -> Floats:
-        """The separable function (rows, classes), before it is cut to [0, 1]."""
-        design = encode(data, self.schema)
-        warn_unseen(design, self.counts)
-        return self.intercept + self.pairs.extend(design, self.terms).scores(self.values)
-
-    def predict_proba(self, data: Any) -> Floats:
-        """The probability of each class (rows, classes)."""
-        return (self.link or clipped)(self.h(data))
-
-    def predict(self, data: Any, rule: Rule = "deterministic", seed: Any = None) -> Array:
+    def predict(self, data: NewData, rule: Rule = "deterministic", seed: Seed = None) -> Array:
         """The likeliest class, or one drawn by the randomised rule."""
-        chosen = (
-            self.predict_proba(data).argmax(axis=1)
-            if is_deterministic(rule)
-            else draw(self.h(data), seed)
-        )
-        return label_array(self.classes)[chosen]
+        if is_deterministic(rule):
+            return self.classify(data)
+        return self.model.labels(draw(self.h(data), seed))
 
     def effects(self) -> pl.DataFrame:
         """What each level adds to h of each class, with the strongest column first."""
-        shown = slice(len(self.classes) == 2, None)
-        order = np.argsort(-self._spreads(), kind="stable")
-        return effects_table(
-            self.terms, self.values[:, shown], self.counts, self.classes[shown], order
-        )
+        return self.model.effects(ranked=True)
 
     def to_frame(self) -> pl.DataFrame:
         """The standard deviation of each column's effect on h, strongest first."""
-        frame = pl.DataFrame({"column": self.terms.names, "strength": self._spreads()})
-        return frame.sort("strength", descending=True, maintain_order=True)
+        names = self.model.terms.names if self.model.panel is None else self.columns
+        strengths = self.model.strengths()
+        frame = pl.DataFrame(
+            [pl.Series("column", names, pl.String), pl.Series("strength", strengths)]
+        )
+        return take_rows(frame, np.argsort(-strengths, kind="stable"))
 
-    def plot(self, columns: Sequence[str] | None = None) -> "Figure":
+    def plot(self, columns: Sequence[Name] | None = None) -> "Figure":
         """The effects of these columns, or of the strongest."""
-        from hgr.plots.effects import plot_effects
-
-        return plot_effects(self.effects(), columns)
-
-    def _spreads(self) -> Floats:
-        return spreads(self.terms.offsets, self.values[:, len(self.classes) == 2 :], self.counts)
+        return self.model.plot(columns, ranked=True)
 
     def __repr__(self) -> str:
-        n = self.counts[: self.schema.offsets[1]].sum()
-        return (
-            f"Classifier of {self.target} ({len(self.classes)} classes) from {n:,.0f} rows\n"
-            + text_table(self.to_frame(), 10)
-        )
+        state = "" if self.converged else ", not converged"
+        about = f"{self.target} ({len(self.classes or ())} classes) from {self.n:,.0f} rows{state}"
+        return f"Classifier of {about}\n{text_table(self.to_frame(), 10)}"
 
-    def to_state(self) -> dict[str, Any]:
-        return {
-            "schema": self.schema.to_state(),
-            "pairs": self.pairs.to_state(),
-            "target": self.target,
-            "classes": list(self.classes),
-            "intercept": self.intercept,
-            "values": self.values,
-            "counts": self.counts,
-            "link": self.link and self.link.to_state(),
-            "left_out": self.left_out,
-        }
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Classifier":
-        schema, classes = Schema.from_state(state["schema"]), tuple(state["classes"])
-        if not len(schema) or len(classes) < 2 or not all(isinstance(c, Label) for c in classes):
-            raise ValueError("the columns or classes are malformed")
-        pairs = Pairs.from_state(state["pairs"], schema)
-        levels, width = pairs.schema(schema).offsets[-1], len(classes)
-        return cls(
-            schema,
-            pairs,
-            str(state["target"]),
-            classes,
-            read_floats(state["intercept"], width),
-            read_floats(state["values"], levels, width),
-            read_floats(state["counts"], levels),
-            None if state["link"] is None else Link.from_state(state["link"], width),
-            {str(name): str(reason) for name, reason in state["left_out"].items()},
-        )
+    def validate(self) -> None:
+        check(self.classes, "a classifier needs classes")
 
 
 def fit_classifier(
-    data: Any,
-    target: Any,
+    data: Data,
+    target: Target = None,
     *,
     ridge: Penalty = "auto",
     smoothing: Penalty = "auto",
     pairs: PairChoice = False,
     clip: bool | Literal["auto"] = "auto",
     calibrate: bool = True,
-    weights: Any = None,
+    weights: Weights = None,
     types: Types | None = None,
-    client: Any = None,
+    client: Client | None = None,
 ) -> Classifier:
-    """Fit the classifier to a table, its marginals, or files that are counted in bounded memory.
+    """Fit the classifier to a table or its marginals, or to the SNPs that `select` finds.
 
     `ridge` penalises the columns' effects and `smoothing` the bends of numeric ones; "auto"
     chooses both for each column. `pairs=True` adds pairs of columns, or name the pairs. `clip`
@@ -153,28 +95,50 @@ def fit_classifier(
     plain least squares if that makes no more held-out errors. `calibrate=False` takes h itself,
     cut to [0, 1], as the probability.
     """
-    for name, penalty in (("ridge", ridge), ("smoothing", smoothing)):
+    require_target(data, target)
+    problem = prepare(
+        data, target, weights=weights, types=types, client=client, packed=True, classes=True
+    )
+    return classifier_of(problem, ridge, smoothing, pairs, clip, calibrate)
+
+
+def classifier_of(
+    problem: Problem,
+    ridge: Penalty = "auto",
+    smoothing: Penalty = "auto",
+    pairs: PairChoice = False,
+    clip: bool | Literal["auto"] = "auto",
+    calibrate: bool = True,
+) -> Classifier:
+    """`fit_classifier` on a prepared problem."""
+    for option, penalty in (("ridge", ridge), ("smoothing", smoothing)):
         if penalty != "auto" and not (
             isinstance(penalty, int | float | np.number) and penalty >= 0
         ):
-            raise InputError(f"{name} must be 'auto' or a number of at least 0, not {penalty!r}.")
+            raise InputError(f"{option} must be 'auto' or a number of at least 0, not {penalty!r}.")
     if clip not in (True, False, "auto"):
         raise InputError(f"clip must be True, False or 'auto', not {clip!r}.")
-    data, weights, types = counted_if_files(data, weights, types, client)
-    source, left_out = with_target_last(data, target, weights, types, classes=True)
-    fit = train(source, ridge, smoothing, pairs, clip)
-    column = source.schema[-1]
-    return Classifier(
-        source.schema.select(range(len(source.schema) - 1)),
-        fit.pairs,
-        column.name,
-        tuple(column.labels[code] for code in fit.classes),
-        fit.intercept,
-        fit.values,
-        fit.counts,
-        fit.link if calibrate else None,
-        left_out,
-    )
+    problem, name = problem.as_classes(), problem.target.key
+    if problem.study is not None:
+        if pairs or (ridge, smoothing) != ("auto", "auto"):
+            raise InputError("Pairs, ridge and smoothing apply to tables, not to genotypes.")
+        found = select_columns(problem, None, as_stated=True)
+        model, converged = found.model, found.converged
+    else:
+        if len(problem.classes) > MAX_CLASSES:
+            raise InputError(
+                f"The target {name!r} looks continuous, with {len(problem.classes):,} "
+                f"different values: a classifier takes at most {MAX_CLASSES} classes."
+            )
+        fit = train(problem.with_target(), ridge, smoothing, pairs, clip)
+        model = replace(
+            problem.model(problem.usable, fit.intercept, fit.values),
+            numeric=False, classes=problem.classes, counts=fit.counts, link=fit.link,
+            pairs=fit.pairs,
+        )  # fmt: skip
+        converged = getattr(fit, "converged", True)
+    model = model if calibrate else replace(model, link=None)
+    return Classifier(model, problem.n, problem.left_out, problem.notes, converged)
 
 
 def is_deterministic(rule: str) -> bool:
@@ -188,7 +152,7 @@ def randomized_rule(h: Floats) -> Floats:
     return clipped(h.clip(0, 1) ** 2)
 
 
-def draw(h: Floats, seed: Any) -> Array:
+def draw(h: Floats, seed: Seed) -> Array:
     """Each row's class under the randomised rule, as a position among the classes."""
     ends = randomized_rule(h).cumsum(axis=1)[:, :-1]
     random = seed if isinstance(seed, np.random.RandomState) else np.random.default_rng(seed)

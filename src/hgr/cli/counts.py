@@ -1,4 +1,4 @@
-"""`hgr count`: a table's pairwise counts, saved without its rows."""
+"""`hgr count`, `hgr schema` and `hgr merge`: a table's pairwise counts, without its rows."""
 
 from pathlib import Path
 from typing import Annotated
@@ -6,16 +6,17 @@ from typing import Annotated
 from cyclopts import Parameter
 
 from hgr.cli.inputs import ClusterOptions, TableOptions
-from hgr.cli.options import Json, Threads, use_threads
+from hgr.cli.options import Json, Threads
 from hgr.cli.output import check_output, note, print_json, say
 from hgr.core.marginals import Marginals
-from hgr.core.schema import Schema
+from hgr.core.schema import MIN_ROWS, Schema
 from hgr.counting.count import count_files
-from hgr.counting.privacy import MIN_COUNT, shareable
-from hgr.counting.sites import join_schemas, load_counts, schema_of
+from hgr.counting.privacy import shareable
+from hgr.counting.sites import join_schemas, schema_of
 from hgr.errors import InputError
 from hgr.io.options import ReadOptions
 from hgr.io.paths import is_saved, table_files
+from hgr.io.sources import load_counts
 from hgr.saved import save
 
 Saved = Annotated[Path, Parameter(name=["--output", "-o"], help="The .hgr file to write.")]
@@ -26,7 +27,7 @@ def count(
     *paths: Path,
     output: Saved,
     schema: Path | None = None,
-    min_count: MinCount = MIN_COUNT,
+    min_count: MinCount = MIN_ROWS,
     json: Json = False,
     threads: Threads = None,
     reading: TableOptions = TableOptions(),
@@ -41,7 +42,6 @@ def count(
     schema
         Count under the levels and bins of this file from `hgr schema` or `hgr count`.
     """
-    use_threads(threads)
     files = table_files(paths)
     check_output(output, [*files, *filter(None, [schema])])
     agreed = None if schema is None else schema_of(schema)
@@ -96,9 +96,6 @@ def _note_unlisted(counts: Marginals) -> None:
         note(f"Labels that the schema lacks are pooled in {', '.join(pooled)}.")
 
 
-# `hgr merge`: the sum of several sites' counts.
-
-
 def merge(*paths: Path, output: Saved, json: Json = False) -> None:
     """Add up counts that were saved under one schema.
 
@@ -114,13 +111,10 @@ def merge(*paths: Path, output: Saved, json: Json = False) -> None:
     save_and_tell(load_counts(files, ReadOptions()), output, json)
 
 
-# `hgr schema`: the levels and bins under which several sites count.
-
-
 def schema(
     *paths: Path,
     output: Saved,
-    min_count: MinCount = MIN_COUNT,
+    min_count: MinCount = MIN_ROWS,
     json: Json = False,
     threads: Threads = None,
     reading: TableOptions = TableOptions(),
@@ -133,7 +127,6 @@ def schema(
     paths
         A table, or the .hgr files that the sites made with this command.
     """
-    use_threads(threads)
     files = table_files(paths)
     check_output(output, files)
     if is_saved(files[0]):

@@ -1,27 +1,23 @@
-"""How every table command opens its input."""
+"""How every command opens its input."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypedDict
 
-import polars as pl
 from cyclopts import Parameter
 
-from hgr.base.arrays import Floats
+from hgr.cli.output import check_output
 from hgr.cluster import Client, connect
-from hgr.core.encoding import read_weights
-from hgr.core.frames import as_table
+from hgr.core.frames import Table
 from hgr.core.marginals import Marginals
-from hgr.core.schema import Schema
-from hgr.counting.sites import load_counts
 from hgr.errors import InputError
-from hgr.io.options import ReadOptions, pick
+from hgr.genome.formats import is_genotypes
+from hgr.genome.genotypes import Genotypes
+from hgr.io.options import ReadOptions
 from hgr.io.paths import is_saved, table_files
-from hgr.io.tables import is_large, read_files
-
-Paths = Path | Sequence[Path]
+from hgr.io.sources import open_files
 
 
 @Parameter(name="*", group="Reading a table", show_default=False)
@@ -34,7 +30,7 @@ class TableOptions(ReadOptions):
     weights
         A column that says how many rows each row stands for.
     stream
-        Count pairs in bounded memory and work from the counts. By default, for large input.
+        Read a column at a time, to spare memory. By default, for large input.
     """
 
     weights: str | None = None
@@ -62,54 +58,115 @@ class ClusterOptions:
         return connect(self.scheduler, self.workers)
 
 
+@Parameter(name="*", group="Genotypes")
+@dataclass(frozen=True, kw_only=True)
+class StudyOptions:
+    """Phenotypes, covariates and filters.
+
+    Attributes
+    ----------
+    pheno
+        A phenotype file, joined by ID. By default, the .fam or .psam.
+    covar
+        A covariate file, joined by ID. All its columns are used unless --covariates names some.
+    pcs
+        Principal components to compute from the genotypes and adjust for.
+    maf
+        Drop SNPs with a lower minor allele frequency.
+    call_rate
+        Drop SNPs called in a lower share of people.
+    person_call_rate
+        Drop people with a lower share of SNPs called.
+    min_count
+        Pool a homozygote seen in fewer people with the heterozygotes.
+    no_sex
+        Treat X and Y like any chromosome, with no adjusting for sex.
+    rename_duplicates
+        Name variants that share an ID by position and alleles.
+    """
+
+    pheno: Path | None = None
+    covar: Path | None = None
+    pcs: int = 0
+    maf: float = 0.0
+    call_rate: float = 0.9
+    person_call_rate: float = 0.0
+    min_count: int = 10
+    no_sex: bool = False
+    rename_duplicates: bool = False
+
+    def refuse_for_tables(self) -> None:
+        """These options must not be ignored in silence."""
+        for field in fields(self):
+            if getattr(self, field.name) != field.default:
+                flag = field.name.replace("_", "-")
+                raise InputError(f"--{flag} is for genotype files, and the input is a table.")
+
+
+def open_genotypes(paths: Sequence[Path], study: StudyOptions, reading: TableOptions) -> Genotypes:
+    """The genotypes under these options. `reading` is for the phenotype and covariate files."""
+    from hgr.genome.read import read_genotypes
+
+    if reading.weights:
+        raise InputError("--weights is for tables: every genotyped person counts once.")
+    return read_genotypes(
+        paths,
+        phenotypes=study.pheno,
+        covariates=study.covar,
+        pcs=study.pcs,
+        min_maf=study.maf,
+        min_call_rate=study.call_rate,
+        min_person_call_rate=study.person_call_rate,
+        min_count=study.min_count,
+        adjust_sex=not study.no_sex,
+        rename_duplicates=study.rename_duplicates,
+        **{field.name: getattr(reading, field.name) for field in fields(ReadOptions)},
+    )
+
+
 @dataclass(frozen=True)
-class TableInput:
-    """A table's rows, or its marginals, which hold the weights and types already."""
+class Source:
+    """A table, marginals or genotypes, and what goes with them in a call."""
 
-    data: pl.DataFrame | Marginals
-    files: list[Path]
+    data: Table | Marginals | Genotypes
     name: str
-    weights: Floats | None = None
-    types: dict[str, str] = field(default_factory=dict)
+    options: "SourceOptions"
 
 
-def open_table(
-    paths: Paths, reading: TableOptions, cluster: ClusterOptions | None = None
-) -> TableInput:
-    """Rows when the table is small. Marginals when it is large, on a cluster, or saved."""
-    files = table_files(paths)
-    given = [paths] if isinstance(paths, Path) else paths
-    name = Path(given[0]).name + (f" and {len(given) - 1} more" if len(given) > 1 else "")
-    if is_saved(files[0]):
-        if reading.weights:
-            raise InputError(f"{files[0]} is counted already: --weights belongs to `hgr count`.")
-        return TableInput(load_counts(files, reading), files, name)
-    cluster = cluster or ClusterOptions()
-    stream = reading.stream
-    if stream is None:
-        stream = cluster != ClusterOptions() or is_large(files, reading)
-    if stream:
-        from hgr.counting.count import count_files
+class SourceOptions(TypedDict):
+    weights: str | None
+    types: dict[str, str] | None
+    client: Client | None
 
+
+@contextmanager
+def open_source(
+    paths: Sequence[Path],
+    outputs: Sequence[Path | None],
+    reading: TableOptions,
+    cluster: ClusterOptions,
+    study: StudyOptions | None = None,
+) -> Iterator[Source]:
+    """The input, once the outputs are known to be writable and to be none of its files.
+
+    A command with no `study` takes no genotypes.
+    """
+    if not paths:
+        raise InputError("Name a table, saved counts or genotypes to read.")
+    name = paths[0].name + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
+    genotypes = open_genotypes(paths, study, reading) if study and is_genotypes(paths) else None
+    if study is not None and genotypes is None:
+        study.refuse_for_tables()
+    files = table_files(paths) if genotypes is None else list(genotypes.files)
+    for output in outputs:
+        check_output(output, files)
+    if genotypes is not None:
         with cluster.connect() as client:
-            counted = count_files(files, reading, None, reading.weights, client=client, stream=True)
-        return TableInput(counted, files, name)
-    frame, weights = read_files(files, reading.keeping(reading.weights)), None
-    if reading.weights is not None:
-        table = as_table(frame)
-        column = table.find(reading.weights)
-        weights = read_weights(table, column)
-        frame = pick(frame, [other for other in frame.columns if other != column])
-    return TableInput(frame, files, name, weights, reading.types(frame.columns))
-
-
-def read_parts(
-    paths: Paths, reading: ReadOptions, schema: Schema | None = None
-) -> Iterator[pl.DataFrame]:
-    """The rows in order, a bounded frame at a time. Columns of labels in `schema` stay text."""
-    files = table_files(paths)
-    if is_saved(files[0]) or not is_large(files, reading, counted=False):
-        return iter([read_files(files, reading, schema)])
-    from hgr.io.parts import parts_of
-
-    return (frame for part in parts_of(files, reading, schema, None) for frame in part.frames())
+            yield Source(genotypes, name, {"weights": None, "types": None, "client": client})
+        return
+    if is_saved(files[0]) and reading.weights:
+        raise InputError(f"{files[0]} is counted already: --weights belongs to `hgr count`.")
+    with nullcontext() if is_saved(files[0]) else cluster.connect() as client:
+        data = open_files(files, reading.keeping(reading.weights), client, reading.stream)
+        types = reading.types(data.names)
+        yield Source(data, name, {"weights": reading.weights, "types": types, "client": None})

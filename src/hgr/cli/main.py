@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
+from threadpoolctl import threadpool_limits
 
 from hgr import __version__
 from hgr.base.progress import show_progress
+from hgr.base.threads import set_threads
 from hgr.cli.output import note
 from hgr.errors import InputError, MissingExtraError
 
@@ -26,7 +28,13 @@ _COMMANDS = {
     "merge": "Add up saved counts.",
 }
 
-_MODULES = {"common": "views", "schema": "counts", "count": "counts", "merge": "counts"}
+_MODULES = {
+    "fit": "select",
+    "common": "views",
+    "schema": "counts",
+    "count": "counts",
+    "merge": "counts",
+}
 
 app = App(
     name="hgr",
@@ -43,8 +51,8 @@ for _place, (_name, _summary) in enumerate(_COMMANDS.items()):
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. Whatever the user can mend ends in one sentence and exit code 2."""
-    _size_pools(sys.argv[1:] if arguments is None else arguments)
     try:
+        _use_threads(sys.argv[1:] if arguments is None else arguments)
         with warnings.catch_warnings(), show_progress():
             warnings.showwarning = lambda message, *_, **__: note(str(message))
             app(arguments, exit_on_error=False, print_error=False)
@@ -62,11 +70,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
         _fail("Interrupted.", 130)
 
 
-def _size_pools(arguments: Sequence[str]) -> None:
-    """polars and BLAS size their pools on import, which comes before the options are parsed."""
-    given = re.search(r" --threads[ =]([1-9]\d*) ", f" {' '.join(arguments)} ")
-    if given and "polars" not in sys.modules:
-        os.environ.update(POLARS_MAX_THREADS=given[1], OPENBLAS_NUM_THREADS=given[1])
+def _use_threads(arguments: Sequence[str]) -> None:
+    """Apply `--threads` before a command loads: polars and BLAS size their pools on import."""
+    if given := re.search(r" --threads[ =](-?\d+) ", f" {' '.join(arguments)} "):
+        set_threads(int(given[1]))
+        if "polars" not in sys.modules:
+            os.environ.update(POLARS_MAX_THREADS=given[1], OPENBLAS_NUM_THREADS=given[1])
+        threadpool_limits(int(given[1]))
 
 
 def _fail(message: str, code: int = 2) -> NoReturn:

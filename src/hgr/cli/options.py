@@ -18,15 +18,6 @@ Covariates = Annotated[
 ]
 Output = Annotated[Path | None, Parameter(name=["--output", "-o"], help="The file to write.")]
 Json = Annotated[bool, Parameter(name="--json", help="Print the result as JSON.")]
+Raw = Annotated[bool, Parameter(help="Write text as it is, even where a spreadsheet would run it.")]
+# `main` applies it.
 Threads = Annotated[int | None, Parameter(help="How many threads to use. By default, every core.")]
-
-
-def use_threads(threads: int | None) -> None:
-    """Apply `--threads` to the kernels and to linear algebra."""
-    if threads is not None:
-        from threadpoolctl import threadpool_limits
-
-        from hgr.base.threads import set_threads
-
-        set_threads(threads)
-        threadpool_limits(threads)

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 from hgr.base.text import printable
 from hgr.errors import InputError
 from hgr.io.atomic import atomic_write
+from hgr.io.spellings import FORMULA
 
 if TYPE_CHECKING:
     import polars as pl
 
-# What a spreadsheet would run as a formula. A plain number, or a lone sign, is harmless.
-_FORMULA = r"^[=+\-@\t\r]"
+# A spreadsheet does not run a plain number, or a lone sign.
 _HARMLESS = r"^([+-]|[+-][0-9.,]+([eE][+-]?[0-9]+)?)$"
 
 
@@ -57,24 +57,28 @@ def check_output(output: Path | None, inputs: Iterable[str | os.PathLike[str]]) 
         raise InputError(f"{output} is an input of this command: choose another output.")
 
 
-def write_csv(parts: "Iterable[pl.DataFrame]", output: Path | None, separator: str = ",") -> None:
-    """Write frames as one CSV, to a file or to standard output.
+def write_csv(parts: "Iterable[pl.DataFrame]", output: Path | None, raw: bool = False) -> None:
+    """Write frames as one CSV, to standard output or to a file, with tabs if it ends in .tsv.
 
-    Text that a spreadsheet would run gets a leading apostrophe.
+    Unless `raw`, text that a spreadsheet would run gets a leading apostrophe, which `read_table`
+    takes off again.
     """
+    separator = "\t" if output is not None and output.suffix.lower() == ".tsv" else ","
     if output is None:
         sys.stdout.flush()
-        _write_parts(parts, sys.stdout.buffer, separator)
+        _write_parts(parts, sys.stdout.buffer, separator, raw)
     else:
         with atomic_write(output) as file:
-            _write_parts(parts, file, separator)
+            _write_parts(parts, file, separator, raw)
 
 
-def _write_parts(parts: "Iterable[pl.DataFrame]", file: BinaryIO, separator: str) -> None:
+def _write_parts(
+    parts: "Iterable[pl.DataFrame]", file: BinaryIO, separator: str, raw: bool
+) -> None:
     import polars as pl
 
     def defused(text: pl.Expr) -> pl.Expr:
-        risky = text.str.contains(_FORMULA) & ~text.str.contains(_HARMLESS)
+        risky = text.str.contains(f"^{FORMULA}") & ~text.str.contains(_HARMLESS) & (not raw)
         return pl.when(risky).then("'" + text).otherwise(text).name.keep()
 
     for index, part in enumerate(parts):

@@ -3,24 +3,24 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
 from hgr.base.text import split_names
 from hgr.classifier.classifier import Classifier
-from hgr.cli.inputs import TableOptions, read_parts
-from hgr.cli.options import Json, Output, Threads, use_threads
+from hgr.cli.inputs import StudyOptions, TableOptions, open_genotypes
+from hgr.cli.options import Json, Output, Raw, Threads
 from hgr.cli.output import check_output, note, print_json, write_csv
-from hgr.cli.study import StudyOptions, is_genotypes, open_genotypes
 from hgr.core.frames import as_table
-from hgr.core.schema import Schema
 from hgr.errors import InputError
+from hgr.genome.formats import is_genotypes
 from hgr.genome.genotypes import Genotypes
 from hgr.io.options import ReadOptions
 from hgr.io.paths import table_files
+from hgr.io.sources import new_rows
+from hgr.model.additive import NewData
 from hgr.saved import load
-from hgr.selection.select import Selection
+from hgr.selection.result import Selection
 
 Model = Classifier | Selection
 
@@ -30,6 +30,7 @@ def predict(
     *paths: Path,
     output: Output = None,
     keep: list[str] | None = None,
+    raw: Raw = False,
     json: Json = False,
     threads: Threads = None,
     reading: TableOptions = TableOptions(),
@@ -46,7 +47,6 @@ def predict(
     keep
         Columns to copy beside the predictions, such as an ID: a,b or the option repeated.
     """
-    use_threads(threads)
     if not paths:
         raise InputError("Name the table or genotypes to predict for, after the model.")
     if json and output is not None:
@@ -64,7 +64,7 @@ def predict(
     if json:
         print_json({"predictions": pl.concat(parts)})
     else:
-        write_csv(parts, output, "\t" if output and output.suffix == ".tsv" else ",")
+        write_csv(parts, output, raw)
 
 
 def _predictor(path: Path) -> Model:
@@ -81,36 +81,29 @@ def _predictor(path: Path) -> Model:
 def _for_table(
     fitted: Model, paths: Sequence[Path], reading: ReadOptions, kept: list[str]
 ) -> Iterator[pl.DataFrame]:
-    if isinstance(fitted, Classifier):
-        schema = fitted.schema
-    else:
-        effects = fitted.model
-        if effects.schema is None:
-            raise InputError("This model was fitted on genotypes, so it needs genotypes.")
-        schema = Schema(
-            (*effects.schema, *(effects.covariates.schema if effects.covariates else ()))
-        )
-    for frame in read_parts(paths, reading, schema):
-        yield _beside(frame, kept, _predictions(fitted, frame))
+    if fitted.model.panel is not None:
+        raise InputError("This model was fitted on genotypes, so it needs genotypes.")
+    for frame, typed in new_rows(table_files(paths), reading, fitted.model.reads, kept):
+        yield _beside(typed, kept, _predictions(fitted, frame))
 
 
 def _for_cohort(fitted: Model, genotypes: Genotypes, kept: list[str]) -> pl.DataFrame:
-    if isinstance(fitted, Classifier) or fitted.panel is None:
+    if (panel := fitted.model.panel) is None:
         raise InputError("This model was fitted on a table, so it needs a table.")
     with warnings.catch_warnings(action="ignore"):  # predicting gives the same warnings below
-        cohort = fitted.panel.match(genotypes)
+        cohort = panel.match(genotypes)
     for sentence in cohort.notes:
         note(sentence)
     # The SNPs' part alone, which is what the exported score files add up to.
-    scores = cohort.scores(fitted.coefficients)
+    scores = cohort.scores(fitted.model.values)
     names = ["score"] if scores.shape[1] == 1 else [f"score({c})" for c in fitted.classes or ()]
     columns = [*_predictions(fitted, genotypes), *map(pl.Series, names, scores.T)]
     return _beside(genotypes.people, ["FID", "IID", *kept], columns)
 
 
-def _predictions(fitted: Model, data: Any) -> list[pl.Series]:
+def _predictions(fitted: Model, data: NewData) -> list[pl.Series]:
     if fitted.classes is None:
-        return [pl.Series("prediction", fitted.predict(data))]
+        return [pl.Series("prediction", fitted.model.amounts(fitted.model.scores(data)))]
     chances = fitted.predict_proba(data)
     likeliest = pl.Series("prediction", fitted.classes, strict=False).gather(chances.argmax(axis=1))
     return [likeliest, *map(pl.Series, [f"P({label})" for label in fitted.classes], chances.T)]

@@ -4,21 +4,28 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-import polars as pl
 from cyclopts import Parameter
 
 import hgr
 from hgr.base.text import split_names
-from hgr.cli.inputs import ClusterOptions, TableOptions, open_table
-from hgr.cli.modelling import describe_selection
-from hgr.cli.options import Covariates, Json, Size, Target, Threads, use_threads
+from hgr.cli.inputs import (
+    ClusterOptions,
+    Source,
+    StudyOptions,
+    TableOptions,
+    open_source,
+)
+from hgr.cli.options import Covariates, Json, Size, Target, Threads
 from hgr.cli.output import check_output, note, print_json, say
-from hgr.cli.study import StudyOptions, is_genotypes, open_genotypes
+from hgr.cli.select import describe_selection
+from hgr.core.frames import Table
 from hgr.data import CREDIT, PENGUINS
 from hgr.errors import InputError
+from hgr.genome.genotypes import Genotypes
 from hgr.io.atomic import atomic_write
 from hgr.io.crosstabs import looks_like_counts, read_counts
 from hgr.io.paths import table_files
+from hgr.selection.result import Selection
 
 _DEFAULT_OUTPUT = Path("report.html")
 _OUR_MARK = b'<meta name="generator" content="hgr">'
@@ -54,25 +61,28 @@ def report(
     counts
         The file is a table of counts, with row labels in its first column.
     """
-    use_threads(threads)
     if example == bool(paths):
         raise InputError("Name a file to read, or pass --example, but not both.")
     if example:
         paths, target = (PENGUINS,), target or "species"
     output, names = output or _default_output(), split_names(covariates) or None
-    if is_genotypes(paths):
-        page, text, facts = _on_genotypes(paths, target, k, names, output, reading, study, cluster)
-    else:
+    if counts:
+        if target is not None or k or names:
+            raise InputError("A table of counts has no column to name as --target.")
         study.refuse_for_tables()
         check_output(output, table_files(paths))
-        if (k or names) and target is None:
-            raise InputError("-k and --covariates need a --target to predict.")
-        if counts and target is not None:
-            raise InputError("A table of counts has no column to name as --target.")
-        if counts:
-            page, text, facts = _on_counts(paths[0], reading)
-        else:
-            page, text, facts = _on_table(paths, target, k, names, reading, cluster)
+        page, text, facts = _on_counts(paths[0], reading)
+    else:
+        with open_source(paths, [output], reading, cluster, study) as source:
+            selection = None
+            if target is not None or isinstance(source.data, Genotypes):
+                selection = hgr.select(source.data, target, k, names, **source.options)
+            elif k or names:
+                raise InputError("-k and --covariates need a --target to predict.")
+            if isinstance(source.data, Genotypes) and selection is not None:
+                page, text, facts = _on_genotypes(source.data, target, names, selection)
+            else:
+                page, text, facts = _on_table(source, selection, CREDIT if example else "")
     with atomic_write(output) as file:
         file.write(page.encode())
     if json:
@@ -88,35 +98,23 @@ def _default_output() -> Path:
     return _DEFAULT_OUTPUT
 
 
-def _on_table(
-    paths: tuple[Path, ...],
-    target: str | None,
-    k: int | None,
-    covariates: list[str] | None,
-    reading: TableOptions,
-    cluster: ClusterOptions,
-) -> Findings:
-    table = open_table(paths, reading, cluster)
-    if target is None and isinstance(table.data, pl.DataFrame) and looks_like_counts(table.data):
-        note(f"{table.name} is read as one case a row. If its cells are counts, pass --counts.")
-    data: Any = table.data
-    selection = None
-    if target is not None:
-        selection = hgr.select(
-            data, target, k, covariates, weights=table.weights, types=table.types
-        )
-    found = hgr.dependence(data, weights=table.weights, types=table.types)
+def _on_table(source: Source, selection: Selection | None, credit: str) -> Findings:
     from hgr.pages.table import table_page
 
-    page = table_page(table.name, found, selection, CREDIT if paths == (PENGUINS,) else "")
-    text = f"{table.name}: {found.source.n:,.10g} rows, {len(found.columns):,} columns\n\n{found!r}"
+    if selection is None and isinstance(source.data, Table) and looks_like_counts(source.data):
+        note(f"{source.name} is read as one case a row. If its cells are counts, pass --counts.")
+    found = hgr.dependence(source.data, **source.options)
+    text = (
+        f"{source.name}: {found.source.n:,.10g} rows, {len(found.columns):,} columns\n\n{found!r}"
+    )
     facts = {
         "n": found.source.n,
         "columns": found.columns,
         "pairs": found.to_frame(significant=True),
-        "left_out": found.reasons,
+        "left_out": found.left_out,
         "selection": selection and describe_selection(selection),
     }
+    page = table_page(source.name, found, selection, credit)
     return page, f"{text}\n\n{selection!r}" if selection else text, facts
 
 
@@ -140,22 +138,12 @@ def _on_counts(path: Path, reading: TableOptions) -> Findings:
 
 
 def _on_genotypes(
-    paths: tuple[Path, ...],
-    target: str | None,
-    k: int | None,
-    covariates: list[str] | None,
-    output: Path,
-    reading: TableOptions,
-    study: StudyOptions,
-    cluster: ClusterOptions,
+    genotypes: Genotypes, target: str | None, covariates: list[str] | None, selection: Selection
 ) -> Findings:
-    from hgr.genome.scan import scan_genotypes
+    from hgr.genome.scan import GenomeScan
     from hgr.pages.genome import genome_page
 
-    genotypes = open_genotypes(paths, study, reading)
-    check_output(output, genotypes.files)
-    scan = scan_genotypes(genotypes, target, covariates)
-    with cluster.connect() as client:
-        selection = hgr.select(genotypes, target, k, covariates, client=client)
+    scan = hgr.scan(genotypes, target, covariates)
+    assert isinstance(scan, GenomeScan)
     facts = {"n": scan.n, "inflation": scan.inflation, "selection": describe_selection(selection)}
     return genome_page(genotypes, scan, selection), f"{scan.summary()}\n\n{selection!r}", facts

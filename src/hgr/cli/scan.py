@@ -1,19 +1,20 @@
 """`hgr scan`: each column or SNP against a target, one at a time."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from cyclopts import Parameter
 
 import hgr
+from hgr.association.scan import Scan
 from hgr.base.text import split_names, text_table
-from hgr.cli.inputs import ClusterOptions, TableOptions, open_table
-from hgr.cli.options import Covariates, Json, Output, Target, Threads, use_threads
-from hgr.cli.output import check_output, note, print_json, say, write_csv
-from hgr.cli.study import StudyOptions, is_genotypes, open_genotypes
+from hgr.cli.inputs import ClusterOptions, StudyOptions, TableOptions, open_source
+from hgr.cli.options import Covariates, Json, Output, Raw, Target, Threads
+from hgr.cli.output import note, print_json, say, write_csv
 from hgr.errors import InputError
+from hgr.genome.formats import is_genotypes
+from hgr.genome.genotypes import Genotypes
 from hgr.io.atomic import atomic_write
-from hgr.io.paths import table_files
 
 _SHOWN = 20
 _PICTURES = (".png", ".svg", ".pdf")
@@ -26,6 +27,7 @@ def scan(
     covariates: Covariates = None,
     output: Output = None,
     plot: Path | None = None,
+    raw: Raw = False,
     json: Json = False,
     threads: Threads = None,
     reading: TableOptions = TableOptions(),
@@ -46,9 +48,6 @@ def scan(
     plot
         A .png, .svg or .pdf to draw in: for genotypes, the Manhattan and QQ plots.
     """
-    use_threads(threads)
-    if not paths:
-        raise InputError("Name a table, saved counts or genotypes to read.")
     if k is not None and k < 1:
         raise InputError(f"-k must be at least 1, not {k}.")
     if plot is not None and plot.suffix.lower() not in _PICTURES:
@@ -57,44 +56,30 @@ def scan(
         raise InputError(f"-o writes the results as text: draw with --plot {output}.")
     names = split_names(covariates) or None
     page = output if output is not None and output.suffix.lower() == ".html" else None
-    result: Any
-    if is_genotypes(paths):
-        from hgr.genome.scan import scan_genotypes
-
-        if cluster != ClusterOptions():
-            raise InputError(
-                "A scan of genotypes is one pass on this machine, and takes no cluster."
-            )
-        genotypes = open_genotypes(paths, study, reading)
-        for path in (output, plot):
-            check_output(path, genotypes.files)
-        result = scan_genotypes(genotypes, target, names)
-        for sentence in result.notes:
-            note(sentence)
-        if page is not None:
+    if cluster != ClusterOptions() and is_genotypes(paths):
+        raise InputError("A scan of genotypes is one pass on this machine, and takes no cluster.")
+    with open_source(paths, (output, plot), reading, cluster, study) as source:
+        data = source.data
+        if target is None and not isinstance(data, Genotypes):
+            raise InputError("Name the column to test against with --target.")
+        if page is not None and not isinstance(data, Genotypes):
+            raise InputError("For a page on a table, run `hgr report` with --target.")
+        result = hgr.scan(data, target, names, **source.options)
+    for sentence in result.notes:
+        note(sentence)
+    facts: dict[str, object] = {"notes": result.notes}
+    if isinstance(result, Scan):
+        rows = result.to_frame()[:k]
+    else:
+        facts |= {"n": result.n, "inflation": result.inflation}
+        rows = result.to_frame(k) if json else result.leaders(k or _SHOWN)
+        if page is not None and isinstance(data, Genotypes):
             from hgr.pages.genome import genome_page
 
             with atomic_write(page) as file:
-                file.write(genome_page(genotypes, result).encode())
-        facts = {"n": result.n, "inflation": result.inflation, "notes": result.notes}
-        rows = result.to_frame(k) if json else result.leaders(k or _SHOWN)
-        heading = result.summary()
-    else:
-        study.refuse_for_tables()
-        if target is None:
-            raise InputError("Name the column to test against with --target.")
-        if page is not None:
-            raise InputError("For a page on a table, run `hgr report` with --target.")
-        for path in (output, plot):
-            check_output(path, table_files(paths))
-        table = open_table(paths, reading, cluster)
-        result = hgr.scan(table.data, target, names, weights=table.weights, types=table.types)
-        facts, rows = {}, result.to_frame()[:k]
-        heading = repr(result).partition("\n")[0]
-
+                file.write(genome_page(data, result).encode())
     if output is not None and page is None:
-        parts = result.to_frame().iter_slices(100_000)
-        write_csv(parts, output, "\t" if output.suffix == ".tsv" else ",")
+        write_csv(result.to_frame().iter_slices(100_000), output, raw)
     if plot is not None:
         with atomic_write(plot) as file:
             result.plot().savefig(file, format=plot.suffix[1:].lower(), dpi=150)
@@ -103,4 +88,4 @@ def scan(
     if json:
         print_json({"target": result.target, **facts, "results": rows})
     else:
-        say(f"{heading}\n{text_table(rows, k or _SHOWN)}")
+        say(f"{result.summary()}\n{text_table(rows, k or _SHOWN)}")

@@ -1,9 +1,9 @@
 """`hgr common`: the features that several views share."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import numpy as np
 import polars as pl
@@ -11,14 +11,16 @@ from cyclopts import Parameter
 
 from hgr.base.arrays import Floats
 from hgr.base.text import split_names
-from hgr.cli.inputs import ClusterOptions, TableInput, TableOptions, open_table, read_parts
-from hgr.cli.options import Json, Threads, use_threads
+from hgr.cli.inputs import ClusterOptions, TableOptions, open_source
+from hgr.cli.options import Json, Raw, Threads
 from hgr.cli.output import check_output, note, print_json, say, write_csv
 from hgr.core.frames import Table, as_table, find_name
 from hgr.core.marginals import Marginals
 from hgr.errors import InputError
 from hgr.io.atomic import atomic_write
-from hgr.io.paths import is_saved, table_files
+from hgr.io.paths import table_files
+from hgr.io.sources import new_rows
+from hgr.io.tables import LARGE_CELLS
 from hgr.multiview.components import Components
 from hgr.multiview.fit import Correction, fit_views
 from hgr.multiview.views import resolve_views
@@ -35,6 +37,7 @@ def common(
     linear: bool = False,
     correction: Correction = None,
     neural: bool = False,
+    raw: Raw = False,
     json: Json = False,
     threads: Threads = None,
     reading: TableOptions = TableOptions(),
@@ -67,48 +70,56 @@ def common(
     neural
         Fit a neural network to each view.
     """
-    use_threads(threads)
     output, report = _outputs(output, report, table_files(paths))
-    table = open_table(paths, reading, cluster)
-    data = table.data if isinstance(table.data, Marginals) else as_table(table.data)
-    kept = [find_name(name, data.names) for name in split_names(keep, data.names)]
-    names = [name for name in data.names if name not in kept]
-    chosen = resolve_views(views and _parse_views(views, names), names)
-    model, schema, columns = None, None, None
-    if neural:
-        if linear or correction:
-            raise InputError("--linear and --correction do not apply to --neural.")
-        summary, transform = _fit_neural(table, chosen, k, gamma)
-    else:
-        model = fit_views(
-            data,
-            chosen,
-            k,
-            gamma=gamma,
-            numeric="linear" if linear else "smooth",
-            correction=correction,
-            weights=table.weights,
-            types=table.types,
+    if neural and (linear or correction):
+        raise InputError("--linear and --correction do not apply to --neural.")
+    with open_source(paths, (), reading, cluster) as source:
+        data, weights, types = (
+            cast(Table | Marginals, source.data),
+            reading.weights,
+            source.options["types"],
         )
-        summary, transform, schema = model.summary, model.transform, model.schema
-        if len(chosen) < sum(map(len, chosen.values())):
-            columns = model.leading_columns()
+        kept = [find_name(name, data.names) for name in split_names(keep, data.names)]
+        others = [*kept, *([find_name(weights, data.names)] if weights else ())]
+        names = [name for name in data.names if name not in others]
+        chosen = resolve_views(views and _parse_views(views, names), names)
+        model, columns = None, None
+        transform: Callable[[Table], Floats]
+        if neural:
+            from hgr.nn import NeuralCommonFeatures
+
+            fitted = NeuralCommonFeatures(k, chosen, gamma, types=types).fit(data, None, weights)
+            summary, transform, schema = fitted.summary_, fitted.transform, fitted._reads()
+        else:
+            model = fit_views(
+                data, chosen, k, gamma=gamma, numeric="linear" if linear else "smooth",
+                correction=correction, weights=weights, types=types,
+            )  # fmt: skip
+            summary, transform, schema = model.summary, model.transform, model.reads
+            if len(chosen) < sum(map(len, chosen.values())):
+                columns = model.leading_columns()
 
     sample: list[tuple[Floats, Any]] = []  # the first part's scores and colours, for the report
 
     def scored() -> Iterator[pl.DataFrame]:
-        frames = table.data
-        for frame in (
-            read_parts(paths, reading, schema) if isinstance(frames, Marginals) else [frames]
-        ):
-            scores = transform(as_table(frame))
+        assert isinstance(data, Table)
+        # Text is read again only for the columns that are copied as they were typed.
+        again = kept or data.n_rows * len(data.names) > LARGE_CELLS
+        parts: Iterable[tuple[Table | pl.DataFrame, pl.DataFrame]] = (
+            new_rows(table_files(paths), reading, schema, kept, every_row=False)
+            if again
+            else [(data, pl.DataFrame())]
+        )
+        for rows, typed in parts:
+            scores = transform(as_table(rows))
             if not sample:
-                sample.append((scores, frame[kept[0]] if kept else None))
-            yield pl.DataFrame([frame[name] for name in kept] + list(_frame(scores, summary, kept)))
+                color = data.column(kept[0]).take(np.arange(len(scores))) if kept else None
+                sample.append((scores, color))
+            yield pl.DataFrame([*typed, *_frame(scores, summary, kept)])
 
-    has_rows = not is_saved(table.files[0])
+    has_rows = isinstance(data, Table)
     if output is not None:
-        write_csv(scored() if has_rows or model is None else [model.to_frame()], output)
+        write_csv(scored() if has_rows or model is None else [model.to_frame()], output, raw)
         note(
             f"Wrote {'the scores' if has_rows else 'what each level adds to a score'} to {output}."
         )
@@ -118,7 +129,7 @@ def common(
         if has_rows and not sample:
             next(scored())
         scores, color = sample[0] if sample else (None, None)
-        page = common_report(table.name, summary, scores, color, columns)
+        page = common_report(source.name, summary, scores, color, columns)
         with atomic_write(report) as file:
             file.write(page.encode())
         note(f"Wrote the report to {report}.")
@@ -167,18 +178,6 @@ def _parse_views(words: list[str], names: Sequence[str]) -> dict[str, list[str]]
             prefixed = [name for name in names if name.startswith(part)]
             views[view] += [whole] if whole else prefixed or [part]
     return views
-
-
-def _fit_neural(
-    table: TableInput, views: dict[str, list[str]], k: int, gamma: float | None
-) -> tuple[Components, Callable[[Table], Floats]]:
-    if isinstance(table.data, Marginals):
-        raise InputError("--neural needs rows in memory: give a table, with --no-stream if large.")
-    from hgr.nn import NeuralCommonFeatures
-
-    estimator = NeuralCommonFeatures(k, views, gamma, types=table.types)
-    estimator.fit(table.data, sample_weight=table.weights)
-    return estimator.summary_, estimator.transform
 
 
 def _print(summary: Components, views: dict[str, list[str]], json: bool) -> None:

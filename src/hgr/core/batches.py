@@ -1,11 +1,10 @@
 """Pairwise counts that grow a batch of rows at a time."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from hgr.core.encoding import encode
+from hgr.core.encoding import Weights, encode
 from hgr.core.frames import Table, as_labels, as_numbers
 from hgr.core.marginals import Marginals, check_total_levels
 from hgr.core.schema import MAX_LEVELS, Column, Schema, label_order, spelling, tally
@@ -23,7 +22,9 @@ def no_counts(fitted: Schema, n_rows: int, agreed: Schema | None) -> Marginals:
     return Marginals(schema, np.zeros((schema.offsets[-1],) * 2))
 
 
-def add_batch(counts: Marginals, table: Table, weights: Any, agreed: Schema | None) -> Marginals:
+def add_batch(
+    counts: Marginals, table: Table, weights: Weights, agreed: Schema | None
+) -> Marginals:
     """`counts` plus a batch. Outside `agreed`, new labels become levels and bins must suit."""
     fixed, columns = set(agreed.names if agreed else ()), list(counts.schema)
     for j, column in enumerate(columns):

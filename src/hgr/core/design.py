@@ -1,6 +1,6 @@
 """The design: the matrix of level indicators, which is never built."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from hgr.base.arrays import Array, Codes, Floats, Ints, offsets_of
+from hgr.base.arrays import Array, Codes, Floats, Ints, blocks_of, offsets_of, stacked_indices
 from hgr.base.jit import kernel
 from hgr.base.threads import spans, thread_map
 from hgr.core.levels import NO_WEIGHTS
@@ -55,6 +55,7 @@ class TableDesign:
     schema: Schema
     codes: Codes
     weights: Floats | None = None
+    counted: Floats | None = None  # `level_counts`, if they are known already
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -76,7 +77,17 @@ class TableDesign:
     @cached_property
     def level_counts(self) -> Floats:
         """The weight of every level, stacked."""
-        return self.sums(np.ones((self.n_rows, 1)))[:, 0]
+        if self.counted is not None:
+            return self.counted
+        out, weights = (
+            np.zeros(self.offsets[-1]),
+            NO_WEIGHTS if self.weights is None else self.weights,
+        )
+        thread_map(
+            lambda s: count_levels(self.codes[s], weights, self.offsets[s.start :], out),
+            spans(len(self.codes), 1 + _TASK // 10 // max(self.n_rows, 1)),
+        )
+        return out
 
     def take(self, rows: Array) -> "TableDesign":
         """The rows picked by an array of positions or a mask."""
@@ -85,11 +96,27 @@ class TableDesign:
         return TableDesign(self.schema, self.codes.take(rows, axis=1), weights)
 
     def select(self, columns: Columns) -> "TableDesign":
-        """The columns at these positions."""
-        return TableDesign(self.schema.select(columns), self.codes[list(columns)], self.weights)
+        """The columns at these positions. A `range` of them copies no codes."""
+        whole = isinstance(columns, range)
+        codes = (
+            self.codes[columns[0] : columns[-1] + 1]
+            if whole and len(columns)
+            else self.codes[list(columns)]
+        )
+        counts = self.level_counts[stacked_indices(self.offsets, columns)]
+        return TableDesign(self.schema.select(columns), codes, self.weights, counts)
+
+    def regrouped(self, schema: Schema, groups: Mapping[int, Codes]) -> "TableDesign":
+        """Under `schema`, where code i of column j is `groups[j][i]`. It rewrites these codes."""
+        counts = blocks_of(self.level_counts, self.offsets)
+        for j, new in groups.items():
+            counts[j] = np.bincount(new, counts[j], schema[j].width)
+        parallel = self.n_rows > _WORTH_THREADS // 10
+        thread_map(lambda j: regroup_codes(self.codes[j], groups[j]), groups, parallel=parallel)
+        return TableDesign(schema, self.codes, self.weights, np.concatenate(counts))
 
     def sums(self, vectors: Floats, columns: Columns | None = None) -> Floats:
-        chosen, starts = self._stack(columns)
+        chosen, starts = _stack(self.offsets, columns)
         if vectors.ndim != 2 or len(vectors) != self.n_rows:
             raise ValueError(f"expected {self.n_rows} rows, got shape {vectors.shape}")
         if self.weights is not None:
@@ -103,7 +130,7 @@ class TableDesign:
         return out
 
     def scores(self, coefficients: Floats, columns: Columns | None = None) -> Floats:
-        chosen, starts = self._stack(columns)
+        chosen, starts = _stack(self.offsets, columns)
         if coefficients.ndim != 2 or len(coefficients) != starts[-1]:
             raise ValueError(f"expected {starts[-1]} levels, got shape {coefficients.shape}")
         coefficients = np.require(coefficients, np.float64, ["C", "W"])
@@ -116,35 +143,43 @@ class TableDesign:
         return out
 
     def counts(self, left: Columns, right: Columns | None = None) -> Floats:
-        rows, row_starts = self._stack(left)
-        columns, starts = (rows, row_starts) if right is None else self._stack(right)
-        out = np.zeros((row_starts[-1], starts[-1]))
-        weights = NO_WEIGHTS if self.weights is None else self.weights
-        step = 1 + _TASK // max(self.n_rows, 1)
+        return pair_counts(self.codes, self.offsets, self.weights, left, right)
 
-        def count(task: tuple[int, int]) -> None:
-            i, j = task
-            strip = out[row_starts[i] : row_starts[i + 1]]
-            count_pairs(self.codes, weights, rows[i], columns[j : j + step], starts[j:], strip)
 
-        # Of a symmetric result only the blocks from the diagonal on are counted.
-        tasks = [
-            (i, j)
-            for i in range(len(rows))
-            for j in range(i if right is None else 0, len(columns), step)
-        ]
-        work = self.n_rows * len(rows) * len(columns)
-        thread_map(count, tasks, parallel=work > 4 * _WORTH_THREADS, progress="Counting pairs")
-        if right is None:
-            for start, stop in pairwise(starts[1:]):
-                out[start:stop, :start] = out[:start, start:stop].T
-        return out
+def pair_counts(
+    codes: Codes, offsets: Ints, weights: Floats | None, left: Columns, right: Columns | None = None
+) -> Floats:
+    """`Design.counts` of bare codes, whose columns own the levels at `offsets`."""
+    rows, row_starts = _stack(offsets, left)
+    columns, starts = (rows, row_starts) if right is None else _stack(offsets, right)
+    out = np.zeros((row_starts[-1], starts[-1]))
+    given = NO_WEIGHTS if weights is None else weights
+    step = 1 + _TASK // max(codes.shape[1], 1)
 
-    def _stack(self, columns: Columns | None) -> tuple[Ints, Ints]:
-        if columns is None:
-            return np.arange(len(self.schema), dtype=np.int64), self.offsets
-        chosen = np.array(columns, dtype=np.int64)
-        return chosen, offsets_of(self.offsets[1:][chosen] - self.offsets[:-1][chosen])
+    def count(task: tuple[int, int]) -> None:
+        i, j = task
+        strip = out[row_starts[i] : row_starts[i + 1]]
+        count_pairs(codes, given, rows[i], columns[j : j + step], starts[j:], strip)
+
+    # Of a symmetric result only the blocks from the diagonal on are counted.
+    tasks = [
+        (i, j)
+        for i in range(len(rows))
+        for j in range(i if right is None else 0, len(columns), step)
+    ]
+    work = codes.shape[1] * len(rows) * len(columns)
+    thread_map(count, tasks, parallel=work > 4 * _WORTH_THREADS, progress="Counting pairs")
+    if right is None:
+        for start, stop in pairwise(starts[1:]):
+            out[start:stop, :start] = out[:start, start:stop].T
+    return out
+
+
+def _stack(offsets: Ints, columns: Columns | None) -> tuple[Ints, Ints]:
+    if columns is None:
+        return np.arange(len(offsets) - 1, dtype=np.int64), offsets
+    chosen = np.array(columns, dtype=np.int64)
+    return chosen, offsets_of(offsets[1:][chosen] - offsets[:-1][chosen])
 
 
 # Compiled loops over level codes.
@@ -186,6 +221,21 @@ def count_pairs(
             for a in range(height):
                 for b in range(width):
                     out[a, start + np.uint64(b)] += even[np.uint64(a) * width + np.uint64(b)]
+
+
+@kernel
+def count_levels(codes: Codes, weights: Floats, starts: Ints, out: Floats) -> None:
+    """Add each row's weight to its level in each column."""
+    for j in range(len(codes)):
+        x, sums = codes[j], out[starts[j] : starts[j + 1]]
+        for i in range(len(x)):
+            sums[x[i]] += weights[i] if len(weights) else 1.0
+
+
+@kernel
+def regroup_codes(codes: Codes, groups: Codes) -> None:
+    for i in range(len(codes)):
+        codes[i] = groups[codes[i]]
 
 
 @kernel

@@ -13,7 +13,7 @@ _MOST_COPIES = 5_000_000
 
 
 def draw_folds(order: Ints, weights: Floats | None, shares: Sequence[float]) -> list[Fold]:
-    """A fold for each of `shares`, which sum to 1, by a seeded draw over the places in `order`.
+    """A fold for each of `shares`, which sum to 1 or less, by a seeded draw over `order`.
 
     A whole weight of 3 is three rows, which may part. Dealing in turn would split equal rows
     evenly, and make each fold a copy of the others.
@@ -21,8 +21,8 @@ def draw_folds(order: Ints, weights: Floats | None, shares: Sequence[float]) -> 
     random, count = np.random.default_rng(0), len(shares)
 
     def draw(size: int) -> Array:
-        ends = np.round(np.cumsum(shares) * size).astype(np.int64)
-        return random.permutation(np.arange(count, dtype=np.int8).repeat(np.diff(ends, prepend=0)))
+        sizes = np.diff(np.round(np.cumsum(shares) * size).astype(np.int64), prepend=0, append=size)
+        return random.permutation(np.arange(count + 1, dtype=np.int8).repeat(sizes))
 
     if weights is None or (weights % 1).any():
         drawn = np.empty(len(order), np.int8)
@@ -31,12 +31,12 @@ def draw_folds(order: Ints, weights: Floats | None, shares: Sequence[float]) -> 
         return [(rows, None if weights is None else weights[rows]) for rows in folds]
     copies = weights[order].astype(np.int64)
     if copies.sum() > _MOST_COPIES:
-        parts = np.empty((len(order), count), np.int64)
-        parts[order] = random.multinomial(copies, shares)
+        parts = np.empty((len(order), count + 1), np.int64)
+        parts[order] = random.multinomial(copies, [*shares, max(1 - sum(shares), 0)])
     else:
-        places = np.repeat(order, copies) * count + draw(int(copies.sum()))
-        parts = np.bincount(places, minlength=count * len(order)).reshape(-1, count)
-    return [(part.nonzero()[0], part[part > 0].astype(np.float64)) for part in parts.T]
+        places = np.repeat(order, copies) * (count + 1) + draw(int(copies.sum()))
+        parts = np.bincount(places, minlength=(count + 1) * len(order)).reshape(-1, count + 1)
+    return [(part.nonzero()[0], part[part > 0].astype(np.float64)) for part in parts.T[:count]]
 
 
 def row_order(design: TableDesign, strata: Array | None = None) -> Ints:

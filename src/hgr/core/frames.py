@@ -5,20 +5,38 @@ import decimal
 import difflib
 import math
 import numbers
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import polars as pl
 
-from hgr.base.arrays import Array, Codes, Floats, Ints
+from hgr.base.arrays import Array, Bools, Codes, Floats, Ints
+from hgr.base.fork import check_polars_threads
 from hgr.base.jit import kernel
+from hgr.base.text import listed
 from hgr.errors import InputError
 
 Label = str | bool | int | float
 Unit = Literal["number", "date", "duration"]
+Name = str | int  # pandas may number its columns
+
+
+class SupportsArray(Protocol):
+    """The frames, series and arrays of NumPy, pandas, polars and Arrow."""
+
+    def __array__(self) -> Array: ...
+
+
+class Sparse(Protocol):
+    """SciPy's sparse arrays and matrices."""
+
+    def tocsc(self) -> object: ...
+
 
 _FEW_LABELS = 4096  # up to here a hash table stays in cache
 _PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
@@ -30,9 +48,26 @@ class Numbers:
 
     values: Floats
     unit: Unit = "number"
+    # Integers as labels, for those too large for floats to tell apart.
+    exact: "Callable[[], Labels] | None" = None
 
     def __len__(self) -> int:
         return len(self.values)
+
+    @property
+    def present(self) -> Bools:
+        return ~np.isnan(self.values)
+
+    @property
+    def is_rounded(self) -> bool:
+        """Whether these were integers past 2^53."""
+        if self.exact is None or not len(self):
+            return False
+        return bool(max(np.fmax.reduce(self.values), -np.fmin.reduce(self.values)) >= 2.0**53)
+
+    def take(self, rows: Ints) -> "Numbers":
+        exact = self.exact
+        return Numbers(self.values[rows], self.unit, exact and (lambda: exact().take(rows)))
 
 
 @dataclass(frozen=True)
@@ -45,8 +80,29 @@ class Labels:
     def __len__(self) -> int:
         return len(self.index)
 
+    @property
+    def present(self) -> Bools:
+        return self.index >= 0
+
+    def take(self, rows: Ints) -> "Labels":
+        return Labels(self.index[rows], self.names)
+
 
 Values = Numbers | Labels
+Vector = SupportsArray | Sequence[object] | Values
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a file wrote a column, so that a later file is read alike."""
+
+    units: tuple[str, ...] | None = None  # as in `12 kg`; None if the cells were not text
+    decimal: str | None = None
+    dates: str | None = None
+    missing: tuple[str, ...] = ()
+    lenient: bool = False  # cells that were no numbers became missing
+    ignore_case: bool = False
+    exact_labels: bool = False
 
 
 @dataclass(frozen=True)
@@ -55,25 +111,84 @@ class Table:
 
     names: tuple[str, ...]
     n_rows: int
-    fetch: Callable[[int], Any]
+    fetch: Callable[[int], Vector]
+    numbered: frozenset[str] = frozenset()  # the names that were integers
+    notations: Mapping[str, Notation] = field(default_factory=dict)
+    index: object = None  # pandas' labels of the rows
+    # Gives a function's results for these positions, from workers that read the columns themselves.
+    remote: Callable[[Callable[[int], Any], range], Iterable[Any]] | None = None
 
     def __post_init__(self) -> None:
-        positions = {name: position for position, name in enumerate(self.names)}
-        if len(positions) < len(self.names):
+        if len(self._positions) < len(self.names):
             twice = Counter(self.names).most_common(1)[0][0]
             raise InputError(f"The column name {twice!r} is used more than once.")
-        object.__setattr__(self, "_positions", positions)
 
-    def column(self, name: str) -> Values:
-        """The column of exactly this name."""
-        position = vars(self)["_positions"].get(name)
-        if position is None:
-            raise InputError(_no_such_column(name, self.names))
-        return read_column(self.fetch(position), name)
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: position for position, name in enumerate(self.names)}
 
     def find(self, name: object) -> str:
         """The name that a user means; see `find_name`."""
-        return find_name(name, self.names)
+        return str(name) if str(name) in self._positions else find_name(name, self.names)
+
+    def column(self, name: Name) -> Values:
+        found = self.find(name)
+        return read_column(self.fetch(self._positions[found]), found)
+
+    def pick(self, names: Sequence[str]) -> "Table":
+        """These columns."""
+        fetch, places = self.fetch, [self._positions[name] for name in names]
+        return replace(self, names=tuple(names), fetch=lambda j: fetch(places[j]))
+
+    def take(self, rows: Ints) -> "Table":
+        """These rows."""
+        fetch, names = self.fetch, self.names
+
+        def taken(j: int) -> Values:
+            return read_column(fetch(j), names[j]).take(rows)
+
+        return replace(self, n_rows=len(rows), fetch=taken, index=None)
+
+    def beside(self, columns: Mapping[str, Vector]) -> "Table":
+        """With more columns after its own."""
+        fetch, own, more = self.fetch, len(self.names), list(columns.values())
+        names = (*self.names, *columns)
+        return replace(self, names=names, fetch=lambda j: fetch(j) if j < own else more[j - own])
+
+    def aligned(self, vector: Vector, role: str, rows: str = "rows") -> Values:
+        """One value for each of the rows, which `role` names in an error."""
+        values = read_column(vector, role)
+        if len(values) != self.n_rows:
+            raise InputError(
+                f"There are {len(values):,} values for {self.n_rows:,} {rows} in {role}."
+            )
+        check_same_order(self.index, _index_of(vector), role)
+        return values
+
+
+TableLike = (
+    SupportsArray
+    | Sparse
+    | pl.LazyFrame
+    | Mapping[Any, Vector]
+    | Sequence[Sequence[object]]
+    | Table
+)
+
+
+def check_same_order(index: Any, other: Any, role: str) -> None:
+    """pandas pairs rows by their index and scikit-learn by position, so the two must agree."""
+    if index is None or other is None or len(index) != len(other) or index.equals(other):
+        return
+    if index.isin(other).all() and other.isin(index).all():
+        raise InputError(
+            f"The index of {role} has the same labels as the rest in another order: align it with "
+            "`.loc[data.index]`, or pass `.to_numpy()` to go by position."
+        )
+
+
+def _index_of(values: object) -> object:
+    return getattr(values, "index", None) if hasattr(values, "iloc") else None
 
 
 def find_name(name: object, names: Sequence[str]) -> str:
@@ -95,51 +210,79 @@ def _no_such_column(name: str, names: Sequence[str]) -> str:
     folded = {other.casefold(): other for other in names}
     if near := difflib.get_close_matches(name.casefold(), folded, n=1):
         return f"There is no column {name!r}; did you mean {folded[near[0]]!r}?"
-    listed = ", ".join(map(repr, names[:8])) + (" and more" if len(names) > 8 else "")
-    return f"There is no column {name!r}; the columns are {listed}."
+    return f"There is no column {name!r}; the columns are {listed(names)}."
 
 
-def as_table(data: Any) -> Table:
+def as_table(source: TableLike) -> Table:
     """Wrap a frame, a mapping of columns or a 2-D array (whose columns are named x0, x1, ...)."""
+    data: Any = source  # the libraries are told apart by name
     if isinstance(data, Table):
         return data
     if hasattr(data, "__hgr_table__"):  # genotypes
         return as_table(data.__hgr_table__())
     if isinstance(data, pl.LazyFrame):
+        check_polars_threads()
         data = data.collect()
     if isinstance(data, pl.DataFrame):
         return Table(tuple(data.columns), data.height, data.to_series)
-    if _library(data) == "pandas" and data.ndim == 2:
-        return Table(tuple(map(str, data.columns)), len(data), lambda j: data[data.columns[j]])
-    if _library(data) == "pyarrow" and hasattr(data, "column_names"):
+    library = _library(data)
+    if library == "pandas" and data.ndim == 2:
+        keys = data.columns.tolist()
+        return _keyed(keys, len(data), lambda j: data[keys[j]], data.index)
+    if library == "pyarrow" and hasattr(data, "column_names"):
         return Table(tuple(data.column_names), data.num_rows, data.column)
     if isinstance(data, np.ndarray) and data.dtype.names:
         data = {name: data[name] for name in data.dtype.names}
-    if isinstance(data, Mapping):
-        columns = list(data.values())
-        lengths = sorted({len(column) for column in columns}) or [0]
-        if len(lengths) > 1:
-            raise InputError(f"The columns differ in length: {lengths[0]} and {lengths[-1]} rows.")
-        return Table(tuple(map(str, data)), lengths[0], columns.__getitem__)
-    array = data if isinstance(data, np.ndarray) else np.asarray(data, dtype=object)
+    if isinstance(data, Mapping) and not hasattr(data, "tocsc"):
+        return _of_columns(list(data), list(data.values()))
+    fetch: Callable[[int], Vector]
+    if hasattr(data, "tocsc") and data.ndim == 2:
+        array = data.tocsc()
+        fetch = partial(_sparse_column, array)
+    else:
+        array = np.asarray(data, dtype=None if isinstance(data, np.ndarray) else object)
+        fetch = array.T.__getitem__
     if array.ndim != 2:
         raise InputError(
             f"Expected a frame or a 2-D array of rows, not a {array.ndim}-D {type(data).__name__}."
         )
-    array = np.asarray(array) if isinstance(array, np.matrix) else array
-    return Table(tuple(f"x{j}" for j in range(array.shape[1])), len(array), lambda j: array[:, j])
+    return Table(tuple(f"x{j}" for j in range(array.shape[1])), array.shape[0], fetch)
 
 
-def read_column(values: Any, name: str = "values") -> Values:
+def _keyed(keys: list[object], n_rows: int, fetch: Callable[[int], Vector], index: object) -> Table:
+    numbered = frozenset(str(key) for key in keys if type(key) is int)
+    return Table(tuple(map(str, keys)), n_rows, fetch, numbered, index=index)
+
+
+def _of_columns(keys: list[object], columns: list[Any]) -> Table:
+    lengths = sorted({len(column) for column in columns}) or [0]
+    if len(lengths) > 1:
+        raise InputError(f"The columns differ in length: {lengths[0]} and {lengths[-1]} rows.")
+    index = None
+    for key, own in zip(keys, map(_index_of, columns), strict=True):
+        check_same_order(index, own, repr(key))
+        index = own if index is None else index
+    return _keyed(keys, lengths[0], columns.__getitem__, index)
+
+
+def _sparse_column(matrix: Any, j: int) -> Array:
+    cells = slice(matrix.indptr[j], matrix.indptr[j + 1])
+    return np.bincount(matrix.indices[cells], matrix.data[cells], matrix.shape[0])
+
+
+def read_column(vector: Vector, name: str = "values") -> Values:
     """One vector of any kind as numbers or labels."""
+    values: Any = vector
     if isinstance(values, Numbers | Labels):
         return values
-    if _library(values) == "pyarrow":
+    library = _library(values)
+    if library == "pyarrow":
         values = pl.Series(values)
     if isinstance(values, pl.Series):
         return _read_polars(values, name)
-    if _library(values) == "pandas" and getattr(values, "ndim", 0) == 1:
-        return _read_pandas(values, name)
+    if library == "pandas" and getattr(values, "ndim", 0) == 1:
+        bare = not hasattr(values, "array")  # such as a Categorical
+        return _read_pandas(sys.modules["pandas"].Series(values) if bare else values, name)
     # Through `object`, so that NumPy does not turn a NaN among labels into the text "nan".
     array = np.asarray(values, dtype=None if hasattr(values, "__array__") else object)
     if array.ndim == 2 and array.shape[1] == 1:
@@ -153,10 +296,22 @@ def read_column(values: Any, name: str = "values") -> Values:
     return _read_numpy(array, name)
 
 
+def read_target(table: Table, target: Name | Vector, rows: str = "rows") -> tuple[str, Values]:
+    """The name and values of one of the table's columns, or of a vector with a value a row."""
+    if isinstance(target, Name):
+        return table.find(target), table.column(target)
+    name = getattr(target, "name", None)
+    return name if isinstance(name, str) and name else "target", table.aligned(
+        target, "the target", rows
+    )
+
+
 def as_labels(values: Values) -> Labels:
     """Each distinct number as a label of its own."""
     if isinstance(values, Labels):
         return values
+    if values.exact and values.is_rounded:
+        return values.exact()
     index = np.empty(len(values), dtype=np.uint16)
     if (few := factorize(pl.Series(values.values), min(len(values), _FEW_LABELS), index)) is None:
         distinct, positions = np.unique(values.values, return_inverse=True)
@@ -197,14 +352,18 @@ def label_of(value: float, unit: Unit) -> Label:
 
 def _library(value: object) -> str:
     # By name, so that hgr never imports a frame library that the user did not.
-    libraries = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
-    return next(iter(libraries & {"pandas", "pyarrow"}), "")
+    for kind in type(value).__mro__:
+        if kind.__module__.startswith(("pandas", "pyarrow")):
+            return kind.__module__.partition(".")[0]
+    return ""
 
 
 def _read_polars(series: pl.Series, name: str) -> Values:
     dtype, series = series.dtype, series.alias("")  # polars reads a name like ^a$ as a pattern
     if dtype.is_numeric() or dtype == pl.Null:
-        return Numbers(series.cast(pl.Float64).to_numpy())
+        wide = dtype.is_decimal() or dtype in (pl.Int64, pl.UInt64, pl.Int128)
+        exact = (lambda: _integers(series.to_list())) if wide else None
+        return Numbers(series.cast(pl.Float64).to_numpy(), exact=exact)
     if dtype.is_temporal():
         ticks = series.to_physical().cast(pl.Float64).to_numpy()
         if isinstance(dtype, pl.Datetime | pl.Duration):
@@ -252,7 +411,8 @@ def _read_pandas(series: Any, name: str) -> Values:
     if series.dtype.name.startswith("period"):
         return _read_pandas(series.array.to_timestamp(), name)
     if kind in "fiu":
-        return Numbers(series.to_numpy(dtype=np.float64, na_value=np.nan))
+        exact = None if kind == "f" else lambda: _integers(series.tolist())
+        return Numbers(series.to_numpy(dtype=np.float64, na_value=np.nan), exact=exact)
     if kind in "Mm":
         dtype = "datetime64[us]" if kind == "M" else "timedelta64[us]"
         return _read_numpy(series.to_numpy(dtype=dtype), name)
@@ -266,7 +426,8 @@ def _read_pandas(series: Any, name: str) -> Values:
 def _read_numpy(array: Array, name: str) -> Values:
     kind = array.dtype.kind
     if kind in "fiu":
-        return Numbers(np.ascontiguousarray(array, dtype=np.float64))
+        exact = None if kind == "f" else lambda: _integers(array.tolist())
+        return Numbers(np.ascontiguousarray(array, dtype=np.float64), exact=exact)
     if kind == "M":
         return Numbers((array - np.datetime64(0, "s")) / np.timedelta64(1, "s"), "date")
     if kind == "m":
@@ -282,6 +443,12 @@ def _index_labels(items: Iterable[Any]) -> Labels:
     positions: dict[Any, int] = {None: -1}
     index = [positions.setdefault(item, len(positions) - 1) for item in items]
     return Labels(np.array(index, dtype=np.int32), list(positions)[1:])
+
+
+def _integers(items: list[Any]) -> Labels:
+    labels = _index_labels(items)
+    names = [None if _is_missing(x) else float(x) if x % 1 else int(x) for x in labels.names]
+    return _index_labels([*names, None]).take(labels.index)
 
 
 def _read_objects(items: Iterable[Any], name: str) -> Values:
@@ -302,7 +469,8 @@ def _type_objects(index: Array, distinct: list[Any], name: str) -> Values:
     index = np.where(present, np.cumsum(present) - 1, -1)[index]
     kept = [item for item, is_present in zip(distinct, present, strict=False) if is_present]
     if all(type(x) is not bool and isinstance(x, numbers.Real | decimal.Decimal) for x in kept):
-        return Numbers(np.array([*kept, np.nan], dtype=np.float64)[index])
+        floats = np.array([*kept, np.nan], dtype=np.float64)[index]
+        return Numbers(floats, exact=lambda: _integers([*kept, None]).take(index))
     if all(isinstance(item, datetime.date | np.datetime64) for item in kept):
         moments = [_in_utc(item) for item in kept]
         return _read_numpy(np.array([*moments, "NaT"], dtype="datetime64[us]")[index], name)
@@ -328,9 +496,6 @@ def _label(item: Any, name: str) -> Label:
     if isinstance(item, bytes):
         return item.decode(errors="backslashreplace")
     return item if isinstance(item, Label) else str(item)
-
-
-# A column of any type as its few distinct values and a code for each row.
 
 
 def factorize(series: pl.Series, limit: int, out: Codes) -> pl.Series | None:

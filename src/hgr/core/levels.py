@@ -25,10 +25,13 @@ def count_labels(index: Array, weights: Floats, totals: Floats) -> None:
 
 
 @kernel
-def recode(index: Array, codes: Codes, out: Codes) -> None:
-    """Write `codes[index + 1]`."""
+def recode(index: Array, codes: Codes, out: Codes) -> tuple[int, int]:
+    """Write `codes[index + 1]`, and count the rows with the first of `codes` and with the last."""
+    first, last, with_first, with_last = codes[0], codes[-1], 0, 0
     for i in range(len(index)):
-        out[i] = codes[np.uint32(index[i] + 1)]
+        out[i] = code = codes[np.uint32(index[i] + 1)]
+        with_first, with_last = with_first + (code == first), with_last + (code == last)
+    return with_first, with_last
 
 
 @kernel
@@ -47,8 +50,9 @@ def merge_runs(values: Floats, weights: Floats, weighted: bool) -> int:
 
 
 @kernel
-def choose_bins(values: Floats, weights: Floats, bins: int) -> tuple[Floats, Floats]:
-    """The inner edges and the means of about `bins` bins of equal weight over sorted values."""
+def choose_bins(values: Floats, weights: Floats, bins: int) -> tuple[Floats, Floats, float]:
+    """The inner edges and the means of about `bins` bins of equal weight over sorted values, and
+    the share of the variance that lies within them."""
     total, heaviest = 0.0, 0.0
     for i in range(len(values)):
         total, heaviest = total + weights[i], max(heaviest, weights[i])
@@ -70,7 +74,8 @@ def choose_bins(values: Floats, weights: Floats, bins: int) -> tuple[Floats, Flo
 
     edges, centres = np.empty(3 * bins + 2), np.empty(3 * bins + 2)
     size, first, step, below, mass, mean = 0, 0, 1, 0.0, 0.0, 0.0
-    target = share * (1 - 1e-9)
+    target, within, between = share * (1 - 1e-9), 0.0, 0.0
+    middle_value, total_offset, squares = min(max(values[len(values) // 2], low), high), 0.0, 0.0
     for i in range(len(values) + 1):
         own = min(weights[i], share) if i < len(values) else 0.0
         cut = i == len(values) or weights[i] > share or weights[max(i - 1, 0)] > share
@@ -81,14 +86,20 @@ def choose_bins(values: Floats, weights: Floats, bins: int) -> tuple[Floats, Flo
         if cut and i > 0:
             least, most = min(max(values[first], low), high), min(max(values[i - 1], low), high)
             centres[size] = min(max(mean / mass, least), most) if least < most else least
+            offset = centres[size] - middle_value
+            total_offset, between = total_offset + mass * offset, between + mass * offset**2
+            within += squares - mass * offset**2 if least < most else 0.0
             if i < len(values):
                 middle = values[i - 1] / 2 + values[i] / 2
                 edges[size] = middle if middle > values[i - 1] else values[i]
-            size, first, mass, mean = size + 1, i, 0.0, 0.0
+            size, first, mass, mean, squares = size + 1, i, 0.0, 0.0, 0.0
         if i < len(values):
             below, mass = below + own, mass + weights[i]
-            mean += min(max(values[i], low), high) * weights[i]
-    return edges[: size - 1], centres[:size]
+            value = min(max(values[i], low), high)
+            mean += value * weights[i]
+            squares += (value - middle_value) ** 2 * weights[i]
+    unresolved = within / (within + between - total_offset**2 / total)
+    return edges[: size - 1], centres[:size], min(unresolved, 1.0) if unresolved > 0 else 0.0
 
 
 @kernel
@@ -114,3 +125,15 @@ def bin_values(values: Floats, edges: Floats, out: Codes) -> None:
         codes = out[start : start + 256]
         for i in range(len(block)):
             codes[i] = len(edges) + 1 if np.isnan(block[i]) else np.int64(found[i])
+
+
+@kernel
+def count_unusual(values: Floats, low: float, high: float) -> tuple[int, int, int]:
+    """How many values are missing, outside a range, and over ten times its length outside."""
+    missing, outside, far, reach = 0, 0, 0, 10 * (high - low)
+    for i in range(len(values)):
+        value = values[i]
+        missing += value != value
+        outside += (value < low) | (value > high)
+        far += (value < low - reach) | (value > high + reach)
+    return missing, outside, far

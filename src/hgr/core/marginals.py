@@ -1,21 +1,21 @@
 """Pairwise counts: all that most methods need, and they add across chunks, folds and sites."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from hgr.base.arrays import Array, Codes, Floats, Ints, offsets_of, stacked_indices
 from hgr.base.jit import kernel
+from hgr.base.state import check, is_finite
 from hgr.base.threads import thread_map
-from hgr.core.design import Columns, TableDesign
-from hgr.core.encoding import Types, encode
-from hgr.core.schema import Column, Schema
+from hgr.core.design import Columns, TableDesign, pair_counts
+from hgr.core.schema import Schema
 from hgr.errors import InputError
 
+Chosen = str | int | Sequence[str | int] | Ints  # columns, by name or position
 MAX_TOTAL_LEVELS = 20_000  # 3.2 GB of counts
 
 
@@ -30,7 +30,8 @@ class Marginals:
     def of(cls, design: TableDesign) -> "Marginals":
         """Count all pairs of a design's columns."""
         check_total_levels(design.schema)
-        return cls(design.schema, design.counts(range(len(design.schema))))
+        widths = np.diff(design.offsets).tolist()
+        return cls(design.schema, count_all_pairs(design.codes, widths, design.weights))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -50,15 +51,26 @@ class Marginals:
         """The total weight of the rows."""
         return float(self.level_counts[: self.offsets[1]].sum())
 
-    def counts(self, left: Columns, right: Columns | None = None) -> Floats:
-        """The blocks of the chosen columns, as `Design.counts` gives them."""
-        rows = stacked_indices(self.offsets, left)
-        columns = rows if right is None else stacked_indices(self.offsets, right)
+    def counts(self, left: Chosen, right: Chosen | None = None) -> Floats:
+        """The tables of some columns against others, or against themselves, side by side."""
+        rows = stacked_indices(self.offsets, self._positions(left))
+        columns = rows if right is None else stacked_indices(self.offsets, self._positions(right))
         return self.matrix[np.ix_(rows, columns)]
 
-    def select(self, columns: Columns) -> "Marginals":
-        """The columns at these positions."""
-        return Marginals(self.schema.select(columns), self.counts(columns))
+    def select(self, columns: Chosen) -> "Marginals":
+        """These columns, by name or position."""
+        return Marginals(self.schema.select(self._positions(columns)), self.counts(columns))
+
+    def regrouped(self, schema: Schema, groups: Mapping[int, Codes]) -> "Marginals":
+        """Under `schema`, where code i of column j is `groups[j][i]`."""
+        every = [groups.get(j, np.arange(column.width)) for j, column in enumerate(self.schema)]
+        return Marginals(schema, regroup(self.matrix, every, [column.width for column in schema]))
+
+    def _positions(self, columns: Chosen) -> Columns:
+        if isinstance(columns, np.ndarray) and columns.dtype.kind == "i":
+            return columns
+        chosen = [columns] if isinstance(columns, str | int) else columns
+        return [self.schema.index(j) if isinstance(j, str) else int(j) for j in chosen]
 
     def __add__(self, other: "Marginals") -> "Marginals":
         return Marginals(self.schema, self.matrix + self._aligned(other))
@@ -90,29 +102,14 @@ class Marginals:
     def __repr__(self) -> str:
         return f"Marginals({len(self.schema)} columns, {len(self.matrix)} levels, n={self.n:,.0f})"
 
-    def to_state(self) -> dict[str, Any]:
-        return {"schema": self.schema.to_state(), "matrix": self.matrix}
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Marginals":
-        schema, matrix = Schema.from_state(state["schema"]), state["matrix"].astype(np.float64)
-        levels = schema.offsets[-1]
-        if not levels or matrix.shape != (levels, levels) or not 0 <= matrix.min() <= matrix.max():
-            raise ValueError("the counts do not fit the schema")
-        return cls(schema, matrix)
+    def validate(self) -> None:
+        levels = self.offsets[-1]
+        sound = levels and is_finite(self.matrix, levels, levels) and self.matrix.min() >= 0
+        check(sound, "the counts do not fit the schema")
 
 
 # Either gives `schema`, `names`, `offsets`, `n`, `level_counts`, `counts` and `select`.
 Pairwise = TableDesign | Marginals
-
-
-def as_pairwise(data: Any, weights: Any = None, types: Types | None = None) -> Pairwise:
-    """Marginals as they are, and any table encoded."""
-    if not isinstance(data, Marginals):
-        return encode(data, weights=weights, types=types)
-    if weights is not None or types:
-        raise InputError("Weights and types apply when counting; these marginals are counted.")
-    return data
 
 
 def check_total_levels(schema: Schema) -> None:
@@ -141,8 +138,7 @@ def count_all_pairs(codes: Codes, widths: list[int], weights: Floats | None) -> 
     n_rows = codes.shape[1]
     bundles = _bundles(widths, min(_WIDEST, math.sqrt(n_rows / _ROWS_PER_CELL)))
     if weights is not None or len(bundles) == len(widths) or max(widths) ** 2 > n_rows:
-        schema = Schema(tuple(Column("", "numeric", centres=np.zeros(w - 1)) for w in widths))
-        return TableDesign(schema, codes, weights).counts(range(len(widths)))
+        return pair_counts(codes, offsets_of(widths), weights, range(len(widths)))
     offsets = offsets_of(widths)
     starts = offsets_of([math.prod(widths[j] for j in bundle) for bundle in bundles])
     joined = np.empty((len(bundles), n_rows), dtype=np.uint16)

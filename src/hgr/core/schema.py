@@ -3,12 +3,23 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import numpy as np
 
 from hgr.base.arrays import Floats, Ints, frozen, offsets_of
-from hgr.core.frames import Label, Labels, Unit, Values, find_name, label_of
+from hgr.base.state import check
+from hgr.core.frames import (
+    Label,
+    Labels,
+    Name,
+    Notation,
+    Numbers,
+    Unit,
+    Values,
+    find_name,
+    label_of,
+)
 from hgr.core.levels import NO_WEIGHTS, choose_bins, count_labels, merge_runs
 
 Kind = Literal["numeric", "categorical"]
@@ -19,7 +30,8 @@ BINS = 63
 # distinct values each keep a bin.
 MAX_REPEATED_VALUES = 255
 MAX_LEVELS = 2000
-OTHER, MISSING = "(other)", "(missing)"
+MIN_ROWS = 5  # fewer rows cannot show what a level does, and may point to a person
+OTHER, MISSING, BLANK = "(other)", "(missing)", "(blank)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +39,8 @@ class Column:
     """How one column becomes the codes `0 .. size`, of which the last means missing.
 
     A number's code is the count of `edges` at or below it, and `centres` holds each bin's mean.
-    A label's code is its place in `levels`; code `len(levels)` takes every other label.
+    A label's code is its place in `levels`; code `len(levels)` takes every other label. Where
+    `BLANK` is a level, the column is a flag, and a missing value is that level.
     """
 
     name: str
@@ -37,6 +50,14 @@ class Column:
     centres: Floats = field(default_factory=lambda: np.empty(0))
     unit: Unit = "number"
     identifier: bool = False  # every label was different, so none is kept
+    numbered: bool = False  # the user's name for it is an integer
+    unresolved: float = 0.0  # the share of a number's variance that its `centres` do not show
+    notation: Notation | None = None
+
+    @property
+    def key(self) -> Name:
+        """The name as the user gave it."""
+        return int(self.name) if self.numbered else self.name
 
     @property
     def size(self) -> int:
@@ -67,6 +88,27 @@ class Column:
         spelt: dict[Label, int] = {spelling(level): c for c, level in enumerate(self.levels)}
         return spelt | {level: code for code, level in enumerate(self.levels)}
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether each bin is one whole number."""
+        plain = self.kind == "numeric" and self.unit == "number" and not self.unresolved
+        return plain and not (self.centres % 1).any()
+
+    def values(self) -> Values:
+        """A value for each code, which gives that code."""
+        if self.kind == "numeric":
+            return Numbers(np.append(self.centres, np.nan), self.unit)
+        return Labels(np.append(np.arange(self.size), -1), [*self.levels, "\0other"])
+
+    def as_labels(self) -> "Column":
+        """A label for each bin."""
+        if self.kind == "categorical":
+            return self
+        levels = tuple(label_of(centre, self.unit) for centre in self.centres.tolist())
+        return Column(
+            self.name, "categorical", levels, numbered=self.numbered, notation=self.notation
+        )
+
     def why_unusable(self, counts: Floats) -> str | None:
         """Why a column with these counts by code can show no dependence, if it cannot."""
         if not counts[:-1].any():
@@ -96,31 +138,15 @@ class Column:
             return f"Column({self.name!r}, {self.unit}, {self.size} bins)"
         return f"Column({self.name!r}, {len(self.levels)} labels)"
 
-    def to_state(self) -> dict[str, Any]:
-        return {
-            "name": self.name, "kind": self.kind, "unit": self.unit, "identifier": self.identifier,
-            "levels": list(self.levels), "edges": self.edges.tolist(),
-            "centres": self.centres.tolist(),
-        }  # fmt: skip
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Column":
-        edges, centres = (np.array(state[key], dtype=np.float64) for key in ("edges", "centres"))
-        levels = tuple(state["levels"])
-        name, kind, unit = str(state["name"]), state["kind"], state["unit"]
-        column = cls(name, kind, levels, edges, centres, unit, bool(state["identifier"]))
+    def validate(self) -> None:
         sound = (
-            kind in get_args(Kind)
-            and unit in get_args(Unit)
-            and all(isinstance(level, Label) for level in levels)
-            and edges.ndim == centres.ndim == 1
-            and (kind == "categorical" or len(centres) == len(edges) + 1)
-            and (edges[1:] > edges[:-1]).all()
-            and column.width < 2**16
+            self.edges.ndim == self.centres.ndim == 1
+            and (self.kind == "categorical" or len(self.centres) == len(self.edges) + 1)
+            and (self.edges[1:] > self.edges[:-1]).all()
+            and self.width < 2**16
+            and 0 <= self.unresolved <= 1
         )
-        if not sound:
-            raise ValueError(f"column {name!r} is malformed")
-        return column
+        check(sound, f"column {self.key!r} is malformed")
 
 
 @dataclass(frozen=True)
@@ -132,6 +158,11 @@ class Schema:
     @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.columns)
+
+    @cached_property
+    def keys(self) -> tuple[Name, ...]:
+        """The names as the user gave them."""
+        return tuple(column.key for column in self.columns)
 
     @cached_property
     def offsets(self) -> Ints:
@@ -153,13 +184,6 @@ class Schema:
 
     def __len__(self) -> int:
         return len(self.columns)
-
-    def to_state(self) -> dict[str, Any]:
-        return {"columns": [column.to_state() for column in self.columns]}
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Schema":
-        return cls(tuple(Column.from_state(column) for column in state["columns"]))
 
 
 def spelling(label: Label) -> str:
@@ -193,35 +217,38 @@ def tally(values: Values, weights: Floats | None = None) -> Tally:
     return Tally(distinct[:size], totals[:size], values.unit)
 
 
-def fit_column(name: str, counted: Tally, min_count: float = 0) -> Column:
-    """Choose a column's levels or bins. Labels lighter than `min_count` are pooled."""
-    if isinstance(counted.values, list):
-        return _fit_labels(name, counted.values, counted.weights, min_count)
-    return _fit_bins(name, counted.values, counted.weights, counted.unit)
-
-
-def _fit_labels(name: str, labels: list[Label], weights: Floats, min_count: float) -> Column:
-    if len(labels) > 2 and (weights == 1).all():
-        return Column(name, "categorical", identifier=True)
-    keep = weights >= min_count
-    if len(labels) > MAX_LEVELS:
-        # Labels of equal weight stay or go together, so their names decide nothing.
-        keep &= weights > np.partition(weights, -MAX_LEVELS - 1)[-MAX_LEVELS - 1]
-    levels = sorted((labels[i] for i in np.flatnonzero(keep)), key=label_order)
-    return Column(name, "categorical", tuple(levels))
-
-
 def label_order(label: Label) -> tuple[bool, Any]:
     """A sort key that puts numbers before text."""
     return isinstance(label, str), label
 
 
-def _fit_bins(name: str, values: Floats, weights: Floats, unit: Unit) -> Column:
+def min_rows(n: float) -> float:
+    """The rows under which a level is rare: `MIN_ROWS`, or fewer in a table too small for that."""
+    return min(MIN_ROWS, n / 20)
+
+
+def fit_column(name: str, counted: Tally, most_codes: int = MAX_REPEATED_VALUES) -> Column:
+    """Choose a column's levels or bins. Up to `most_codes` whole numbers may each keep a bin."""
+    values, weights = counted.values, counted.weights
+    if isinstance(values, list):
+        return _fit_labels(name, values, weights)
     if not len(values):
-        return Column(name, "numeric", centres=np.zeros(1), unit=unit)
-    apart = len(values) <= BINS or (
-        len(values) <= MAX_REPEATED_VALUES and weights.sum() >= 2 * len(values)
-    )
+        return Column(name, "numeric", centres=np.zeros(1), unit=counted.unit)
+    apart = len(values) <= BINS
+    if BINS < len(values) <= MAX_REPEATED_VALUES:
+        apart = weights.sum() >= 2 * len(values)
+    elif BINS < len(values) <= most_codes and counted.unit == "number":
+        apart = weights.sum() >= MIN_ROWS * len(values) and (values == values.round()).all()
     values, weights = frozen(values, np.float64), frozen(weights, np.float64)
-    edges, centres = choose_bins(values, weights, len(values) if apart else BINS)
-    return Column(name, "numeric", (), edges, centres, unit)
+    edges, centres, unresolved = choose_bins(values, weights, len(values) if apart else BINS)
+    return Column(name, "numeric", (), edges, centres, counted.unit, unresolved=unresolved)
+
+
+def _fit_labels(name: str, labels: list[Label], weights: Floats) -> Column:
+    if len(labels) > 2 and (weights == 1).all():
+        return Column(name, "categorical", identifier=True)
+    if len(labels) > MAX_LEVELS:
+        # Labels of equal weight stay or go together, so their names decide nothing.
+        least = np.partition(weights, -MAX_LEVELS - 1)[-MAX_LEVELS - 1]
+        labels = [labels[i] for i in np.flatnonzero(weights > least)]
+    return Column(name, "categorical", tuple(sorted(labels, key=label_order)))

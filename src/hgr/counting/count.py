@@ -2,34 +2,34 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Unpack, cast
 
 import polars as pl
 
 from hgr.cluster import Client
-from hgr.core.encoding import Types, encode, read_types
-from hgr.core.frames import as_table, find_name
-from hgr.core.marginals import Marginals, check_total_levels, count_all_pairs
-from hgr.core.schema import Schema
+from hgr.core.encoding import Types, Weights, encode, read_types
+from hgr.core.frames import TableLike, as_table
+from hgr.core.marginals import Marginals
+from hgr.core.schema import MIN_ROWS, Schema
 from hgr.counting.passes import count_parts
-from hgr.counting.privacy import MIN_COUNT, Fitter
-from hgr.counting.sites import HasSchema, load_counts, schema_of
+from hgr.counting.privacy import Fitter
+from hgr.counting.sites import HasSchema, schema_of
 from hgr.errors import InputError
 from hgr.io.options import ReadKeywords, ReadOptions
 from hgr.io.parts import LazyPart, parts_of
-from hgr.io.paths import is_saved, table_files
+from hgr.io.paths import Paths, is_saved, table_files
+from hgr.io.sources import load_counts, names_files
 from hgr.io.tables import is_large, read_files
-from hgr.prepare.counted import names_files
 
 
 def marginals(
-    data: Any,
+    data: TableLike | Marginals | Paths,
     schema: HasSchema | None = None,
     *,
-    weights: Any = None,
+    weights: Weights = None,
     types: Types | None = None,
     client: Client | None = None,
-    min_count: int = MIN_COUNT,
+    min_count: int = MIN_ROWS,
     **options: Unpack[ReadKeywords],
 ) -> Marginals:
     """Count every pair of levels. Files and lazy frames are read in bounded memory.
@@ -65,26 +65,24 @@ def marginals(
         return data
     if isinstance(data, pl.LazyFrame) and isinstance(weights, str | None):
         return count_parts([LazyPart(data)], given, weights, lambda _: types, client, min_count)
-    table = as_table(data)
+    table = as_table(cast(TableLike, data))
     fitter = Fitter(read_types(table, types), min_count)
     design = encode(table, given, weights, types, fit=fitter)
-    check_total_levels(design.schema)
-    widths = [column.width for column in design.schema]
-    return Marginals(design.schema, count_all_pairs(design.codes, widths, design.weights))
+    return Marginals.of(design)
 
 
 def count_files(
     files: list[Path],
     options: ReadOptions,
     schema: Schema | None = None,
-    weights: Any = None,
+    weights: Weights = None,
     types: Types | None = None,
     client: Client | None = None,
-    min_count: int = MIN_COUNT,
+    min_count: int = MIN_ROWS,
     stream: bool | None = None,
 ) -> Marginals:
     """The files' marginals. They are streamed if `stream`, and by default if they are large."""
-    options = options.with_types(types or {})
+    options = options.with_types(types or {}).as_for(schema)
     if schema is not None and not options.columns:  # other columns need not even be readable
         options = replace(options, columns=schema.names)
     options = options.keeping(weights)
@@ -92,10 +90,8 @@ def count_files(
         large = client is not None or is_large(files, options, share=0.1)
         stream = large and isinstance(weights, str | None)
     if not stream:
-        frame = read_files(files, options, schema)
-        if schema is not None:  # in the schema's letter case
-            frame = frame.rename({find_name(name, frame.columns): name for name in schema.names})
-        kinds = options.types(frame.columns)
-        return marginals(frame, schema, weights=weights, types=kinds, min_count=min_count)
+        table = read_files(files, options, schema).table()
+        kinds = options.types(table.names)
+        return marginals(table, schema, weights=weights, types=kinds, min_count=min_count)
     parts = parts_of(files, options, schema, client)
-    return count_parts(parts, schema, weights, options.types, client, min_count)
+    return count_parts(parts, schema, cast(str | None, weights), options.types, client, min_count)

@@ -1,7 +1,7 @@
 """The passes over a table's parts that give its schema and its pair counts."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
 
@@ -11,7 +11,7 @@ import polars as pl
 from hgr.base.arrays import Array, Codes, Floats
 from hgr.base.threads import thread_map
 from hgr.cluster import Client
-from hgr.core.encoding import Types, as_kind, read_types, read_weights, write_codes
+from hgr.core.encoding import Types, as_kind, codes_of, read_types, read_weights, write_codes
 from hgr.core.frames import Labels, Numbers, Values, as_numbers, as_table, factorize, read_column
 from hgr.core.marginals import (
     MAX_TOTAL_LEVELS,
@@ -84,9 +84,11 @@ class PartCounts:
         check_total_levels(schema)
         groups = []
         for own, column in zip(self.levels, schema, strict=True):
-            groups.append(np.arange(_width(own), dtype=np.uint16))
-            if isinstance(own, pl.Series):
-                write_codes(column, read_column(own, own.name), groups[-1])
+            groups.append(
+                np.arange(own.width)
+                if isinstance(own, Column)
+                else codes_of(column, read_column(own, own.name))
+            )
         return Marginals(schema, regroup(self.matrix, groups, [c.width for c in schema]))
 
 
@@ -165,7 +167,10 @@ def count_parts(
     counted = _Passes(parts, client, names, weights, Fitter(kinds, min_count), given).run(varied)
     if not counted.n:
         raise InputError("All weights are zero.")
-    return counted
+    if schema is None:
+        notations = parts[0].notations
+        schema = Schema(tuple(replace(c, notation=notations.get(c.name)) for c in counted.schema))
+    return Marginals(schema, counted.matrix)
 
 
 @dataclass(frozen=True)

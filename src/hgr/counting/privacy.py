@@ -5,22 +5,24 @@ over, and saving writes that. It is fixed when the column is fitted, so all coun
 schema still add after saving.
 """
 
+import math
 import re
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from hgr.base.arrays import Array, Floats, Ints
+from hgr.base.state import UNSAVED
+from hgr.base.text import listed
 from hgr.core.frames import Labels, Values
 from hgr.core.marginals import Marginals, regroup
-from hgr.core.schema import Column, Schema, Tally, fit_column, tally
+from hgr.core.schema import MIN_ROWS, Column, Schema, Tally, fit_column, tally
 from hgr.errors import InputError
 
 Shared = TypeVar("Shared", Marginals, Schema)
 
-MIN_COUNT = 5
 _IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|iid|eid|uuid|guid|mrn|ssn))$|[a-z]I[Dd]$")
 _MANY = 30
 
@@ -33,7 +35,7 @@ class PrivacyNote(UserWarning):
 class FittedColumn(Column):
     """A column with the form in which it is saved: None leaves it out."""
 
-    public: Column | None = None
+    public: Column | None = field(default=None, metadata=UNSAVED)
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Fitter:
     """Fits columns whose saved form has no label, bin or value of under `min_count` rows."""
 
     kinds: dict[str, str]  # a column whose kind the user named is never taken for an identifier
-    min_count: int = MIN_COUNT
+    min_count: int = MIN_ROWS
 
     def __call__(self, name: str, values: Values, weights: Floats | None) -> Column:
         return self.fit(name, values, weights, None if weights is None else np.sign(weights))
@@ -65,7 +67,8 @@ class Fitter:
             highs = lows if highs is None else highs
             above = np.searchsorted(lows, column.edges)
             # Halfway between two values, an edge would give one away to whoever knows the other.
-            column = replace(column, edges=round_between(highs[above - 1], lows[above]))
+            edges = round_between(highs[above - 1], lows[above])
+            column = replace(column, edges=edges, unresolved=_rounded_up(column.unresolved))
             public = self._public_bins(column, lows, highs, row_counts)
         if self.min_count <= 1:
             return column
@@ -103,7 +106,9 @@ class Fitter:
         too_few = (lower == upper) & (rows[lower] < self.min_count)
         lower, upper = np.where(too_few, cell_at(0), lower), np.where(too_few, cell_at(1), upper)
         centres = round_between(lows[lower], highs[upper])
-        return replace(column, edges=column.edges[kept], centres=np.nan_to_num(centres))
+        edges, centres = column.edges[kept], np.nan_to_num(centres)
+        unresolved = _unresolved(lows, centres[np.searchsorted(edges, lows, "right")], rows)
+        return replace(column, edges=edges, centres=centres, unresolved=unresolved)
 
     def _named_as_identifier(self, name: str, rows: Floats) -> bool:
         return name not in self.kinds and len(rows) > _MANY and bool(_IDENTIFIER_NAME.search(name))
@@ -116,6 +121,21 @@ class Fitter:
             counting = highs[-1] - lows[0] < 2 * rows.sum() and (rows <= highs - lows + 1).all()
         named = self._named_as_identifier(column.name, rows)
         return bool((named or counting) and (lows == np.floor(lows)).all())
+
+
+def _unresolved(values: Floats, named: Floats, rows: Floats) -> float:
+    """The share of the values' variance that the numbers which name their bins do not explain."""
+    finite = np.isfinite(values)
+    if (values == named).all() or not np.ptp(named[finite] if finite.any() else named):
+        return float((values != named).any())
+    with np.errstate(all="ignore"):
+        moments = np.cov(values[finite], named[finite], aweights=rows[finite], ddof=0)
+        return _rounded_up(np.nan_to_num(1 - moments[0, 1] ** 2 / moments.diagonal().prod(), nan=1))
+
+
+def _rounded_up(share: float) -> float:
+    """To a thousandth, since all its digits would tell an outlier's value."""
+    return min(math.ceil(1000 * max(share, 0)) / 1000, 1.0)
 
 
 def round_between(lows: Floats, highs: Floats) -> Floats:
@@ -139,7 +159,12 @@ def round_between(lows: Floats, highs: Floats) -> Floats:
 def shareable(saved: Shared) -> Shared:
     """The marginals or the schema as they are saved."""
     schema: Schema = saved.schema if isinstance(saved, Marginals) else saved
-    public = [c.public if isinstance(c, FittedColumn) else c for c in schema]
+    public = [
+        c.public and replace(c.public, numbered=c.numbered, notation=c.notation)
+        if isinstance(c, FittedColumn)
+        else c
+        for c in schema
+    ]
     kept = [j for j, column in enumerate(public) if column is not None]
     if not kept:
         raise InputError(
@@ -170,5 +195,4 @@ def _groups(fine: Column, coarse: Column) -> Array:
 
 def _tell(names: list[str], what: str) -> None:
     if names:
-        listed = ", ".join(map(repr, names[:8])) + (" and more" if len(names) > 8 else "")
-        warnings.warn(f"{what}: {listed}.", PrivacyNote, stacklevel=4)
+        warnings.warn(f"{what}: {listed(names)}.", PrivacyNote, stacklevel=4)

@@ -3,55 +3,33 @@
 import os
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
+from hgr.base.state import from_state
 from hgr.core.frames import Numbers
 from hgr.core.marginals import Marginals
 from hgr.core.schema import Column, Schema, fit_column, label_order, spelling, tally
 from hgr.counting.privacy import shareable
 from hgr.errors import InputError
-from hgr.io.options import ReadOptions, note
-from hgr.saved import load
+from hgr.io.archive import read_archive
+from hgr.io.options import note
 
 HasSchema = Schema | Marginals | str | os.PathLike[str]
 
 
 def schema_of(source: HasSchema) -> Schema:
     """The schema itself, that of marginals, or that in a saved file."""
-    found = load(source) if isinstance(source, str | os.PathLike) else source
-    if isinstance(found, Marginals):
-        return found.schema
-    if not isinstance(found, Schema):
-        raise InputError(
-            f"A schema comes from marginals or a saved schema, not a {type(found).__name__}."
-        )
-    return found
-
-
-def load_counts(files: list[Path], options: ReadOptions) -> Marginals:
-    """The sum of saved marginals, in the columns that `options` wants."""
-    if options.numeric or options.categorical or options.missing:
-        raise InputError(
-            f"{files[0]} is counted already: --numeric, --categorical and --missing belong to "
-            "`hgr count`."
-        )
-    total = _load_columns(files[0], options)
-    for file in files[1:]:
-        counts = _load_columns(file, options)
-        try:
-            total += counts
-        except InputError as error:
-            raise InputError(f"Cannot add {file} to {files[0]}. {error}") from error
-    return total
-
-
-def _load_columns(file: Path, options: ReadOptions) -> Marginals:
-    if not isinstance(counts := load(file), Marginals):
-        raise InputError(f"{file} holds a {type(counts).__name__}, not a table's counts.")
-    wanted = tuple(options.wanted(counts.names))
-    return counts if wanted == counts.names else counts.select([*map(counts.names.index, wanted)])
+    if isinstance(source, Marginals | Schema):
+        return source.schema if isinstance(source, Marginals) else source
+    kind = type(source).__name__
+    if isinstance(source, str | os.PathLike):
+        with read_archive(source) as saved:
+            if (kind := saved.kind) in ("Marginals", "Schema"):
+                return from_state(
+                    Schema, saved.state["schema"] if kind == "Marginals" else saved.state
+                )
+    raise InputError(f"A schema comes from marginals or a saved schema, not a {kind}.")
 
 
 def join_schemas(schemas: Iterable[HasSchema]) -> Schema:
@@ -74,6 +52,9 @@ def _join(columns: list[Column]) -> Column:
     # A site that has no values in a column cannot tell what it holds.
     told = [c for c in columns if c.levels or len(c.edges) or c.centres.any()] or columns
     first = told[0]
+    units = {c.notation.units for c in told if c.notation and any(c.notation.units or ())}
+    if len(units) > 1:
+        raise InputError(f"Column {first.name!r} has other units at one site than at another.")
     if all(column == first for column in told):
         return first
     holds = sorted({"label" if column.kind == "categorical" else column.unit for column in told})
@@ -89,4 +70,6 @@ def _join(columns: list[Column]) -> Column:
     centres = np.concatenate([column.centres for column in told])
     counted = tally(Numbers(centres, first.unit))
     # A centre that recurs is a value that many rows share, such as 0: it keeps a bin to itself.
-    return fit_column(first.name, replace(counted, weights=counted.weights**2))
+    joined = fit_column(first.name, replace(counted, weights=counted.weights**2))
+    unresolved = max(column.unresolved for column in (joined, *told))
+    return replace(joined, unresolved=unresolved, notation=first.notation)

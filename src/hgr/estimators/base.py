@@ -1,17 +1,23 @@
 """What the scikit-learn estimators share: checking X, and remembering its column names."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
-from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_array
 
-from hgr.core.frames import Table, as_table
+from hgr.cluster import Client
+from hgr.core.encoding import Types
+from hgr.core.frames import Name, Table, as_table, find_name
+from hgr.core.marginals import Marginals
+from hgr.core.schema import Schema
 from hgr.errors import InputError
+from hgr.io.sources import names_files, read_new
+from hgr.prepare.inputs import Data, open_data
 
 
 class _CellTypeError(InputError, TypeError):
@@ -21,18 +27,23 @@ class _CellTypeError(InputError, TypeError):
 class TableEstimator(BaseEstimator):
     """An estimator that takes frames of numbers, labels and gaps as they are."""
 
+    types: Types | None
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
-    def _fit_table(self, X: Any) -> Table:
-        """X as a table, whose columns become the ones that later calls expect."""
-        table, named = _checked(X)
-        self._remember_columns(table.names, named)
-        return table
+    def _open(
+        self, X: Data, client: Client | None = None, but: Sequence[object] = ()
+    ) -> Table | Marginals:
+        """X as rows or counts. Later calls expect its columns, `but` for those that are named."""
+        data, named = (X, True) if isinstance(X, Marginals) else _checked(X, self.types, client)
+        others = {find_name(name, data.names) for name in but if isinstance(name, Name)}
+        self._remember_columns([name for name in data.names if name not in others], named)
+        return data
 
-    def _remember_columns(self, names: Any, named: bool = True) -> None:
+    def _remember_columns(self, names: Iterable[str], named: bool = True) -> None:
         """Set the columns by hand, as for marginals. Only `named` ones are looked up by name."""
         self._columns = tuple(names)
         self.n_features_in_ = len(self._columns)
@@ -40,14 +51,17 @@ class TableEstimator(BaseEstimator):
         if named:
             self.feature_names_in_ = np.array(self._columns, dtype=object)
 
-    def _new_table(self, X: Any) -> Table:
+    def _new_table(self, X: Data, reads: Schema | None = None) -> Table:
         """X as a table under the fitted names.
 
         After a fit on named columns a frame may have others too, in any order, and asking for
-        one that it lacks is an error. Otherwise columns go by position.
+        one that it lacks is an error. Otherwise columns go by position. Of files, the columns
+        in `reads` are read as they were for the fit.
         """
         self._check_fitted()
-        table, named = _checked(X)
+        table, named = _checked(X if reads is None else read_new(X, reads))
+        if isinstance(table, Marginals):
+            raise InputError("This needs rows, and marginals hold none.")
         if named and hasattr(self, "feature_names_in_"):
             return table
         if len(table.names) != self.n_features_in_:
@@ -56,6 +70,11 @@ class TableEstimator(BaseEstimator):
                 f"{self.n_features_in_} features as input."
             )
         return table if table.names == self._columns else replace(table, names=self._columns)
+
+    def _forget(self, *private: str) -> None:
+        """Drop what an earlier fit left."""
+        for name in [name for name in vars(self) if name.endswith("_") or name in private]:
+            delattr(self, name)
 
     def _check_fitted(self) -> None:
         if not hasattr(self, "n_features_in_"):
@@ -67,16 +86,27 @@ class TableEstimator(BaseEstimator):
         return {"names": list(self._columns), "named": hasattr(self, "feature_names_in_")}
 
 
-def _checked(X: Any) -> tuple[Table, bool]:
-    """X as a table, and whether its columns have names of their own."""
+def _checked(
+    data: Data, types: Types | None = None, client: Client | None = None
+) -> tuple[Table | Marginals, bool]:
+    """X as rows or counts, and whether its columns have names of their own."""
+    X: Any = data
     framed = isinstance(X, Table | dict | pl.LazyFrame) or hasattr(type(X), "columns")
-    if framed and not sparse.issparse(X):
-        numbered = hasattr(X, "iloc") and not all(isinstance(name, str) for name in X.columns[:1])
-        return as_table(X), not numbered
+    records = isinstance(X, np.ndarray) and X.dtype.names
+    if (framed and not hasattr(X, "tocsc")) or records or names_files(X):
+        opened = open_data(X, types, client)
+        if not len(opened.names):
+            raise InputError("X has no columns: if a selector comes before, it kept none.")
+        return cast(Table | Marginals, opened), not getattr(opened, "numbered", ())
     if isinstance(X, list | tuple):
         X = np.array(X, dtype=object)  # numbers beside labels stay numbers
+    if getattr(X, "shape", ())[1:] == (0,):
+        raise InputError(
+            f"X has 0 feature(s) (shape={X.shape}) while a minimum of 1 is required: if a selector "
+            "comes before, it kept none."
+        )
     if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiub"):
-        X = check_array(X, dtype=None, ensure_all_finite=False)
+        X = check_array(X, accept_sparse="csc", dtype=None, ensure_all_finite=False)
     if X.dtype == object and {dict, list, set} & set(map(type, X.flat)):
         raise _CellTypeError("Each cell of the X argument must be a string or a number.")
     return as_table(X), False

@@ -1,32 +1,38 @@
 """The Rényi classifier as a scikit-learn estimator."""
 
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, cast
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 
 from hgr.base.arrays import Array, Floats
+from hgr.base.state import from_state, to_state
 from hgr.classifier.classifier import (
     Classifier,
     PairChoice,
     Penalty,
     Rule,
+    Seed,
+    classifier_of,
     draw,
-    fit_classifier,
     is_deterministic,
     randomized_rule,
 )
-from hgr.core.encoding import Types
-from hgr.core.frames import Label, Numbers, Values
+from hgr.cluster import Client
+from hgr.core.encoding import Types, Weights
+from hgr.core.frames import Label, Name, Values
 from hgr.core.schema import Schema, label_order
 from hgr.errors import InputError
 from hgr.estimators.supervised import SupervisedEstimator
 from hgr.genome.genotypes import Genotypes
-from hgr.model.additive import label_array
-from hgr.selection.select import Selection, select
+from hgr.model.additive import NewData, label_array
+from hgr.prepare.inputs import Data, Target
+from hgr.prepare.problem import Problem
+from hgr.prepare.targets import as_classes
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -51,7 +57,7 @@ class RenyiClassifier(ClassifierMixin, SupervisedEstimator):
 
     Attributes:
         classes_: The classes, sorted.
-        model_: The fitted `Classifier`, or on genotypes the `Selection`.
+        model_: The fitted `Classifier`.
     """
 
     def __init__(
@@ -64,7 +70,7 @@ class RenyiClassifier(ClassifierMixin, SupervisedEstimator):
         clip: bool | Literal["auto"] = "auto",
         calibrate: bool = True,
         types: Types | None = None,
-        random_state: Any = None,
+        random_state: Seed = None,
     ) -> None:
         self.ridge = ridge
         self.smoothing = smoothing
@@ -75,23 +81,26 @@ class RenyiClassifier(ClassifierMixin, SupervisedEstimator):
         self.types = types
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, client: Any = None) -> Self:
-        """Fit anew. A weight of 2 is the row written twice; `client` counts files on a cluster."""
+    def fit(
+        self,
+        X: Data,
+        y: Target = None,
+        sample_weight: Weights = None,
+        *,
+        client: Client | None = None,
+    ) -> Self:
+        """Fit anew. A weight of 2 is the row written twice; `client` reads files on a cluster."""
         is_deterministic(self.rule)
-        self._forget()
-        if isinstance(X, Genotypes):
-            self._fit_genotypes(X, y, sample_weight, client)
-        elif self._see_counts(X, y, sample_weight, client) is None:
-            self._see_rows(X, self._read_target(y), sample_weight, classes=True)
+        self.model_ = self._fitted(self._prepare(X, y, sample_weight, client, classes=True))
         self.classes_ = _like(self.model_.classes or (), y)
         return self
 
     def partial_fit(
         self,
-        X: Any,
-        y: Any,
-        classes: Any = None,
-        sample_weight: Any = None,
+        X: Data,
+        y: Target,
+        classes: ArrayLike | None = None,
+        sample_weight: Weights = None,
         *,
         schema: Schema | None = None,
     ) -> Self:
@@ -102,7 +111,7 @@ class RenyiClassifier(ClassifierMixin, SupervisedEstimator):
         """
         if self.pairs:
             raise InputError("Pairs of columns need all the rows at once: use fit.")
-        self._see_batch(X, y, sample_weight, schema, classes=True)
+        self._see_batch(X, y, sample_weight, schema)
         self.__dict__.pop("model_", None)
         assert self._seen is not None
         counts = self._seen.level_counts[self._seen.offsets[-2] : -1]
@@ -113,24 +122,23 @@ class RenyiClassifier(ClassifierMixin, SupervisedEstimator):
         return self
 
     @cached_property
-    def model_(self) -> Classifier | Selection:
-        self._check_fitted()
-        assert self._seen is not None
-        options = {
-            name: getattr(self, name)
-            for name in ("ridge", "smoothing", "pairs", "clip", "calibrate")
-        }
-        return fit_classifier(self._seen, self._seen.names[-1], **options)
+    def model_(self) -> Classifier:
+        return self._fitted(self._prepare_seen())
 
-    def predict_proba(self, X: Any) -> Floats:
+    def _fitted(self, problem: Problem) -> Classifier:
+        return classifier_of(
+            problem, self.ridge, self.smoothing, self.pairs, self.clip, self.calibrate
+        )
+
+    def predict_proba(self, X: Data) -> Floats:
         """The probability of each of `classes_`, for each row."""
         return self._for_all_classes(self.model_.predict_proba(self._rows(X)))
 
-    def predict_log_proba(self, X: Any) -> Floats:
+    def predict_log_proba(self, X: Data) -> Floats:
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Data) -> Array:
         """Each row's class under `rule`."""
         if is_deterministic(self.rule):
             chosen = self.predict_proba(X).argmax(axis=1)
@@ -138,11 +146,11 @@ class RenyiClassifier(ClassifierMixin, SupervisedEstimator):
             chosen = draw(self.h(X), self.random_state)
         return np.asarray(self.classes_[chosen])
 
-    def h(self, X: Any) -> Floats:
+    def h(self, X: Data) -> Floats:
         """The separable function (rows, classes), before it is cut to [0, 1]."""
         return self._for_all_classes(self.model_.h(self._rows(X)))
 
-    def randomized_proba(self, X: Any) -> Floats:
+    def randomized_proba(self, X: Data) -> Floats:
         """The chance that the randomised rule names each class."""
         return randomized_rule(self.h(X))
 
@@ -150,13 +158,12 @@ class RenyiClassifier(ClassifierMixin, SupervisedEstimator):
         """What each level adds to h, with the strongest column first."""
         return self.model_.effects()
 
-    def plot(self, columns: Any = None) -> "Figure":
+    def plot(self, columns: Sequence[Name] | None = None) -> "Figure":
         """The effects of these columns, or of the strongest."""
-        model = self.model_
-        return model.plot(columns) if isinstance(model, Classifier) else model.plot_effects(columns)
+        return self.model_.plot(columns)
 
     def to_state(self) -> dict[str, Any]:
-        model, classes = self.model_.to_state(), self.classes_
+        model, classes = to_state(self.model_), self.classes_
         return self._state() | {
             "model": model,
             "classes": classes.tolist(),
@@ -166,38 +173,20 @@ class RenyiClassifier(ClassifierMixin, SupervisedEstimator):
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         estimator = cls._restored(state)
-        kind = Classifier if estimator._columns else Selection
-        estimator.model_ = kind.from_state(state["model"])
+        estimator.model_ = from_state(Classifier, state["model"])
         estimator.classes_ = np.array(state["classes"], np.dtype(state["dtype"]))
         estimator._for_all_classes(np.zeros((1, len(estimator.model_.classes or ()))))
         if estimator.classes_.ndim != 1:
             raise ValueError("the classes are not a list")
         return estimator
 
-    def _fit_genotypes(self, genotypes: Genotypes, y: Any, weights: Any, client: Any) -> None:
-        tuned = (self.ridge, self.smoothing) != ("auto", "auto")
-        if weights is not None or self.pairs or self.types or tuned:
-            raise InputError(
-                "Weights, pairs, types, ridge and smoothing apply to tables, not to genotypes."
-            )
-        found = select(genotypes, y, client=client)
-        if found.classes is None:
-            raise InputError(
-                f"{found.target!r} is a number with over two values: give classes as text."
-            )
-        self.model_ = found if self.calibrate else replace(found, link=None)
-        self._remember_snps(genotypes.shape[1])
+    def _batch_target(self, values: Values, name: str) -> Values:
+        return as_classes(values, name)
 
-    def _read_target(self, y: Any) -> Values:
-        values = super()._read_target(y)
-        if isinstance(values, Numbers) and (values.values != values.values.round()).any():
-            raise InputError("Unknown label type: y is continuous, and a classifier needs classes.")
-        return values
-
-    def _rows(self, X: Any) -> Any:
-        if self._columns and isinstance(X, Genotypes):
-            raise InputError("This model was fitted on a table, so it needs a table.")
-        return self._new_table(X) if self._columns else X
+    def _rows(self, X: Data) -> NewData:
+        if isinstance(X, Genotypes) or not self._columns:
+            return cast(NewData, X)
+        return self._new_table(X, self.model_.model.reads)
 
     def _for_all_classes(self, by_class: Floats) -> Floats:
         """With zeros for the classes that `partial_fit` was told of and has not seen."""
@@ -210,7 +199,7 @@ class RenyiClassifier(ClassifierMixin, SupervisedEstimator):
         return full
 
 
-def _like(classes: tuple[Label, ...], y: Any) -> Array:
+def _like(classes: tuple[Label, ...], y: Target) -> Array:
     """The classes in y's own dtype, where NumPy has it."""
     dtype, labels = getattr(y, "dtype", None), label_array(classes)
     if isinstance(dtype, np.dtype) and dtype.kind in "iufb" and labels.dtype.kind in "iufb":

@@ -8,8 +8,9 @@ import numpy as np
 import polars as pl
 
 from hgr.base.arrays import Bools, Floats
+from hgr.base.state import from_state, to_state
 from hgr.core.batches import add_batch, no_counts
-from hgr.core.encoding import Types, encode
+from hgr.core.encoding import Types, Weights, encode
 from hgr.core.frames import Table
 from hgr.core.marginals import Marginals
 from hgr.core.schema import Schema
@@ -19,7 +20,8 @@ from hgr.multiview.features import Numeric
 from hgr.multiview.fit import Correction, fit_views
 from hgr.multiview.lines import ArrayTable
 from hgr.multiview.model import AdditiveViews
-from hgr.multiview.views import Views, resolve_views
+from hgr.multiview.views import Views
+from hgr.prepare.inputs import Data
 
 
 class CommonFeatures(MultiViewTransformer):
@@ -82,22 +84,18 @@ class CommonFeatures(MultiViewTransformer):
         self.correction = correction
         self.types = types
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit to a table or to `Marginals`. A weight of 2 is the row written twice."""
-        self._forget("_counts", "_model", "_affine", "summary_")
-        if isinstance(X, Marginals):
-            self._remember_columns(X.names)
-            self.views_ = resolve_views(self.views, X.names)
-        else:
-            table = self._start_fit(X)
-            floats = type(X) is np.ndarray and X.dtype == np.float64
-            X = ArrayTable(table.names, table.n_rows, table.fetch, X) if floats else table
-        self._model = self._fitted(X, sample_weight, self.types)
+    def fit(self, X: Data, y: object = None, sample_weight: Weights = None) -> Self:
+        """Fit to a table, its files or its marginals. A weight of 2 is the row written twice."""
+        self._forget("_counts", "_model", "_affine")
+        data = self._start_fit(X, sample_weight)
+        if type(X) is np.ndarray and X.dtype == np.float64 and isinstance(data, Table):
+            data = ArrayTable(data.names, data.n_rows, data.fetch, array=X)
+        self._model = self._fitted(data, sample_weight, self.types)
         self.summary_, self._affine = self._model.summary, self._model.affine(self._columns)
         return self
 
     def partial_fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, schema: Schema | None = None
+        self, X: Data, y: object = None, sample_weight: Weights = None, schema: Schema | None = None
     ) -> Self:
         """Add a batch of rows to the pairwise counts. The features follow when they are next used.
 
@@ -113,13 +111,15 @@ class CommonFeatures(MultiViewTransformer):
                 warnings.warn(
                     "`fit` keeps no counts, so `partial_fit` starts afresh.", stacklevel=2
                 )
-            table = self._start_fit(X)
+            self._start_fit(X, sample_weight)
+            table = self._new_table(X)
             names = [name for own in self.views_.values() for name in own]
             ignored = dict.fromkeys(set(table.names) - set(names), "ignore")
             fitted = encode(table, None, sample_weight, {**(self.types or {}), **ignored}).schema
             counts = no_counts(fitted, table.n_rows, schema)
         self._counts = add_batch(counts, table, sample_weight, schema)
-        self._forget("_model", "_affine", "summary_")
+        for name in ("_model", "_affine", "summary_"):
+            self.__dict__.pop(name, None)
         return self
 
     def transform(self, X: Any, views: Any = None) -> Floats:
@@ -159,17 +159,19 @@ class CommonFeatures(MultiViewTransformer):
 
     def to_state(self) -> dict[str, Any]:
         params = self.get_params() | {"views": None if self.views is None else self.views_}
-        return {"params": params, "columns": self._columns_state(), "model": self._model.to_state()}
+        return {"params": params, "columns": self._columns_state(), "model": to_state(self._model)}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         estimator = cls(**state["params"])
         estimator._remember_columns(**state["columns"])
-        estimator._model = AdditiveViews.from_state(state["model"])
+        estimator._model = from_state(AdditiveViews, state["model"])
         estimator.views_ = estimator._model.views
         return estimator
 
-    def _fitted(self, data: Table | Marginals, weights: Any, types: Types | None) -> AdditiveViews:
+    def _fitted(
+        self, data: Table | Marginals, weights: Weights, types: Types | None
+    ) -> AdditiveViews:
         return fit_views(
             data,
             self.views_,
@@ -186,6 +188,5 @@ class CommonFeatures(MultiViewTransformer):
     def _summed_scores(self, table: Table, views: list[str]) -> tuple[Floats, Bools]:
         return self._model.summed_scores(table, views)
 
-    def _forget(self, *names: str) -> None:
-        for name in names:
-            self.__dict__.pop(name, None)
+    def _reads(self) -> Schema:
+        return self._model.reads

@@ -1,5 +1,6 @@
 """Best-subset selection as a scikit-learn transformer."""
 
+import warnings
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -8,16 +9,21 @@ import polars as pl
 from sklearn.feature_selection import SelectorMixin
 
 from hgr.base.arrays import Array, Bools, Ints
+from hgr.base.state import from_state, to_state
+from hgr.cluster import Client
 from hgr.core.design import TableDesign
-from hgr.core.encoding import Types
-from hgr.core.frames import Labels, Numbers, Values, as_labels
+from hgr.core.encoding import Types, Weights, encode
+from hgr.core.frames import Name, Values, as_labels
 from hgr.core.schema import Schema
 from hgr.errors import InputError
 from hgr.estimators.supervised import SupervisedEstimator
 from hgr.genome.genotypes import Genotypes
-from hgr.selection.select import Selection, select
-
-_FEW_CLASSES = 20
+from hgr.io.sources import read_new
+from hgr.prepare.inputs import Data, Target
+from hgr.prepare.problem import Problem
+from hgr.prepare.targets import may_be_classes
+from hgr.selection.result import Selection
+from hgr.selection.select import select_columns
 
 
 class RenyiSelector(SelectorMixin, SupervisedEstimator):
@@ -51,51 +57,44 @@ class RenyiSelector(SelectorMixin, SupervisedEstimator):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, client: Any = None) -> Self:
+    def fit(
+        self,
+        X: Data,
+        y: Target = None,
+        sample_weight: Weights = None,
+        *,
+        client: Client | None = None,
+    ) -> Self:
         """Select from rows, or with the target's name as y from marginals, files or genotypes."""
-        self._forget()
+        problem = self._prepare(X, y, sample_weight, client, self._target_type() == "categorical")
+        self.selection_ = self._selected(problem, eager=client is not None)
         if isinstance(X, Genotypes):
-            self.selection_ = select(
-                X, y, self.k, weights=sample_weight, types=self.types, client=client
-            )
-            self._remember_snps(X.shape[1])
-            found = (
-                X.variants.select("id")
-                .with_row_index()
-                .filter(pl.col("id").is_in(self.selection_.features))
-            )
-            self._snps = {name: place for place, name in found.iter_rows()}
-        elif (counts := self._see_counts(X, y, sample_weight, client)) is not None:
-            self.selection_ = select(counts, counts.names[-1], self.k)
-        else:
-            target = self._read_target(y)
-            design = self._see_rows(X, target, sample_weight, classes=False)
-            if design.n_rows == 1:
-                raise InputError("X has only one row, and one sample shows no dependence.")
-            if sample_weight is not None:  # rows of no weight are gone from the design
-                target = _taken(target, np.asarray(sample_weight) > 0)
-            columns = design.schema.select(range(len(design.names) - 1))
-            self.selection_ = select(
-                TableDesign(columns, design.codes[:-1], design.weights), target, self.k
+            places = np.flatnonzero(X.names.is_in(self.selection_.columns).to_numpy())
+            self._snps: dict[Name, int] = dict(
+                zip(X.names.gather(places), places.tolist(), strict=True)
             )
         return self
 
     def partial_fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, schema: Schema | None = None
+        self, X: Data, y: Target, sample_weight: Weights = None, *, schema: Schema | None = None
     ) -> Self:
         """Add a batch of rows, or marginals, to the pairwise counts, and select from those.
 
         Numbers are binned as in `schema`, or else as in the first batch.
         """
-        self._see_batch(X, y, sample_weight, schema, classes=False)
+        self._see_batch(X, y, sample_weight, schema)
         self.__dict__.pop("selection_", None)
         return self
 
     @cached_property
     def selection_(self) -> Selection:
-        self._check_fitted()
-        assert self._seen is not None
-        return select(self._seen, self._seen.names[-1], self.k)
+        return self._selected(self._prepare_seen())
+
+    def _selected(self, problem: Problem, eager: bool = False) -> Selection:
+        if self._wants_classes(problem):
+            problem = problem.as_classes()
+            self._seen = problem.source if isinstance(self._seen, TableDesign) else self._seen
+        return select_columns(problem, self.k, as_stated=True, eager=eager)
 
     def transform(self, X: Any) -> Any:
         """The selected columns, in the order in which they were fitted."""
@@ -104,7 +103,11 @@ class RenyiSelector(SelectorMixin, SupervisedEstimator):
             return panel.match(X).allele_counts[
                 :, np.argsort([self._snps[name] for name in features])
             ]
-        table = self._new_table(X)
+        if not features:
+            warnings.warn(
+                "No column predicts y better than chance, so the selector keeps none.", stacklevel=3
+            )
+        table = self._new_table(X := read_new(X, self.selection_.model.reads))
         names = [self._columns[j] for j in self._places()]
         places = [table.names.index(table.find(name)) for name in names]
         if hasattr(X, "iloc"):
@@ -115,6 +118,8 @@ class RenyiSelector(SelectorMixin, SupervisedEstimator):
             return {name: table.fetch(j) for name, j in zip(names, places, strict=True)}
         if hasattr(X, "column_names"):
             return X.select(places)
+        if hasattr(X, "tocsr"):
+            return X.tocsr()[:, places]
         array = np.asarray(X)
         if array.dtype.kind == "U" and not isinstance(X, np.ndarray):
             array = np.asarray(X, dtype=object)  # numbers beside labels stay numbers
@@ -126,7 +131,7 @@ class RenyiSelector(SelectorMixin, SupervisedEstimator):
         return np.array(sorted(self._snps, key=self._snps.__getitem__), dtype=object)
 
     def to_state(self) -> dict[str, Any]:
-        selection = self.selection_.to_state()
+        selection = to_state(self.selection_)
         return self._state() | {
             "selection": selection,
             "snps": None if self._columns else self._snps,
@@ -135,7 +140,7 @@ class RenyiSelector(SelectorMixin, SupervisedEstimator):
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         estimator = cls._restored(state)
-        estimator.selection_ = Selection.from_state(state["selection"])
+        estimator.selection_ = from_state(Selection, state["selection"])
         if (estimator.selection_.panel is None) != bool(estimator._columns):
             raise ValueError("the selection is of another kind of data")
         if not estimator._columns:
@@ -152,25 +157,30 @@ class RenyiSelector(SelectorMixin, SupervisedEstimator):
         return mask
 
     def _places(self) -> Ints:
-        place = self._columns.index if self._columns else self._snps.__getitem__
-        return np.array(sorted(map(place, self.selection_.features)), np.int64)
+        names = self.selection_.columns
+        places = (
+            map(self._columns.index, map(str, names))
+            if self._columns
+            else map(self._snps.__getitem__, names)
+        )
+        return np.array(sorted(places), np.int64)
 
-    def _read_target(self, y: Any) -> Values:
+    def _target_type(self) -> str:
         if self.target_type not in ("auto", "numeric", "categorical"):
             raise InputError(
                 f"target_type must be 'auto', 'numeric' or 'categorical', not {self.target_type!r}."
             )
-        values, seen = super()._read_target(y), getattr(self, "_seen", None)
-        if isinstance(values, Labels) or self.target_type == "numeric":
-            return values
-        if seen is not None:  # a later batch is read as the first was
+        return self.target_type
+
+    def _wants_classes(self, problem: Problem) -> bool:
+        auto = self._target_type() == "auto" and problem.study is None
+        return self.target_type == "categorical" or (auto and may_be_classes(problem))
+
+    def _batch_target(self, values: Values, name: str) -> Values:
+        if (seen := getattr(self, "_seen", None)) is not None:  # as the first batch was read
             return values if seen.schema[-1].kind == "numeric" else as_labels(values)
-        whole = (values.values == values.values.round()).all()
-        few = whole and len(np.unique(values.values)) <= min(_FEW_CLASSES, len(values) / 2)
-        return as_labels(values) if few or self.target_type == "categorical" else values
-
-
-def _taken(values: Values, rows: Bools) -> Values:
-    if isinstance(values, Numbers):
-        return Numbers(values.values[rows], values.unit)
-    return Labels(values.index[rows], values.names)
+        return (
+            as_labels(values)
+            if self._wants_classes(Problem(encode({name: values}), 0, True))
+            else values
+        )

@@ -1,27 +1,27 @@
-"""What the classifier and the selector share: reading y, and adding up batches of rows."""
+"""What the classifier and the selector share: preparing X and y, and adding up batches of rows."""
 
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import column_or_1d
 
+from hgr.cluster import Client
 from hgr.core.batches import add_batch, no_counts
 from hgr.core.design import TableDesign
-from hgr.core.encoding import Types
-from hgr.core.frames import Numbers, Values, as_table, read_column
+from hgr.core.encoding import Weights, encode, read_weights
+from hgr.core.frames import Name, Table, Values, Vector, read_target
 from hgr.core.marginals import Marginals, Pairwise
 from hgr.core.schema import Schema
 from hgr.errors import InputError
 from hgr.estimators.base import TableEstimator
 from hgr.genome.genotypes import Genotypes
-from hgr.prepare.counted import counted_if_files
-from hgr.prepare.labelled import encode_rows
+from hgr.prepare.inputs import Data, Target, prepare
+from hgr.prepare.problem import Problem
 
 
 class SupervisedEstimator(TableEstimator):
     """`_seen` is the data so far, with the target last, so that `partial_fit` can go on from it."""
 
-    types: Types | None
     _seen: Pairwise | None
 
     def __sklearn_tags__(self) -> Any:
@@ -34,76 +34,85 @@ class SupervisedEstimator(TableEstimator):
         # A pickle must not carry the rows that the estimator was fitted to.
         return state | {"_seen": None} if isinstance(state.get("_seen"), TableDesign) else state
 
-    def _forget(self) -> None:
-        for name in [name for name in vars(self) if name.endswith("_") or name == "_seen"]:
-            delattr(self, name)
+    def _prepare(
+        self, X: Data, y: Target, weights: Weights, client: Client | None, classes: bool
+    ) -> Problem:
+        """Start a fit."""
+        self._forget("_seen")
+        if isinstance(X, Genotypes):
+            self._remember_snps(X.shape[1])
+            return prepare(X, y, weights=weights, types=self.types, client=client, packed=True)
+        target = self._checked_target(y)
+        data = self._open(X, client, (target, weights) if isinstance(target, Name) else ())
+        types = None if isinstance(data, Marginals) else self.types
+        problem = prepare(data, target, weights=weights, types=types, classes=classes)
+        self._seen = (
+            data.select(problem.source.names) if isinstance(data, Marginals) else problem.source
+        )
+        return problem
 
-    def _read_target(self, y: Any) -> Values:
+    def _prepare_seen(self) -> Problem:
+        self._check_fitted()
+        assert isinstance(self._seen, Marginals)
+        return prepare(self._seen, self._seen.names[-1])
+
+    def _checked_target(self, y: Target) -> Name | Vector:
         if y is None:
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        if isinstance(y, str):
-            raise InputError(
-                "With rows, y holds one value a row; a name is for marginals and files."
-            )
-        if len(getattr(y, "shape", ())) != 1:
-            y = np.asarray(y, dtype=None if hasattr(y, "__array__") else object)
-            y = column_or_1d(y, warn=True)
-        values = read_column(y, "y")
-        if not (
-            np.isfinite(values.values) if isinstance(values, Numbers) else values.index >= 0
-        ).all():
-            raise InputError("Input y contains NaN, infinity or missing values: drop those rows.")
-        return values
+        if isinstance(y, Name) or len(getattr(y, "shape", ())) == 1:
+            return y
+        array = np.asarray(y, dtype=None if hasattr(y, "__array__") else object)
+        return np.asarray(column_or_1d(array, warn=True))
 
-    def _see_rows(self, X: Any, y: Values, weights: Any, classes: bool) -> TableDesign:
-        design = encode_rows(self._fit_table(X), y, weights, self.types, classes)
-        self._seen = design
-        return design
+    def _batch_target(self, values: Values, name: str) -> Values:
+        """A batch's y as this estimator reads it."""
+        raise NotImplementedError
 
-    def _see_counts(self, X: Any, y: Any, weights: Any, client: Any) -> Marginals | None:
-        """X as marginals with the target last, if it is marginals or names files."""
-        X, weights, _ = counted_if_files(X, weights, self.types, client)
-        if not isinstance(X, Marginals):
-            return None
-        if not isinstance(y, str) or weights is not None:
-            raise InputError(
-                "With marginals, y is the target's name and the weights are counted already."
-            )
-        target = X.schema.index(y)
-        counts = X.select([*(j for j in range(len(X.names)) if j != target), target])
-        self._remember_columns(counts.names[:-1])
-        self._seen = counts
-        return counts
-
-    def _see_batch(
-        self, X: Any, y: Any, weights: Any, schema: Schema | None, classes: bool
-    ) -> None:
+    def _see_batch(self, X: Data, y: Target, weights: Weights, schema: Schema | None) -> None:
         """Add rows or marginals to those seen. The fit itself waits until it is used."""
         if isinstance(X, Genotypes):
             raise InputError("partial_fit takes tables and marginals, not genotypes.")
-        fitted, seen = hasattr(self, "n_features_in_"), getattr(self, "_seen", None)
-        if not isinstance(X, Marginals):
-            table = self._new_table(X) if fitted else self._fit_table(X)
-        if fitted and seen is None:
+        fitted, target = hasattr(self, "n_features_in_"), self._checked_target(y)
+        data: Table | Marginals
+        if fitted and not isinstance(X, Marginals):
+            data = self._new_table(X)
+        else:
+            data = self._open(X, None, (target, weights) if isinstance(target, Name) else ())
+        if (seen := getattr(self, "_seen", None)) is None and fitted:
             raise InputError(
                 "This estimator was saved without its counts, so it cannot be updated."
             )
-        if isinstance(seen, TableDesign):
-            seen = Marginals.of(seen)
-        if isinstance(X, Marginals):
-            total = X if seen is None else seen + X
-            self._see_counts(total, y, weights, None)
-        else:
-            values = self._read_target(y)
-            if seen is None:
-                first = encode_rows(table, values, weights, self.types, classes)
-                seen = no_counts(first.schema, table.n_rows, schema)
-            if len(values) != table.n_rows:
-                raise InputError(f"The target has {len(values)} values for {table.n_rows} rows.")
-            rows = {name: table.column(name) for name in seen.names[:-1]} | {seen.names[-1]: values}
-            self._seen = add_batch(seen, as_table(rows), weights, schema)
+        seen = Marginals.of(seen) if isinstance(seen, TableDesign) else seen
+        if isinstance(data, Marginals):
+            if not isinstance(target, Name) or weights is not None:
+                raise InputError(
+                    "With marginals, y is the target's name and the weights are counted already."
+                )
+            self._seen = (data if seen is None else seen + data).select(
+                [*self._columns, str(target)]
+            )
+            return
+        name, values = read_target(data, target)
+        while name in self._columns:
+            name += "_"
+        name, rows = name if seen is None else seen.names[-1], np.flatnonzero(values.present)
+        values, row_weights = self._batch_target(values, name), read_weights(data, weights)
+        batch = data.pick([*map(data.find, self._columns if seen is None else seen.names[:-1])])
+        batch = batch.beside({name: values})
+        if len(rows) < batch.n_rows:
+            batch, row_weights = (
+                batch.take(rows),
+                None if row_weights is None else row_weights[rows],
+            )
+        if seen is None:
+            ignored = (
+                {weights: "ignore"} if isinstance(weights, str) and weights in self._columns else {}
+            )
+            first = encode(batch, None, row_weights, {**(self.types or {}), **ignored})
+            seen = no_counts(first.schema, batch.n_rows, schema)
+        self._seen = add_batch(seen, batch, row_weights, schema)
 
     def _state(self) -> dict[str, Any]:
         columns = self._columns_state() if self._columns else {"count": self.n_features_in_}

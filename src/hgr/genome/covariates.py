@@ -9,12 +9,14 @@ from typing import Any, Self
 import numpy as np
 
 from hgr.base.arrays import Bools, Floats, Ints
-from hgr.core.covariates import Covariates, covariate_names, covariate_table
+from hgr.base.state import check
+from hgr.core.covariates import Covariates, CovariatesLike, covariate_names, covariate_table
 from hgr.core.frames import Labels, Numbers, Table, Values, as_table, find_name, read_column
 from hgr.errors import InputError
 from hgr.genome.genotypes import MALE, Genotypes
 from hgr.genome.people import columns_by_id, has_ids, in_order_of
 
+StudyCovariates = CovariatesLike | os.PathLike[str]
 MAX_TERMS = 1000
 # The covariates that a study adds by itself.
 SEX_TERM = "SEX (for X and Y)"
@@ -54,49 +56,37 @@ class Adjustment:
         filled = {name: columns.get(name, unknown) for name in self.coding.names}
         return self.coding.terms(_table(filled, n_rows))[:, self.used]
 
-    def to_state(self) -> dict[str, Any]:
-        return {"coding": self.coding.to_state(), "used": self.used}
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        coding, used = Covariates.from_state(state["coding"]), state["used"].astype(np.int64)
-        if used.ndim != 1 or not np.all((used >= 0) & (used < len(coding.means))):
-            raise ValueError("the terms in use are not among the covariates")
-        return cls(coding, used)
+    def validate(self) -> None:
+        known = (self.used >= 0) & (self.used < len(self.coding.means))
+        check(self.used.ndim == 1 and known.all(), "the terms in use are not among the covariates")
 
 
-def covariate_columns(genotypes: Genotypes, covariates: Any) -> dict[str, Values]:
+def covariate_columns(genotypes: Genotypes, given: StudyCovariates) -> dict[str, Values]:
     """Covariates given as names in `genotypes.people`, as a file or a frame with an IID column, or
     as an array or frame with a row for each person."""
     people = genotypes.people
+    covariates: Any = given
     is_file = isinstance(covariates, os.PathLike) or (
         isinstance(covariates, str) and covariates not in people and Path(covariates).is_file()
     )
-    if not is_file and (wanted := covariate_names(covariates)) is not None:
+    if not is_file and (wanted := covariate_names(covariates, len(people))) is not None:
         names = [find_name(name, people.columns) for name in wanted]
         return {name: read_column(people[name], name) for name in names}
     covariates = in_order_of(people, covariates)
     is_table = isinstance(covariates, Mapping) or np.ndim(covariates) == 2
     if is_file or (is_table and has_ids(as_table(covariates))):
         covariates = columns_by_id(people, covariates, "covariates")[0]
-    table = covariate_table(covariates, len(people))
+    table = covariate_table(covariates, as_table(people))
     return {name: table.column(name) for name in table.names}
+
+
+def is_known(values: Values) -> Bools:
+    return np.isfinite(values.values) if isinstance(values, Numbers) else values.present
 
 
 def sex_labels(genotypes: Genotypes) -> Labels:
     codes = np.nan_to_num(genotypes.people["SEX"].to_numpy()).astype(np.int64)
     return Labels(codes - MALE, ["male", "female"])
-
-
-def is_known(values: Values) -> Bools:
-    known: Bools = np.isfinite(values.values) if isinstance(values, Numbers) else values.index >= 0
-    return known
-
-
-def rows_of(values: Values, rows: Ints) -> Values:
-    if isinstance(values, Numbers):
-        return Numbers(values.values[rows], values.unit)
-    return Labels(values.index[rows], values.names)
 
 
 def independent_columns(matrix: Floats) -> Bools:

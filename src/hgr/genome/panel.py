@@ -3,13 +3,14 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Annotated, Self
 
 import numpy as np
 import polars as pl
 
 from hgr.base.arrays import Array, Floats, Ints
 from hgr.base.fork import check_polars_threads
+from hgr.base.state import check
 from hgr.base.text import listed
 from hgr.core.frames import Values, take_rows
 from hgr.errors import InputError, UnseenLevelWarning
@@ -18,6 +19,7 @@ from hgr.genome.covariates import (
     PC_TERM,
     SEX_TERM,
     Adjustment,
+    StudyCovariates,
     covariate_columns,
     is_known,
     sex_labels,
@@ -28,6 +30,7 @@ from hgr.genome.packed import LEVELS, MISSING, PackedDesign
 from hgr.genome.quality import allele_frequencies
 from hgr.genome.study import Study
 
+Variants = Annotated[pl.DataFrame, VARIANT_SCHEMA]
 MIN_MATCHED = 0.5
 _N_MARKERS = 200
 _SWAP = np.array([2, 1, 0, MISSING], np.uint8)
@@ -44,10 +47,10 @@ _PATTERNS = {
 class Panel:
     """A model's SNPs and covariates. It holds nothing of any one person."""
 
-    variants: pl.DataFrame
+    variants: Variants
     counts: Ints  # [SNP, level] among the people of the fit
     adjustment: Adjustment
-    markers: pl.DataFrame  # SNPs from all over the genome, which show another cohort's strand
+    markers: Variants  # SNPs from all over the genome, which show another cohort's strand
     partners: tuple[str, ...]
 
     @classmethod
@@ -66,7 +69,7 @@ class Panel:
     def names(self) -> list[str]:
         return self.variants["id"].to_list()
 
-    def match(self, genotypes: Genotypes, covariates: Any = None) -> "Cohort":
+    def match(self, genotypes: Genotypes, covariates: StudyCovariates = None) -> "Cohort":
         """Line another cohort up with the model. What it lacks counts as average."""
         check_polars_threads()
         if not isinstance(genotypes, Genotypes):
@@ -86,16 +89,18 @@ class Panel:
             )
         if any(name.startswith(PC_TERM) for name in self.adjustment.names):
             notes.append("The fit's principal components are held at their average.")
-        columns, doubts = self._covariates(genotypes, covariates)
+        columns, faults = self._covariates(genotypes, covariates)
         if not present.all():
             lost = self.variants["id"].filter(~present).to_list()
-            doubts.append(f"{len(lost):,} of the model's SNPs count as average: {listed(lost)}.")
-        for doubt in doubts:
-            warnings.warn(doubt, UnseenLevelWarning, stacklevel=3)
+            faults.append(f"{len(lost):,} of the model's SNPs count as average: {listed(lost)}.")
+        for fault in faults:
+            warnings.warn(fault, UnseenLevelWarning, stacklevel=3)
         matrix = self.adjustment.matrix(columns, len(genotypes))
         return Cohort(genotypes.design.keep(found.places[present]), found, matrix, tuple(notes))
 
-    def _covariates(self, genotypes: Genotypes, given: Any) -> tuple[dict[str, Values], list[str]]:
+    def _covariates(
+        self, genotypes: Genotypes, given: StudyCovariates
+    ) -> tuple[dict[str, Values], list[str]]:
         """The cohort's values of the model's covariates. Components belong to the fit's people."""
         names = list(dict.fromkeys(self.adjustment.names))
         names = [name for name in names if name != SEX_TERM and not name.startswith(PC_TERM)]
@@ -106,8 +111,8 @@ class Panel:
         lacking = [
             name for name in names if name not in columns or not is_known(columns[name]).all()
         ]
-        doubts = [f"Covariates count as average where not given: {listed(lacking)}."]
-        return columns | {SEX_TERM: sex_labels(genotypes)}, doubts if lacking else []
+        faults = [f"Covariates count as average where not given: {listed(lacking)}."]
+        return columns | {SEX_TERM: sex_labels(genotypes)}, faults if lacking else []
 
     def describe(
         self, coefficients: Floats, classes: Sequence[object] | None = None
@@ -165,34 +170,15 @@ class Panel:
         ]
         return pl.concat(parts).sort("index", maintain_order=True).drop("index")
 
-    def to_state(self) -> dict[str, Any]:
-        return {
-            "variants": self.variants.to_dict(as_series=False),
-            "counts": self.counts,
-            "adjustment": self.adjustment.to_state(),
-            "markers": self.markers.to_dict(as_series=False),
-            "partners": list(self.partners),
-        }
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        try:
-            variants, markers = (
-                pl.DataFrame(state[key], VARIANT_SCHEMA).select(VARIANT_SCHEMA.names())
-                for key in ("variants", "markers")
-            )
-        except pl.exceptions.PolarsError as error:
-            raise ValueError("The lists of SNPs are damaged.") from error
-        counts, partners = np.asarray(state["counts"], np.int64), tuple(map(str, state["partners"]))
-        if (
-            any(column.has_nulls() for column in (*variants, *markers))
-            or counts.shape != (len(variants), LEVELS)
-            or len(partners) != len(variants)
-            or (counts < 0).any()
-            or not counts[:, :MISSING].any(axis=1).all()
-        ):
-            raise ValueError("The SNPs and their counts do not fit together.")
-        return cls(variants, counts, Adjustment.from_state(state["adjustment"]), markers, partners)
+    def validate(self) -> None:
+        sound = (
+            not any(column.has_nulls() for column in (*self.variants, *self.markers))
+            and self.counts.shape == (len(self.variants), LEVELS)
+            and len(self.partners) == len(self.variants)
+            and (self.counts >= 0).all()
+            and self.counts[:, :MISSING].any(axis=1).all()
+        )
+        check(sound, "the SNPs and their counts do not fit together")
 
 
 @dataclass(frozen=True, eq=False)

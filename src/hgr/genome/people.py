@@ -108,7 +108,7 @@ def _read_file(
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     if is_parquet(path):
-        return _read_frame(as_table(read_files([path], options)), str(path))
+        return _read_frame(as_table(read_files([path], options).frame), str(path))
     if options.header_row is None and _lacks_header(path, people, options):
         options = replace(options, header_row=0)
     blocks = list(read_blocks(path, options))
@@ -130,7 +130,7 @@ def _read_file(
     if not rest:
         return ids, pl.DataFrame()
     blocks = [replace(block, cells=pick(block.cells, rest).rename(renamed)) for block in blocks]
-    typed = type_blocks(blocks, _for_columns(options, blocks[0].cells.columns))
+    typed = type_blocks(blocks, _for_columns(options, blocks[0].cells.columns)).frame
     return ids.select(pl.all().str.strip_chars()), typed
 
 

@@ -1,7 +1,7 @@
 """A genome-wide scan: each SNP's own maximal correlation with a trait, and its p-value."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -18,7 +18,7 @@ from hgr.genome.covariates import SEX_TERM
 from hgr.genome.genotypes import Genotypes
 from hgr.genome.packed import MISSING
 from hgr.genome.quality import allele_frequencies
-from hgr.genome.study import Study, outcome_matrix, prepare
+from hgr.genome.study import Study, outcome_matrix
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -126,12 +126,8 @@ class GenomeScan:
 
 
 @one_blas_thread()
-def scan_genotypes(genotypes: Genotypes, target: Any = None, covariates: Any = None) -> GenomeScan:
-    """Test each SNP as three unordered genotypes; see `prepare` for the arguments."""
-    return scan_study(genotypes, prepare(genotypes, target, covariates))
-
-
 def scan_study(genotypes: Genotypes, study: Study) -> GenomeScan:
+    """Test each SNP of a study of these genotypes, as three unordered genotypes."""
     outcomes = outcome_matrix(study.target, study.target_name)
     classes = isinstance(study.target, Labels) or bool(np.isin(outcomes, (0, 1)).all())
     # As in PLINK, sex is a covariate of X and Y alone, unless the user names it.

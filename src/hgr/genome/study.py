@@ -1,25 +1,30 @@
 """A study: the people, SNPs, trait and covariates that an analysis keeps, and why the rest went."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import polars as pl
-from numpy.typing import ArrayLike
 
 from hgr.base.arrays import Array, Bools, Floats, Ints
 from hgr.base.text import listed
 from hgr.base.threads import one_blas_thread
-from hgr.core.frames import Labels, Numbers, Values, find_name, read_column
+from hgr.core.frames import (
+    Labels,
+    Name,
+    Numbers,
+    Values,
+    Vector,
+    as_table,
+    read_target,
+)
 from hgr.errors import InputError
 from hgr.genome.covariates import (
     PC_TERM,
     SEX_TERM,
     Adjustment,
+    StudyCovariates,
     covariate_columns,
     independent_columns,
     is_known,
-    rows_of,
     sex_labels,
 )
 from hgr.genome.genotypes import Genotypes
@@ -28,9 +33,7 @@ from hgr.genome.pca import principal_components
 from hgr.genome.people import MISSING_CODE, SEX_NAMES, in_order_of
 from hgr.genome.quality import on_sex_chromosomes, person_call_rates, snp_faults
 
-if TYPE_CHECKING:
-    from hgr.genome.panel import Panel
-
+_CODES = (MISSING_CODE, 0, 1, 2)
 MAX_CLASSES = 50
 MAX_UNKNOWN_SEX = 0.05  # past this share of people, X and Y are dropped instead of them
 
@@ -60,15 +63,11 @@ class Study:
     def covariate_names(self) -> tuple[str, ...]:
         return self.adjustment.names
 
-    def panel(self, columns: ArrayLike, partners: bool = False) -> "Panel":
-        """What a model must remember of these SNPs to score another cohort."""
-        from hgr.genome.panel import Panel
-
-        return Panel.of(self, np.asarray(columns, np.int64), partners)
-
 
 @one_blas_thread()
-def prepare(genotypes: Genotypes, target: Any = None, covariates: Any = None) -> Study:
+def make_study(
+    genotypes: Genotypes, target: Name | Vector | None = None, covariates: StudyCovariates = None
+) -> Study:
     """Apply the genotypes' rules for one trait.
 
     `target` is a column of `genotypes.people` or one value a person; by default the only phenotype.
@@ -82,9 +81,9 @@ def prepare(genotypes: Genotypes, target: Any = None, covariates: Any = None) ->
 
     rows = _complete_people(genotypes, name, trait, columns, notes)
     kept = genotypes.take(rows) if len(rows) < len(genotypes) else genotypes
-    trait = rows_of(trait, rows)
+    trait = trait.take(rows)
     outcomes = outcome_matrix(trait, name)
-    columns = {key: rows_of(values, rows) for key, values in columns.items()}
+    columns = {key: values.take(rows) for key, values in columns.items()}
 
     sex_linked = on_sex_chromosomes(kept) & rules.adjust_sex
     faults, reasons = snp_faults(kept, sex_linked)
@@ -144,25 +143,27 @@ def outcome_matrix(trait: Values, name: str) -> Floats:
     return outcomes
 
 
-def _trait(genotypes: Genotypes, target: Any, notes: list[str]) -> tuple[str, Values]:
-    people = genotypes.people
-    if target is None:
-        target = _only_phenotype(genotypes)
-    if not isinstance(target, str):
-        return _given_trait(people, target)
-    name = find_name(target, people.columns)
-    trait = read_column(people[name], name)
-    if isinstance(trait, Numbers) and _holds_only(trait, (0, 1, 2)):
-        codes = np.nan_to_num(trait.values, nan=-1).astype(np.int64)
-        zeros, ones, twos = np.bincount(codes + 1, minlength=4)[1:]
-        if zeros and ones and twos:
-            notes.append(
-                f"{name!r} is read as 1 control and 2 case, so its {zeros:,} zeros are missing; "
-                "if it is a count, add 1 to it."
-            )
-            codes[codes == 0] = -1
-        return name, Labels(codes, [0, 1, 2])
-    return name, trait
+def _trait(
+    genotypes: Genotypes, target: Name | Vector | None, notes: list[str]
+) -> tuple[str, Values]:
+    people = as_table(genotypes.people)
+    given = _only_phenotype(genotypes) if target is None else in_order_of(genotypes.people, target)
+    name, trait = read_target(people, given, "people")
+    if not isinstance(trait, Numbers) or not np.isin(trait.values[trait.present], _CODES).all():
+        return name, trait
+    codes = np.nan_to_num(trait.values, nan=-1).clip(min=-1).astype(np.int64)
+    zeros, ones, twos = np.bincount(codes + 1, minlength=4)[1:]
+    if zeros and ones and twos:
+        # PLINK's convention belongs to a study's own phenotypes, whether named or passed as values.
+        own = map(genotypes.people.get_column, genotypes.trait_names)
+        if not any(c.dtype.is_numeric() and np.array_equal(c.fill_null(-1), codes) for c in own):
+            return name, Numbers(np.where(codes < 0, np.nan, trait.values))
+        notes.append(
+            f"{name!r} is read as 1 control and 2 case, so its {zeros:,} zeros are missing; "
+            "if it is a count, add 1 to it."
+        )
+        codes[codes == 0] = -1
+    return name, Labels(codes, [0, 1, 2])
 
 
 def _only_phenotype(genotypes: Genotypes) -> str:
@@ -173,20 +174,6 @@ def _only_phenotype(genotypes: Genotypes) -> str:
     if len(names) > 1:
         raise InputError(f"Choose a phenotype with --target: there are {listed(names)}.")
     return names[0]
-
-
-def _given_trait(people: pl.DataFrame, target: Any) -> tuple[str, Values]:
-    name = str(getattr(target, "name", None) or "target")
-    trait = read_column(in_order_of(people, target), name)
-    if len(trait) != len(people):
-        raise InputError(f"The target has {len(trait):,} values for {len(people):,} people.")
-    if isinstance(trait, Numbers) and _holds_only(trait, (MISSING_CODE, 0, 1, 2)):
-        trait = Numbers(np.where(trait.values == MISSING_CODE, np.nan, trait.values))
-    return name, trait
-
-
-def _holds_only(trait: Numbers, codes: tuple[int, ...]) -> bool:
-    return bool(np.all(np.isin(trait.values, codes) | np.isnan(trait.values)))
 
 
 def _complete_people(

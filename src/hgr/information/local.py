@@ -12,20 +12,22 @@ import numpy as np
 import polars as pl
 
 from hgr.association.crosstab import Crosstab
-from hgr.base.arrays import Floats, offsets_of
+from hgr.base.arrays import Floats, blocks_of, offsets_of
 from hgr.base.linalg import fixed_signs
 from hgr.base.text import unit_name
 from hgr.core.basis import basis
-from hgr.core.encoding import Types
+from hgr.core.encoding import Types, Weights
 from hgr.core.frames import Label, as_table
 from hgr.core.marginals import Marginals
-from hgr.core.schema import MAX_REPEATED_VALUES, Column
+from hgr.core.schema import MAX_REPEATED_VALUES, MIN_ROWS, Column
 from hgr.errors import ConvergenceWarning, InputError
 from hgr.information.auxiliary import LocalAuxiliary, pairwise_joint
 from hgr.information.completion import Completion, least_trace
 from hgr.information.denoise import sample_blocks
 from hgr.information.distributions import as_joint, marginal, nats_per_unit
+from hgr.io.sources import names_files
 from hgr.multiview.features import make_features
+from hgr.prepare.inputs import open_data
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -145,7 +147,7 @@ def local_common_information(
     base: float | None = None,
     joint: bool | None = None,
     estimate: bool = True,
-    weights: Any = None,
+    weights: Weights = None,
     types: Types | None = None,
     tolerance: float = 1e-9,
     time_limit: float = 120.0,
@@ -178,7 +180,8 @@ def local_common_information(
 
 
 def _is_joint(source: Any) -> bool:
-    if isinstance(source, Marginals | dict | pl.LazyFrame) or hasattr(type(source), "columns"):
+    named = isinstance(source, Marginals | dict | pl.LazyFrame) or hasattr(type(source), "columns")
+    if named or names_files(source):
         return False
     if isinstance(source, np.ndarray) and source.ndim == 2:
         tall = len(source) >= max(100, 10 * source.shape[1])
@@ -256,9 +259,10 @@ def _of_joint(source: Any, solver: _Solver) -> LocalInformation:
 
 
 def _of_sample(
-    source: Any, estimate: bool, weights: Any, types: Types | None, solver: _Solver
+    source: Any, estimate: bool, weights: Weights, types: Types | None, solver: _Solver
 ) -> LocalInformation:
-    data = source if isinstance(source, Marginals) else as_table(source)
+    data = open_data(source, types)
+    data = data if isinstance(data, Marginals) else as_table(data)
     unused = {name for name, kind in (types or {}).items() if kind == "ignore"}
     if isinstance(weights, str) and not isinstance(data, Marginals):
         unused.add(data.find(weights))
@@ -269,14 +273,14 @@ def _of_sample(
         data,
         views,
         "smooth" if estimate else MAX_REPEATED_VALUES,
-        5 if estimate else 0,
+        MIN_ROWS if estimate else 0,
         weights,
         types,
     )
     _check_levels(len(features.view_of))
     counted = features.source
     bases, marginals, levels = [], [], []
-    stacked = np.split(counted.level_counts, counted.offsets[1:-1])
+    stacked = blocks_of(counted.level_counts, counted.offsets)
     for column, counts, own in zip(counted.schema, stacked, features.whitening.bases, strict=True):
         seen = np.flatnonzero(counts[:-1]) if counts[:-1].any() else np.array([column.size])
         bases.append(own[seen] * math.sqrt(counts[seen].sum() / counted.n))

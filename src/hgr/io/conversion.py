@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import polars as pl
 
-from hgr.io.spellings import GAPS
+from hgr.core.frames import Notation
+from hgr.io.spellings import ESCAPED, GAPS
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Reading:
     order: str = "dmy"
     # New spellings of labels. None means that there were too many labels to list.
     renamed: tuple[tuple[str, str | None], ...] | None = ()
+    notation: Notation = field(default=Notation(), compare=False)
 
     def convert(self, text: pl.Expr) -> pl.Expr:
         """The values of the cells."""
@@ -28,7 +30,7 @@ class Reading:
             if self.renamed is None:
                 text = text.str.normalize("NFC").str.replace_all("\xa0", " ", literal=True)
                 text = text.str.strip_chars().str.strip_chars("\0\u200b\ufeff")
-                return text.replace(list(GAPS), None)
+                return text.str.replace(ESCAPED.pattern, "$1").replace(list(GAPS), None)
             return text.replace(dict(self.renamed)) if self.renamed else text
         if self.kind == "truth":
             words = text.str.strip_chars().str.to_lowercase()

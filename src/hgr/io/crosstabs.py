@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
+from hgr.core.frames import Labels, Numbers, Table
 from hgr.errors import InputError
 from hgr.io.delimited import read_blocks
 from hgr.io.options import ReadOptions, note
@@ -18,11 +19,11 @@ def read_counts(path: Paths, options: ReadOptions | None = None) -> pl.DataFrame
     """The row labels as text, then the counts. Empty cells are 0, and margins are left out."""
     files, options = table_files(path), options or ReadOptions()
     if is_parquet(files[0]):
-        frame = read_files(files, options)
+        frame = read_files(files, options).frame
     else:
         blocks = [block for file in files for block in read_blocks(file, options, counts=True)]
         labelled = [*options.categorical, blocks[0].cells.columns[0]]
-        frame = type_blocks(blocks, replace(options, categorical=labelled, exact_labels=True))
+        frame = type_blocks(blocks, replace(options, categorical=labelled, exact_labels=True)).frame
     labels, *columns = frame
     if not columns:
         raise InputError(f"{files[0]} has one column, so it is not a table of counts.")
@@ -40,13 +41,16 @@ def read_counts(path: Paths, options: ReadOptions | None = None) -> pl.DataFrame
     return pl.DataFrame([labels, *counts])
 
 
-def looks_like_counts(frame: pl.DataFrame) -> bool:
-    """Whether a small frame is distinct labels and then only counts."""
-    if frame.width < 3 or not 2 <= frame.height <= 50:
+def looks_like_counts(table: Table) -> bool:
+    """Whether a small table is distinct labels and then only counts."""
+    if len(table.names) < 3 or not 2 <= table.n_rows <= 50:
         return False
-    labels, *columns = frame
-    counts = all(column.dtype.is_integer() and (column >= 0).all() for column in columns)
-    return counts and labels.dtype == pl.String and labels.is_unique().all()
+    labels, *columns = map(table.column, table.names)
+    counts = all(
+        isinstance(c, Numbers) and not (c.values[c.present] % 1).any() and not (c.values < 0).any()
+        for c in columns
+    )
+    return counts and isinstance(labels, Labels) and len(labels.names) == table.n_rows
 
 
 def _counts(column: pl.Series, file: str) -> pl.Series:

@@ -16,6 +16,7 @@ import numpy as np
 import polars as pl
 
 from hgr.base.fork import check_polars_threads
+from hgr.base.text import listed
 from hgr.errors import InputError
 from hgr.io.layout import Layout, find_layout
 from hgr.io.options import ReadOptions
@@ -41,8 +42,13 @@ class Block:
     notes: tuple[str, ...]
 
 
-def read_blocks(path: Path, options: ReadOptions, counts: bool = False) -> Iterator[Block]:
-    """The file's rows. A table of `counts` keeps row numbers, and may have numbers for names."""
+def read_blocks(
+    path: Path, options: ReadOptions, *, counts: bool = False, every_row: bool = False
+) -> Iterator[Block]:
+    """The file's rows. A table of `counts` keeps row numbers, and may have numbers for names.
+
+    With `every_row`, as for predictions, rows of empty cells and of totals stay.
+    """
     check_polars_threads()
     if path.suffix.lower() in WORKBOOKS:
         options = replace(options, separator=",")
@@ -58,13 +64,15 @@ def read_blocks(path: Path, options: ReadOptions, counts: bool = False) -> Itera
         while True:
             following = _whole_records("", text)
             if not following:
-                block, footer = _split_footer(block, layout)
+                block, footer = _split_footer(block, layout, every_row)
                 if footer.strip(f"`\x1a\n {layout.separator}"):
                     notes.append(f"{path}: the remarks below the table are left out.")
+            if every_row and len(names) > 1 and ("\n\n" in block or block[:1] == "\n"):
+                block = re.sub(r'(?m)("[^"]*")|^\n', r"\1", block)  # a blank line has no cells
             cells = _parse(block, layout, names, path, line)
             line += _count(block, "\n") if '"' in block else cells.height
-            cells = _rows_of_data(cells, layout)
-            while not following and (word := _totals_label(cells)):
+            cells = _rows_of_data(cells, layout, every_row)
+            while not (following or every_row) and (word := _totals_label(cells)):
                 cells = cells.head(-1)
                 notes.append(f"{path}: the row {word!r} sums up the others and is left out.")
             if layout.numbered and not counts:
@@ -135,14 +143,16 @@ def _count(block: str, character: str) -> int:
     return int(np.count_nonzero(np.frombuffer(block.encode(), np.uint8) == ord(character)))
 
 
-def _split_footer(block: str, layout: Layout) -> tuple[str, str]:
+def _split_footer(block: str, layout: Layout, every_row: bool) -> tuple[str, str]:
     """The last block's rows, and below them a code fence, comments, or remarks set apart."""
     if len(layout.names) == 1:
-        return block.rstrip().removesuffix("```"), ""
+        return (block if every_row else block.rstrip().removesuffix("```")), ""
     lines = block[-_FOOTER_CHARACTERS:].split("\n")
     end = len(lines)
     for position in reversed(range(len(lines))):
         line = lines[position].strip().rstrip(layout.separator + " ")
+        if every_row and not line and layout.separator in lines[position]:
+            break
         one_cell = layout.separator not in line.removeprefix("# ")
         is_remark = one_cell and position == end - 1 and _REMARK.match(line)
         if position and (not line or is_remark):
@@ -200,7 +210,7 @@ def _irregular_rows(
     raise InputError(f"Line {line} of {path} opens a quote that never closes.")
 
 
-def _rows_of_data(cells: pl.DataFrame, layout: Layout) -> pl.DataFrame:
+def _rows_of_data(cells: pl.DataFrame, layout: Layout, every_row: bool) -> pl.DataFrame:
     """Without empty rows, and without the header where joined files repeat it."""
     first = cells.to_series().alias("first").str.strip_chars().fill_null("")
     if not first.is_in(["", layout.names[0]]).any():
@@ -208,8 +218,8 @@ def _rows_of_data(cells: pl.DataFrame, layout: Layout) -> pl.DataFrame:
     joined = pl.concat_str(pl.all().str.strip_chars(), ignore_nulls=True)
     suspects = first.is_in(["", layout.names[0]]).arg_true()
     spoken = cells[suspects].select(joined).to_series()
-    header = "".join(layout.names) if len(layout.names) > 1 else ""
-    unwanted = suspects.filter(spoken.is_in(["", header]))
+    header = ["".join(layout.names)] * (len(layout.names) > 1)
+    unwanted = suspects.filter(spoken.is_in(header if every_row else ["", *header]))
     return cells.filter(~pl.int_range(pl.len()).is_in(unwanted.implode()))
 
 
@@ -239,7 +249,7 @@ def sheet_as_csv(path: Path, sheet: str | None) -> str:
     try:
         book = fastexcel.read_excel(content)
         if sheet is not None and sheet not in book.sheet_names:
-            raise InputError(f"{path} has no sheet {sheet!r}, only {_listed(book.sheet_names)}.")
+            raise InputError(f"{path} has no sheet {sheet!r}, only {listed(book.sheet_names)}.")
         sheets = [
             book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
             for name in (book.sheet_names if sheet is None else [sheet])
@@ -250,7 +260,7 @@ def sheet_as_csv(path: Path, sheet: str | None) -> str:
             return ""
         if len(tables) > 1:
             raise InputError(
-                f"{path} has tables in the sheets {_listed([s.name for s in tables])}: "
+                f"{path} has tables in the sheets {listed([s.name for s in tables])}: "
                 "choose one with --sheet."
             )
         text = tables[0].to_polars()
@@ -266,7 +276,3 @@ def _unrounded(text: pl.Series, number: pl.Series) -> pl.Series:
     error = (text.cast(pl.Float64, strict=False) - number).abs()
     rounded = ((error > 0) & (error < 1e-8)).fill_null(False)
     return number.cast(pl.String).zip_with(rounded, text).alias(text.name)
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(map(repr, names))

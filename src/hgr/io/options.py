@@ -10,6 +10,7 @@ import polars as pl
 
 from hgr.base.text import split_names
 from hgr.core.frames import find_name
+from hgr.core.schema import Schema
 from hgr.errors import InputError
 
 
@@ -102,6 +103,16 @@ class ReadOptions:
         if self.columns and isinstance(weights, str):
             return replace(self, columns=[*self.columns, weights])
         return self
+
+    def as_for(self, schema: Schema | None) -> "ReadOptions":
+        """With the choices that applied to all columns when `schema` was fitted."""
+        before = [column.notation for column in schema or () if column.notation]
+        return replace(
+            self,
+            missing=[*dict.fromkeys([*self.missing, *(x for n in before for x in n.missing)])],
+            ignore_case=self.ignore_case or any(notation.ignore_case for notation in before),
+            exact_labels=self.exact_labels or any(notation.exact_labels for notation in before),
+        )
 
     def with_types(self, types: Mapping[Any, str]) -> "ReadOptions":
         """With more columns named as "numeric", "categorical" or "ignore"."""

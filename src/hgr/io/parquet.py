@@ -10,6 +10,7 @@ import polars as pl
 
 from hgr.base.fork import check_polars_threads
 from hgr.base.threads import spans
+from hgr.core.frames import Notation
 from hgr.errors import InputError
 from hgr.io.conversion import convert
 from hgr.io.options import ReadOptions, pick
@@ -31,6 +32,10 @@ class ParquetPart:
     constants: dict[str, object]  # columns that folder names like year=2024 give
     missing: tuple[str, ...]
     frame_cells: int | None
+
+    @property
+    def notations(self) -> dict[str, Notation]:
+        return dict.fromkeys(self.types if self.missing else (), Notation(missing=self.missing))
 
     def frames(self, names: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
         names = names or list(self.types)

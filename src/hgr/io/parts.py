@@ -1,7 +1,7 @@
 """A table as parts that can be read on their own, here or on a cluster's workers."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial, reduce
 from operator import add
 from pathlib import Path
@@ -9,9 +9,11 @@ from typing import Protocol, TypeVar
 
 import polars as pl
 
+from hgr.base.fork import check_polars_threads
 from hgr.base.progress import track
 from hgr.base.threads import read_ahead
 from hgr.cluster import Client, sum_on_cluster
+from hgr.core.frames import Notation
 from hgr.core.schema import Schema
 from hgr.io.options import ReadOptions, pick
 from hgr.io.parquet import ParquetPart, parquet_parts
@@ -26,6 +28,9 @@ FRAME_CELLS = 7_000_000
 class Part(Protocol):
     """Some rows of a table."""
 
+    @property
+    def notations(self) -> dict[str, Notation]: ...
+
     def frames(self, names: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
         """The rows in frames of bounded size, with the named columns or all."""
 
@@ -35,8 +40,10 @@ class LazyPart:
     """A polars query, which runs once for each pass."""
 
     query: pl.LazyFrame
+    notations: dict[str, Notation] = field(default_factory=dict)
 
     def frames(self, names: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
+        check_polars_threads()
         width = len(self.query.collect_schema())
         for frame in self.query.collect_batches(chunk_size=1 + FRAME_CELLS // width):
             yield frame if names is None else pick(frame, names)

@@ -3,9 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from hgr.core.schema import Schema
+from hgr.base.text import listed
+from hgr.core.frames import Notation, find_name
+from hgr.core.schema import BLANK, Column, Schema
 from hgr.errors import InputError
 from hgr.io.conversion import Reading
 from hgr.io.options import ReadOptions, note
@@ -24,7 +27,7 @@ class _Judge:
     options: ReadOptions
     separator: str
     file: str
-    known: dict[str, list[str]]  # the labels that a schema has for each column
+    fitted: dict[str, Column]  # how a schema has each column
     seen: set[Form] = field(default_factory=set)
     merged: dict[str, str] = field(default_factory=dict)
     apart: dict[str, str] = field(default_factory=dict)
@@ -36,12 +39,58 @@ class _Judge:
                 self.seen.update(found.forms)
 
     def reading(self, name: str, forced: str | None) -> Reading:
+        """The reading, with a record of it. Units must be those of the fit, unless `forced`."""
+        before, options = self._notation(name), self.options
+        lenient = forced == "numeric" or before.lenient
+        reading = self._reading(name, forced or ("numeric" if lenient else None))
+        notation = Notation(
+            None,
+            None,
+            None,
+            (*options.missing,),
+            lenient,
+            options.ignore_case,
+            options.exact_labels,
+        )
+        if reading.kind in ("whole", "number"):
+            examples = self.surveys[name].examples
+            forms = {form: cell for form, cell in examples.items() if form.kind == "number"}
+            units = {form.unit: cell for form, cell in forms.items()}
+            if not forced:
+                self._check_units(name, units, before.units)
+            marked = options.decimal or {form.style for form in forms} - {"", "float"}
+            decimal = reading.decimal if marked else None
+            notation = replace(notation, units=tuple(sorted(units)), decimal=decimal)
+        elif any("%1" in pattern for pattern in reading.formats):
+            notation = replace(notation, dates=reading.order)
+        return replace(reading, notation=notation)
+
+    def _notation(self, name: str) -> Notation:
+        return (name in self.fitted and self.fitted[name].notation) or Notation()
+
+    def _known(self, name: str) -> list[str]:
+        levels = self.fitted[name].levels if name in self.fitted else ()
+        return [level for level in levels if isinstance(level, str) and level != BLANK]
+
+    def _check_units(self, name: str, found: dict[str, str], known: tuple[str, ...] | None) -> None:
+        if not known:
+            return
+        # A bare number is in the fit's unit, except that a spreadsheet also writes 90% as 0.9.
+        allowed = {*known, *[""] * (known != ("%",) or "%" in found)}
+        for unit in sorted(found.keys() - allowed):
+            before = f"in {listed(filter(None, known))}" if any(known) else "with no unit"
+            raise InputError(
+                f"Column {name!r} of {self.file} holds {found[unit]!r}, but it was fitted "
+                f"{before}: convert it, or pass --numeric {name!r} to take the numbers as they are."
+            )
+
+    def _reading(self, name: str, forced: str | None) -> Reading:
         found = self.surveys[name]
         forms = [form for form in found.forms if form.kind != "gap"]
         kinds = {form.kind for form in forms}
         numbers = [form for form in forms if form.kind == "number"]
         units = {form.unit for form in numbers} - {""}
-        if forced == "categorical" or self.known.get(name):
+        if forced == "categorical" or self._known(name):
             return self._labels(name)
         if forced == "numeric" and "date" not in kinds and kinds != {"time"}:
             return replace(self._numbers(name, numbers), kind="number")
@@ -108,7 +157,10 @@ class _Judge:
         if self.options.decimal or len(marks) == 1:
             return self.options.decimal or marks.pop()
         # Fields split by commas go with a decimal point, and so does a column of 1.250s.
-        if self.separator == "," or (self.separator != ";" and examples.keys() == {".?"}):
+        usual, before = {",": ".", ";": ","}.get(self.separator), self._notation(name).decimal
+        if before and usual in (None, before):
+            return before
+        if not before and (usual == "." or (usual is None and examples.keys() == {".?"})):
             return "."
         raise InputError(
             f"{examples.get('.?') or examples[',?']!r} in column {name!r} of {self.file} may have "
@@ -119,7 +171,7 @@ class _Judge:
         found = self.surveys[name]
         formats = tuple(f.style for f in found.forms if f.kind == "date" and f not in _ORDERS)
         own = {form.style: found.examples[form] for form in _ORDERS[:2] if form in found.forms}
-        given = self.options.dates
+        given: str | None = self.options.dates
         if len(own) == 2 or (given and own.keys() - {given}):
             raise InputError(
                 f"The dates {' and '.join(map(repr, own.values()))} in column {name!r} of "
@@ -127,6 +179,8 @@ class _Judge:
                 f"that, or pass --categorical {name!r}."
             )
         orders = set(own) or {form.style for form in _ORDERS[:2] if form in self.seen}
+        if len(orders) != 1:
+            given = given or self._notation(name).dates
         if not given and len(orders) != 1 and EITHER_FIRST in found.forms:
             raise InputError(
                 f"{found.examples[EITHER_FIRST]!r} in column {name!r} of {self.file} may have the "
@@ -147,7 +201,7 @@ class _Judge:
         self, name: str, labels: Counter[str], clean: dict[str, str]
     ) -> dict[str, str]:
         """For each other spelling of a label, the schema's or else the commonest."""
-        known = set(self.known.get(name, ()))
+        known = set(self._known(name))
         rows = dict.fromkeys(known, math.inf)
         for cell, label in clean.items():
             if label not in GAPS:
@@ -162,8 +216,8 @@ class _Judge:
             elif first != label:
                 usual[label] = first
                 self.merged.setdefault(name, f"{label!r} is read as {first!r}")
-            elif (twin := by_letters.setdefault(label.casefold(), label)) != label:
-                self.apart.setdefault(name, f"{label!r} and {twin!r} are kept apart")
+            elif (other := by_letters.setdefault(label.casefold(), label)) != label:
+                self.apart.setdefault(name, f"{label!r} and {other!r} are kept apart")
         return usual
 
     def tell(self) -> None:
@@ -187,8 +241,13 @@ def decide(
     schema: Schema | None = None,
 ) -> dict[str, Reading]:
     """A reading for each column that is wanted. Those with neither name nor values are not."""
-    known = {c.name: [x for x in c.levels if isinstance(x, str)] for c in schema or ()}
-    judge = _Judge(surveys, options, separator, file, known)
+    fitted, names = {}, list(surveys)
+    for column in schema or ():
+        with suppress(InputError):  # whoever needs the column will say so
+            fitted[column.name if column.name in surveys else find_name(column.name, names)] = (
+                column
+            )
+    judge = _Judge(surveys, options, separator, file, fitted)
     readings = {
         name: judge.reading(name, forced)
         for name, forced in options.wanted(list(surveys)).items()

@@ -17,6 +17,10 @@ _GAP_WORDS = frozenset(gap.lower() for gap in GAPS) | {
     "0000-00-00 00:00:00",
 }  # fmt: skip
 
+# Text that a spreadsheet would run is written behind an apostrophe, and so is text that has one.
+FORMULA = r"'*[=+\-@\t\r]"
+ESCAPED = re.compile(f"^'({FORMULA})")
+
 _CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩]|(?:USD|EUR|GBP|CHF) )"
 _NUMBER = re.compile(
     rf"(?P<open>\()?[-+]?(?P<currency>{_CURRENCY})? ?[-+(]?"
@@ -68,13 +72,16 @@ PADDED = Form("code", "0")  # 01234
 
 
 def tidy(cell: str) -> str:
-    """A label without stray blanks, and with accents stored one way."""
-    return unicodedata.normalize("NFC", cell).replace("\xa0", " ").strip().strip("\0\u200b\ufeff")
+    """A label without stray blanks or a spreadsheet's escape, and with accents stored one way."""
+    text = unicodedata.normalize("NFC", cell).replace("\xa0", " ").strip().strip("\0\u200b\ufeff")
+    return text[1:] if text[:1] == "'" and ESCAPED.match(text) else text
 
 
 @lru_cache(maxsize=4096)
 def form_of(cell: str) -> Form:
     """How the cell is spelled."""
+    if ESCAPED.match(cell):
+        return Form("text")
     text = tidy(unicodedata.normalize("NFKC", cell)).replace("−", "-").replace("’", "'")
     lower = text.lower()
     if lower in _GAP_WORDS:

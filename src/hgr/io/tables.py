@@ -2,18 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import starmap
 from operator import add
 from pathlib import Path
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 import polars as pl
 
 from hgr.base.progress import track
 from hgr.base.threads import read_ahead
-from hgr.core.schema import BINS, Schema
+from hgr.core.frames import Notation, Table, as_table
+from hgr.core.schema import Schema
 from hgr.errors import InputError
 from hgr.io.conversion import Reading, convert, without_missing
 from hgr.io.delimited import Block, read_blocks
@@ -32,7 +33,6 @@ from hgr.io.readings import decide
 from hgr.io.survey import Survey, survey
 
 LARGE_CELLS = 64_000_000
-_HUGE_CELLS = 500_000_000
 _MOST_NOTES = 6
 
 
@@ -43,25 +43,34 @@ def read_table(path: Paths, **options: Unpack[ReadKeywords]) -> pl.DataFrame:
     ambiguous, an `InputError` names the option that settles it; the keywords are the fields
     of `ReadOptions`, and have the names of the command line's options.
     """
-    return read_files(table_files(path), ReadOptions(**options))
+    return read_files(table_files(path), ReadOptions(**options)).frame
 
 
-def read_files(
-    files: list[Path], options: ReadOptions, schema: Schema | None = None
-) -> pl.DataFrame:
-    """The files' rows, in memory. Where `schema` has labels, text stays labels."""
+class Rows(NamedTuple):
+    """Typed rows, and how the file wrote each column."""
+
+    frame: pl.DataFrame
+    notations: dict[str, Notation]
+
+    def table(self) -> Table:
+        return replace(as_table(self.frame), notations=self.notations)
+
+
+def read_files(files: list[Path], options: ReadOptions, schema: Schema | None = None) -> Rows:
+    """The files' rows, in memory. Columns that `schema` has are read as they were for it."""
     if is_saved(files[0]):
         raise InputError(f"This needs rows, and {files[0]} holds none: give a table instead.")
     if is_parquet(files[0]):
         parts = parquet_parts(files, options, cells=None)
-        return pl.concat(frame for part in parts for frame in part.frames())
+        frame = pl.concat(frame for part in parts for frame in part.frames())
+        return Rows(frame, parts[0].notations)
     blocks = (block for file in files for block in read_blocks(file, options))
     return type_blocks(blocks, options, schema)
 
 
 def type_blocks(
     blocks: Iterable[Block], options: ReadOptions, schema: Schema | None = None
-) -> pl.DataFrame:
+) -> Rows:
     """The blocks of text as one typed frame."""
     texts, surveys = [], []
     for block in track(read_ahead(iter(blocks)), "Reading", None):
@@ -70,27 +79,20 @@ def type_blocks(
         texts.append((text, tried))
         surveys.append(TextSurvey.of(block, columns))
     readings = reduce(add, surveys).readings(options, schema)
-    return pl.concat(convert(text, readings, tried) for text, tried in texts)
+    frame = pl.concat(convert(text, readings, tried) for text, tried in texts)
+    return Rows(frame, {name: reading.notation for name, reading in readings.items()})
 
 
-def is_large(
-    files: list[Path], options: ReadOptions, share: float = 1, counted: bool = True
-) -> bool:
-    """Whether the table has more than `share` of the values that are read at once by default.
-
-    If it would be `counted`, a table so wide that its pair counts outweigh it is not large.
-    """
-    cells = share * LARGE_CELLS
+def is_large(files: list[Path], options: ReadOptions, share: float = 1) -> bool:
+    """Whether the table has more than `share` of the values that are read at once by default."""
     if is_parquet(files[0]):
-        parts = parquet_parts(files, options, cells=None)
-        size, width = sum(part.n_rows for part in parts) * len(parts[0].types), len(parts[0].types)
+        size = sum(part.n_rows * len(part.types) for part in parquet_parts(files, options, None))
+    elif files[0].suffix.lower() in WORKBOOKS:
+        return False
     else:
         # A value takes about 8 bytes of text, 2 of gzip, and twice the memory that Parquet's does.
         size = sum(f.stat().st_size // (1 if f.suffix.lower() in COMPRESSED else 4) for f in files)
-        if size <= cells or files[0].suffix.lower() in WORKBOOKS:
-            return False
-        width = next(read_blocks(files[0], options)).cells.width
-    return size > max(cells, counted * share * min((width * BINS) ** 2, _HUGE_CELLS))
+    return size > share * LARGE_CELLS
 
 
 @dataclass(frozen=True)
@@ -138,8 +140,12 @@ class TextSurvey:
 
 def survey_file(file: Path, options: ReadOptions) -> TextSurvey:
     """Survey a text file in bounded memory."""
-    blocks = track(read_ahead(read_blocks(file, options)), "Reading types", None)
-    surveys = ((b, survey(without_missing(b.cells, options.missing))[0]) for b in blocks)
+    return survey_blocks(read_blocks(file, options), options)
+
+
+def survey_blocks(blocks: Iterator[Block], options: ReadOptions) -> TextSurvey:
+    ahead = track(read_ahead(blocks), "Reading types", None)
+    surveys = ((b, survey(without_missing(b.cells, options.missing))[0]) for b in ahead)
     return reduce(add, starmap(TextSurvey.of, surveys))
 
 
@@ -150,6 +156,10 @@ class TextPart:
     file: Path
     options: ReadOptions
     readings: dict[str, Reading]
+
+    @property
+    def notations(self) -> dict[str, Notation]:
+        return {name: reading.notation for name, reading in self.readings.items()}
 
     def frames(self, names: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
         readings = {name: self.readings[name] for name in names or self.readings}

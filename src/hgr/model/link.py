@@ -1,32 +1,21 @@
 """From the separable function h, which may leave [0, 1], to calibrated probabilities."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from hgr.base.arrays import Floats
-from hgr.model.additive import read_floats
 
 
 @dataclass(frozen=True)
 class Link:
-    """The probabilities are the softmax of `h @ slopes + bias`."""
+    """The probabilities are the softmax of `scores @ slopes + bias`."""
 
     slopes: Floats
     bias: Floats
 
     def __call__(self, h: Floats) -> Floats:
         return _softmax(self.slopes.T @ h.T + self.bias[:, None]).T
-
-    def to_state(self) -> dict[str, Any]:
-        return {"slopes": self.slopes, "bias": self.bias}
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any], classes: int) -> "Link":
-        return cls(
-            read_floats(state["slopes"], classes, classes), read_floats(state["bias"], classes)
-        )
 
 
 def clipped(h: Floats) -> Floats:

@@ -1,7 +1,6 @@
 """Pairs of columns as new columns, whose levels are the cells of a coarse two-way table."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -52,22 +51,11 @@ class Pairs:
         ]
         return Schema((*schema, *paired))
 
-    def to_state(self) -> dict[str, Any]:
-        return {"columns": self.columns, "groups": self.groups}
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any], schema: Schema) -> "Pairs":
-        columns, groups = (state[key].astype(np.int64) for key in ("columns", "groups"))
-        sound = (
-            columns.ndim == 2
-            and columns.shape[1] == 2
-            and np.isin(columns, range(len(schema))).all()
-        )
-        if not sound or (len(columns) and groups.shape != (schema.offsets[-1],)):
-            raise ValueError("the pairs do not fit the schema")
-        if not np.isin(groups, range(GROUPS + 2)).all():
-            raise ValueError("a level is in no group")
-        return cls(columns, groups)
+    def fits(self, schema: Schema) -> bool:
+        """Whether these can be pairs of the schema's columns."""
+        known = np.isin(self.columns, range(len(schema))).all() and self.columns.shape[1:] == (2,)
+        grouped = not len(self.columns) or self.groups.shape == (schema.offsets[-1],)
+        return bool(known and grouped and np.isin(self.groups, range(GROUPS + 2)).all())
 
 
 def no_pairs() -> Pairs:

@@ -4,20 +4,22 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
-from hgr.base.arrays import Floats, Ints, stacked_indices
+from hgr.base.arrays import Floats, Ints, blocks_of, stacked_indices
+from hgr.base.text import listed
 from hgr.base.threads import spans, thread_map
 from hgr.core.basis import Whitening, basis
 from hgr.core.design import TableDesign
-from hgr.core.encoding import Types, as_kind, encode, read_types, read_weights
-from hgr.core.frames import Numbers, Table, Values
-from hgr.core.marginals import Marginals, Pairwise, as_pairwise
-from hgr.core.schema import Column, Schema
+from hgr.core.encoding import Types, Weights, as_kind, encode, read_types, read_weights
+from hgr.core.frames import Numbers, Table
+from hgr.core.marginals import Marginals, Pairwise
+from hgr.core.schema import MIN_ROWS, Column, Schema
 from hgr.errors import InputError
 from hgr.multiview.lines import ArrayTable, Line, Lines, centre, whole_array
+from hgr.prepare.inputs import as_counts, prepare
 
 Numeric = Literal["smooth", "linear"] | int
 
@@ -120,27 +122,38 @@ def make_features(
     views: dict[str, list[str]],
     numeric: Numeric,
     min_count: float | None,
-    weights: Any = None,
+    weights: Weights = None,
     types: Types | None = None,
 ) -> tuple[Features, list[str]]:
     """The features of the views' columns, and a note on each column that has none."""
     if numeric not in ("smooth", "linear") and not (isinstance(numeric, Integral) and numeric > 0):
         raise InputError(f"numeric must be 'smooth', 'linear' or a count, not {numeric!r}.")
     owner = {name: number for number, own in enumerate(views.values()) for name in own}
-    lines = Lines((), np.empty((0, 0)), np.zeros(0))
-    if isinstance(data, Marginals):
-        position = {name: j for j, name in enumerate(as_pairwise(data, weights, types).names)}
-        source: Pairwise = data.select([position[name] for name in owner])
-    else:
-        source, lines = _read(data, list(owner), numeric == "linear", weights, types)
-    if source.n <= 0:
-        raise InputError("The table has no rows.")
+    names, lines = list(owner), None
+    if isinstance(data, Table):
+        if "ignore" in map(read_types(data, types).get, names):
+            raise InputError("A column that is in a view cannot have the type 'ignore'.")
+        if (weights := read_weights(data, weights)) is not None:
+            data, weights = data.take(rows := np.flatnonzero(weights)), as_counts(weights[rows])
+        if not (n := data.n_rows if weights is None else weights.sum()):
+            raise InputError("The table has no rows.")
+        if numeric == "linear":
+            names, lines = _linear(data, names, weights, read_types(data, types))
     # One typo that sits in two columns of a row would otherwise be a perfect component.
-    least = min(5, source.n / 100) if min_count is None else min_count
+    least = (
+        min(MIN_ROWS, (n if isinstance(data, Table) else data.n) / 100)
+        if min_count is None
+        else min_count
+    )
+    if names or isinstance(data, Marginals):
+        source = prepare(data, weights=weights, types=types, columns=names, min_count=least).source
+    else:
+        source = encode(data, Schema(()), weights)
+    lines = lines or Lines((), np.empty((0, getattr(source, "n_rows", 0))), np.zeros(0))
     size = _smooth_size(source) if isinstance(numeric, str) else numeric
     n_columns = [len(own) for own in views.values()]
     bases, notes, thinned = [], [], []
-    stacked = np.split(source.level_counts, source.offsets[1:-1])
+    stacked = blocks_of(source.level_counts, source.offsets)
     for column, counts in zip(source.schema, stacked, strict=False):
         grades = (
             column.size <= min(_FEW_VALUES, source.n / 2) and n_columns[owner[column.name]] == 1
@@ -151,7 +164,7 @@ def make_features(
                 kept[len(column.levels)] = 0  # the pool of labels too rare to have a level
             bases.append(_shapes(column, kept, source.n, None))
             if bases[-1].size and (kept < counts)[:-1].any():
-                thinned.append(repr(column.name))
+                thinned.append(column.key)
         elif numeric == "linear":
             bases.append(_centres(column, counts))
         else:
@@ -159,13 +172,14 @@ def make_features(
             bases.append(_shapes(column, counts * varies, source.n, size))
         if not bases[-1].size:
             reason = column.why_unusable(counts) or "too few rows share its values"
-            notes.append(f"Column {column.name!r} is left out: {reason}.")
+            notes.append(f"Column {column.key!r} is left out: {reason}.")
     notes += [
         f"Column {x.name!r} is left out: it does not vary." for x in lines.lines if not x.scale
     ]
     if thinned:
-        listed = ", ".join(thinned[:5]) + (f" and {len(thinned) - 5} more" if thinned[5:] else "")
-        notes.append(f"Levels of under {math.ceil(least)} rows count as average in {listed}.")
+        notes.append(
+            f"Levels of under {math.ceil(least)} rows count as average in {listed(thinned, 5)}."
+        )
     owners = np.array(
         [owner[name] for name in (*source.names, *(line.name for line in lines.lines))]
     )
@@ -193,36 +207,25 @@ def _centres(column: Column, counts: Floats) -> Floats:
     return np.asarray(centred[:, None] / math.sqrt(np.average(centred**2, weights=counts)))
 
 
-def _read(
-    table: Table, names: list[str], linear: bool, weights: Any, types: Types | None
-) -> tuple[TableDesign, Lines]:
-    """The coded columns; and if `linear`, the numeric ones apart from them."""
-    row_weights, kinds = read_weights(table, weights), read_types(table, types)
-    if not table.n_rows:
-        raise InputError("The table has no rows.")
-    if row_weights is not None:  # weights that average under 1 are shares, and not counts of rows
-        row_weights = row_weights / min(row_weights[row_weights > 0].mean(), 1)
-    if "ignore" in map(kinds.get, names):
-        raise InputError("A column that is in a view cannot have the type 'ignore'.")
-    plain = linear and row_weights is None and not kinds and tuple(names) == table.names
+def _linear(
+    table: Table, names: list[str], weights: Floats | None, kinds: dict[str, str]
+) -> tuple[list[str], Lines]:
+    """The columns of labels, and the others as linear features."""
+    plain = weights is None and not kinds and tuple(names) == table.names
     if plain and isinstance(table, ArrayTable) and (whole := whole_array(table)):
-        return encode(table, Schema(())), whole
-    values = np.empty((len(names) * linear, table.n_rows))  # pages left untouched cost nothing
+        return [], whole
+    values = np.empty((len(names), table.n_rows))  # pages left untouched cost nothing
 
-    def read(j: int) -> Line | Values:
+    def read(j: int) -> Line | None:
         column = as_kind(table.column(names[j]), kinds.get(names[j]), names[j])
-        if linear and isinstance(column, Numbers):
-            return centre(names[j], column, row_weights, values[j])
-        return column
+        if not isinstance(column, Numbers):
+            return None
+        return replace(
+            centre(names[j], column, weights, values[j]), notation=table.notations.get(names[j])
+        )
 
-    if not linear:
-        chosen = Table(tuple(names), table.n_rows, read)
-        return encode(chosen, weights=row_weights), Lines((), values, np.zeros(0))
-    columns = thread_map(read, range(len(names)), parallel=table.n_rows > 20_000)
-    lines = tuple(column for column in columns if isinstance(column, Line))
-    labels = {n: c for n, c in zip(names, columns, strict=True) if not isinstance(c, Line)}
-    if labels:
-        design, values = encode(labels, None, row_weights), values[[n not in labels for n in names]]
-    else:
-        design = encode(table, Schema(()), row_weights)
-    return design, Lines(lines, values, np.zeros(len(lines)))
+    found = thread_map(read, range(len(names)), parallel=table.n_rows > 20_000)
+    labels = [name for name, line in zip(names, found, strict=True) if line is None]
+    lines = tuple(filter(None, found))
+    values = values[[line is not None for line in found]] if labels else values
+    return labels, Lines(lines, values, np.zeros(len(lines)))

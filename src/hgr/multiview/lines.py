@@ -1,15 +1,17 @@
 """Numeric columns that enter as they are: linear features."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from hgr.base.arrays import Bools, Floats, Ints
 from hgr.base.threads import spans, thread_map
-from hgr.core.frames import Numbers, Table
+from hgr.core.frames import Notation, Numbers, Table, Unit
+from hgr.core.schema import Column
 from hgr.errors import InputError
 
 
@@ -18,9 +20,17 @@ class Line:
     """The feature (value - mean) · scale. A constant has a scale of 0."""
 
     name: str
-    unit: str
+    unit: Unit
     mean: float
     scale: float
+    notation: Notation | None = None
+
+    @property
+    def column(self) -> Column:
+        """How its values are read."""
+        return Column(
+            self.name, "numeric", centres=np.zeros(1), unit=self.unit, notation=self.notation
+        )
 
     @property
     def is_near_zero(self) -> bool:
@@ -32,7 +42,7 @@ class Line:
 class ArrayTable(Table):
     """A table that is one array of floats, which linear features can use without a copy."""
 
-    array: Floats
+    array: Floats = field(kw_only=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +102,7 @@ def whole_array(table: ArrayTable) -> Lines | None:
     with np.errstate(all="ignore"):
         means, squares = np.sum(thread_map(moments, chunks), axis=0) / len(array)
         scales = (squares - means**2) ** -0.5
-    lines = tuple(map(Line, table.names, ["number"] * len(means), means.tolist(), scales.tolist()))
+    lines = tuple(map(Line, table.names, repeat("number"), means.tolist(), scales.tolist()))
     return Lines(lines, array.T, means) if all(line.is_near_zero for line in lines) else None
 
 

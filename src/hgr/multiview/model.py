@@ -1,20 +1,18 @@
 """Fitted common features: for each view, a sum of one function of each of its columns."""
 
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
-from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
 from hgr.base.arrays import Bools, Floats, stacked_indices
+from hgr.base.state import check, is_finite
 from hgr.base.threads import spans, thread_map
-from hgr.core.encoding import encode, warn_unseen
-from hgr.core.frames import Table, as_numbers
+from hgr.core.encoding import encode_new, read_numbers
+from hgr.core.frames import Table, take_rows
 from hgr.core.schema import Schema
-from hgr.errors import InputError
 from hgr.multiview.components import Components, ratio
 from hgr.multiview.lines import Line, refuse_infinities
 
@@ -51,17 +49,19 @@ class AdditiveViews:
         present = np.zeros((len(views), table.n_rows), np.bool_)
         columns = [place for place, _ in coded]
         levels = stacked_indices(self.schema.offsets, columns)
-        design = encode(table, self.schema.select(columns))
-        warn_unseen(design, self.counts[levels])
+        design = encode_new(table, self.schema.select(columns), self.counts[levels])
         total = design.scores(self.effects[levels])
         for column, codes, (_, v) in zip(design.schema, design.codes, coded, strict=True):
             present[v] |= codes != column.size
+
+        def centred(place: int) -> Floats:
+            line = self.lines[place]
+            return read_numbers(line.column, table.column(line.name)) - line.mean
+
         for span in spans(len(lines), 64):
             chosen = [place for place, _ in lines[span]]
             parallel = table.n_rows > 20_000
-            values = np.array(
-                thread_map(lambda j: self._centred(table, j), chosen, parallel=parallel)
-            )
+            values = np.array(thread_map(centred, chosen, parallel=parallel))
             known = np.isfinite(values)
             for row, (_, v) in zip(known, lines[span], strict=True):
                 present[v] |= row
@@ -71,6 +71,11 @@ class AdditiveViews:
                 values[~known] = 0
             total += values.T @ self.slopes[chosen]
         return total, present.T
+
+    @property
+    def reads(self) -> Schema:
+        """The columns that new rows must have."""
+        return Schema((*self.schema, *(line.column for line in self.lines)))
 
     def transform(self, table: Table) -> Floats:
         """The shared scores, from all views."""
@@ -86,13 +91,6 @@ class AdditiveViews:
         matrix = padded[[self._places.get(name, -1) for name in names]]
         return matrix, np.array([line.mean for line in self.lines]) @ slopes
 
-    def _centred(self, table: Table, place: int) -> Floats:
-        line = self.lines[place]
-        numbers = as_numbers(table.column(line.name), line.name)
-        if numbers.unit != line.unit and not np.isnan(numbers.values).all():
-            raise InputError(f"Column {line.name!r} should hold {line.unit}s, not {numbers.unit}s.")
-        return numbers.values - line.mean
-
     def to_frame(self) -> pl.DataFrame:
         """What each level adds to its view's features. A linear column has one row, its slope."""
         keys = [(column.name, str(label)) for column in self.schema for label in column.labels]
@@ -107,7 +105,7 @@ class AdditiveViews:
             "column": names,
             "level": labels,
         }
-        return pl.DataFrame(described | {"n": counts} | values).filter(counts > 0)
+        return take_rows(pl.DataFrame(described | {"n": counts} | values), np.flatnonzero(counts))
 
     def leading_columns(self, most: int = 8) -> pl.DataFrame:
         """For each component, the columns whose terms have the largest standard deviation."""
@@ -123,41 +121,14 @@ class AdditiveViews:
         ]
         return pl.DataFrame(rows, schema=["component", "view", "column", "sd"], orient="row")
 
-    def to_state(self) -> dict[str, Any]:
-        # Rare labels count as average, as unknown ones do, so a saved file need not name them.
-        kept, columns = np.ones(len(self.counts), np.bool_), []
-        for column, start in zip(self.schema, self.schema.offsets, strict=False):
-            own = slice(start, start + len(column.levels))
-            kept[own] = self.effects[own].any(axis=1) | (self.counts[own] >= 5)
-            columns.append(replace(column, levels=tuple(compress(column.levels, kept[own]))))
-        return {
-            "views": self.views,
-            "effects": self.effects[kept],
-            "counts": self.counts[kept],
-            "slopes": self.slopes,
-            "schema": Schema(tuple(columns)).to_state(),
-            "lines": [astuple(line) for line in self.lines],
-            "summary": self.summary.to_state(),
-        }
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        schema, summary = (
-            Schema.from_state(state["schema"]),
-            Components.from_state(state["summary"]),
+    def validate(self) -> None:
+        k, levels = len(self.summary.eigenvalues), self.schema.offsets[-1]
+        named = [name for own in self.views.values() for name in own]
+        sound = (
+            is_finite(self.effects, levels, k)
+            and is_finite(self.counts, levels)
+            and is_finite(self.slopes, len(self.lines), k)
+            and tuple(self.views) == self.summary.views
+            and sorted(named) == sorted(self._places)
         )
-        lines = tuple(Line(str(a), str(b), float(c), float(d)) for a, b, c, d in state["lines"])
-        k, n_levels = len(summary.eigenvalues), schema.offsets[-1]
-        model = cls(
-            {str(view): list(map(str, own)) for view, own in state["views"].items()},
-            schema,
-            np.asarray(state["effects"], np.float64).reshape(n_levels, k),
-            np.asarray(state["counts"], np.float64).reshape(n_levels),
-            lines,
-            np.asarray(state["slopes"], np.float64).reshape(len(lines), k),
-            summary,
-        )
-        named = [name for own in model.views.values() for name in own]
-        if tuple(model.views) != summary.views or sorted(named) != sorted(model._places):
-            raise ValueError("the views do not fit the columns")
-        return model
+        check(sound, "the views do not fit the columns")

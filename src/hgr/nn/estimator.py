@@ -11,10 +11,11 @@ from sklearn.utils import check_random_state
 
 from hgr.base.arrays import Bools, Floats
 from hgr.base.progress import show_progress
+from hgr.base.state import from_state, to_state
 from hgr.base.threads import thread_count
-from hgr.core.encoding import Types, read_weights
+from hgr.core.encoding import Types, Weights, read_weights
 from hgr.core.frames import Table
-from hgr.core.marginals import Marginals
+from hgr.core.schema import Schema
 from hgr.errors import InputError
 from hgr.estimators.multiview import MultiViewTransformer
 from hgr.multiview.components import Components
@@ -24,6 +25,7 @@ from hgr.nn.inputs import Inputs
 from hgr.nn.losses import CommonInformationLoss
 from hgr.nn.model import NeuralViews, pick_device
 from hgr.nn.networks import SeparateNetworks
+from hgr.prepare.inputs import Data
 
 # Networks this small gain little from threads, and on a busy machine each of their short
 # operations would wait for the slowest one.
@@ -125,13 +127,12 @@ class NeuralCommonFeatures(MultiViewTransformer):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Data, y: object = None, sample_weight: Weights = None) -> Self:
         """Train on a table. A weight of 2 is the row written twice."""
-        if isinstance(X, Marginals):
-            raise InputError("Networks train on rows, not on counts: use CommonFeatures.")
         settings, device = self._read_settings(), pick_device(self.device)
         self._model = self._saved = None
-        table = self._start_fit(X)
+        if not isinstance(table := self._start_fit(X, sample_weight), Table):
+            raise InputError("Networks train on rows, not on counts: use CommonFeatures.")
         gamma = None if self.gamma is None else pair_penalties(self.gamma, len(self.views_))
         weights = read_weights(table, sample_weight)
         inputs = Inputs.of(table, self.views_, weights, self.types, self.scale)
@@ -175,7 +176,7 @@ class NeuralCommonFeatures(MultiViewTransformer):
             raise InputError(
                 "Only a loaded model that was trained with `networks` needs restoring."
             )
-        inputs, k = Inputs.from_state(state["inputs"]), self._settings.n_components
+        inputs, k = from_state(Inputs, state["inputs"]), self._settings.n_components
         rebuilt = make_networks(inputs, networks, self._settings)
         try:
             weights = {name: torch.tensor(value) for name, value in state["weights"].items()}
@@ -200,11 +201,11 @@ class NeuralCommonFeatures(MultiViewTransformer):
         return {
             "params": self.get_params(deep=False) | vars(self._settings) | portable | views,
             "columns": self._columns_state(),
-            "summary": self.summary_.to_state(),
+            "summary": to_state(self.summary_),
             "steps": self.n_iter_,
             "validation_losses": self.validation_losses_,
             "own_networks": isinstance(model.networks.network, SeparateNetworks),
-            "inputs": model.inputs.to_state(),
+            "inputs": to_state(model.inputs),
             "weights": {name: value.cpu().numpy() for name, value in weights.items()},
             "means": model.means,
             "mixing": model.mixing,
@@ -216,8 +217,8 @@ class NeuralCommonFeatures(MultiViewTransformer):
         estimator.hidden = tuple(estimator.hidden)
         estimator._settings = estimator._read_settings()
         estimator._remember_columns(**state["columns"])
-        estimator.views_ = Inputs.from_state(state["inputs"]).views
-        estimator.summary_ = summary = Components.from_state(state["summary"])
+        estimator.views_ = from_state(Inputs, state["inputs"]).views
+        estimator.summary_ = summary = from_state(Components, state["summary"])
         if (summary.views, len(summary.names)) != (tuple(estimator.views_), estimator.n_components):
             raise ValueError("the summary does not fit the views")
         estimator.n_iter_ = int(state["steps"])
@@ -238,6 +239,9 @@ class NeuralCommonFeatures(MultiViewTransformer):
                 "This model has networks of your own: call `.restore(networks)` first."
             )
         raise InputError("The last `fit` did not finish, so there is no model.")
+
+    def _reads(self) -> Schema:
+        return self._trained().inputs.schema
 
     def _summed_scores(self, table: Table, views: list[str]) -> tuple[Floats, Bools]:
         model = self._trained()

@@ -2,21 +2,20 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from hgr.base.arrays import Array, Bools, Floats, offsets_of, stacked_indices
+from hgr.base.arrays import Array, Bools, Floats, blocks_of, offsets_of, stacked_indices
+from hgr.base.state import check, is_finite
 from hgr.core.basis import smooth_shapes
-from hgr.core.encoding import Types, as_kind, encode, read_types, warn_unseen
-from hgr.core.frames import Table, Values, as_numbers
-from hgr.core.schema import Schema
+from hgr.core.encoding import Types, encode_new, read_numbers
+from hgr.core.frames import Table
+from hgr.core.schema import MIN_ROWS, Schema
 from hgr.errors import InputError
-
-# A network would learn a rarer label's few rows by heart.
-MIN_COUNT = 5
+from hgr.prepare.inputs import prepare
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +38,7 @@ class Inputs:
 
     @cached_property
     def _column_counts(self) -> list[Floats]:
-        return np.split(self.counts, self.schema.offsets[1:-1])
+        return blocks_of(self.counts, self.schema.offsets)
 
     @cached_property
     def _values(self) -> list[Floats]:
@@ -47,7 +46,7 @@ class Inputs:
         values = []
         for column, counts in zip(self.schema, self._column_counts, strict=True):
             own = np.full(column.width, np.nan)
-            kept = np.flatnonzero(counts[:-1] >= MIN_COUNT)
+            kept = np.flatnonzero(counts[: len(column.levels)] >= MIN_ROWS)
             if column.why_unusable(counts):
                 pass
             elif column.kind == "numeric":
@@ -82,7 +81,7 @@ class Inputs:
         """A sentence for each column that tells the networks nothing."""
         return [
             f"Column {column.name!r} is left out: "
-            f"{column.why_unusable(counts) or f'it has no two labels with {MIN_COUNT} rows each'}."
+            f"{column.why_unusable(counts) or f'it has no two labels with {MIN_ROWS} rows each'}."
             for column, counts, own in zip(
                 self.schema, self._column_counts, self._values, strict=True
             )
@@ -95,8 +94,8 @@ class Inputs:
         cells = np.full((len(self.schema), table.n_rows), np.nan, np.float32)
         labelled = [j for j in columns if self.schema[j].kind == "categorical"]
         if labelled:
-            design = encode(table, self.schema.select(labelled))
-            warn_unseen(design, self.counts[stacked_indices(self.schema.offsets, labelled)])
+            counts = self.counts[stacked_indices(self.schema.offsets, labelled)]
+            design = encode_new(table, self.schema.select(labelled), counts)
             for j, codes in zip(labelled, design.codes, strict=True):
                 cells[j] = self._values[j][codes]
         for j in columns:
@@ -109,16 +108,12 @@ class Inputs:
 
     def _numbers(self, table: Table, j: int) -> Floats:
         column = self.schema[j]
-        numbers = as_numbers(table.column(column.name), column.name)
-        if numbers.unit != column.unit and not np.isnan(numbers.values).all():
-            raise InputError(
-                f"Column {column.name!r} should hold {column.unit}s, not {numbers.unit}s."
-            )
+        numbers = read_numbers(column, table.column(column.name))
         if self.scale:
-            return np.interp(numbers.values, column.centres, self._values[j][:-1])
-        if (np.abs(numbers.values) > np.finfo(np.float32).max).any():
+            return np.interp(numbers, column.centres, self._values[j][:-1])
+        if (np.abs(numbers) > np.finfo(np.float32).max).any():
             raise InputError(f"Column {column.name!r} has infinite values: use scale=True.")
-        return numbers.values
+        return numbers
 
     @classmethod
     def of(
@@ -130,27 +125,17 @@ class Inputs:
         scale: bool,
     ) -> Self:
         names = tuple(name for own in views.values() for name in own)
-        kinds = read_types(table, types)
-
-        def read(j: int) -> Values:
-            return as_kind(table.column(names[j]), kinds.get(names[j]), names[j])
-
-        design = encode(Table(names, table.n_rows, read), weights=weights)
+        # A network would learn a rare label's few rows by heart.
+        design = prepare(
+            table, weights=weights, types=types, columns=names, min_count=MIN_ROWS
+        ).source
         return cls(views, design.schema, design.level_counts, scale)
 
-    def to_state(self) -> dict[str, Any]:
-        schema = self.schema.to_state()
-        return {"views": self.views, "schema": schema, "counts": self.counts, "scale": self.scale}
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        schema = Schema.from_state(state["schema"])
-        views = {str(view): list(map(str, own)) for view, own in state["views"].items()}
-        counts = np.asarray(state["counts"], np.float64).reshape(schema.offsets[-1])
-        named = tuple(name for own in views.values() for name in own)
-        if named != schema.names or not all(views.values()) or not (counts >= 0).all():
-            raise ValueError("the views do not fit the columns")
-        return cls(views, schema, counts, bool(state["scale"]))
+    def validate(self) -> None:
+        named = tuple(name for own in self.views.values() for name in own)
+        sound = named == self.schema.names and all(self.views.values())
+        counted = is_finite(self.counts, self.schema.offsets[-1]) and (self.counts >= 0).all()
+        check(sound and counted, "the views do not fit the columns")
 
 
 class Indicators(torch.nn.Module):

@@ -4,7 +4,7 @@ from hgr.genome.genotypes import Genotypes
 from hgr.genome.scan import GenomeScan
 from hgr.pages.page import Block, Section, render_page
 from hgr.plots.genome import plot_scan
-from hgr.selection.select import Selection
+from hgr.selection.result import Selection
 
 _LEADERS = 15
 
@@ -20,7 +20,7 @@ def genome_page(genotypes: Genotypes, scan: GenomeScan, selection: Selection | N
 
 
 def _scan_section(scan: GenomeScan, selection: Selection | None) -> Section:
-    marked = selection.features if selection else []
+    marked = [*map(str, selection.columns)] if selection else []
     rings = " Rings mark the selected SNPs." if marked else ""
     return Section(
         "One SNP at a time",
@@ -35,8 +35,8 @@ def _scan_section(scan: GenomeScan, selection: Selection | None) -> Section:
 
 
 def _selection_section(selection: Selection) -> Section:
-    blocks: list[Block] = [repr(selection).partition("\n")[0].rstrip(".") + "."]
-    if selection.features:
+    blocks: list[Block] = [selection.summary().rstrip(".") + "."]
+    if [*map(str, selection.columns)]:
         snps = selection.to_frame()
         partners = snps.select("id", "partners").unique(maintain_order=True)
         blocks += [
@@ -48,7 +48,7 @@ def _selection_section(selection: Selection) -> Section:
         ]
         if len(linked := partners.filter(partners["partners"] != "")):
             blocks += ["A partner in linkage, shown with its r², may as well be the cause.", linked]
-    if len(selection.features) > 1:
+    if len([*map(str, selection.columns)]) > 1:
         blocks.append(selection.plot())
     return Section("SNPs that predict together", blocks)
 

@@ -14,7 +14,7 @@ from hgr.pages.page import Block, Card, Section, render_page, templates
 from hgr.plots.heatmap import MOST_IN_PAGE, MOST_LABELLED, MOST_NUMBERED, clustered, plot_heat_map
 
 if TYPE_CHECKING:
-    from hgr.selection.select import Selection
+    from hgr.selection.result import Selection
 
 _PLOTTED_PAIRS = 8
 _LISTED = 200
@@ -50,7 +50,7 @@ def counts_page(name: str, modes: Modes, estimate: Correlation | None) -> str:
 
 
 def _overview(found: Dependence) -> Section:
-    usable = len(found.columns) - len(found.reasons)
+    usable = len(found.columns) - len(found.left_out)
     blocks: list[Block] = [
         f"{found.summary()} Maximal correlation is 0 for independent columns and 1 when some "
         "function of one equals some function of the other. A blank cell cannot be told from "
@@ -97,7 +97,7 @@ def _strongest(found: Dependence) -> Section:
 
 
 def _prediction(selection: "Selection") -> Section:
-    blocks: list[Block] = [repr(selection).partition("\n")[0], *selection.notes]
+    blocks: list[Block] = [selection.summary(), *selection.notes]
     if selection.features:
         how = "on rows left out of the fit" if selection.held_out else "corrected for the fit"
         blocks += [
@@ -111,13 +111,13 @@ def _prediction(selection: "Selection") -> Section:
 
 def _columns(found: Dependence, selection: "Selection | None") -> Section:
     source, blocks = found.source, list[Block]()
-    reasons = {**(selection.left_out if selection else {}), **found.reasons}
+    reasons = {**(selection.left_out if selection else {}), **found.left_out}
     if reasons:
-        left_out = pl.DataFrame({"left out": list(reasons), "why": list(reasons.values())})
+        left_out = pl.DataFrame({"left out": [*map(str, reasons)], "why": list(reasons.values())})
         blocks += ["These columns were left out of the matrix or of the prediction:", left_out]
     counts = np.split(source.level_counts, source.offsets[1:-1])
     read = {
-        "column": found.columns,
+        "column": source.names,
         "read as": [f"{c.unit}s" if c.kind == "numeric" else "labels" for c in source.schema],
         "levels or bins": [
             None if c.identifier else np.count_nonzero(n[:-1])

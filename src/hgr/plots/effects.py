@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from hgr.base.text import shorten
-from hgr.core.frames import find_name
+from hgr.core.frames import Name, find_name
 from hgr.core.schema import MISSING
 from hgr.plots.charts import BLUE, GREY, new_figure
 
@@ -25,13 +25,13 @@ _MOST_CLASSES = 8
 _MOST_STEPS = 40
 
 
-def plot_effects(effects: pl.DataFrame, columns: Sequence[str] | None = None) -> Figure:
+def plot_effects(effects: pl.DataFrame, columns: Sequence[Name] | None = None) -> Figure:
     """One panel for each of `columns`, or of the first few, from a model's table of effects."""
     if "class" in effects.columns:  # SNPs list their classes down the table
         named = effects.with_columns(pl.format("effect on {}", "class").alias("class"))
         effects = named.pivot("class", index=["column", "level"], values="effect")
     names = effects["column"].unique(maintain_order=True).to_list()
-    if isinstance(columns, str):
+    if isinstance(columns, Name):
         columns = [columns]
     shown = [find_name(name, names) for name in columns] if columns else names[:_MOST_PANELS]
     outputs = [name for name in effects.columns if name.startswith("effect")][:_MOST_CLASSES]
@@ -121,5 +121,5 @@ def plot_path(path: "LassoPath", named: int) -> Figure:
         axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter("")
-        figure.legend(lines, path.features[:named], loc="outside right upper")
+        figure.legend(lines, [*map(str, path.columns)][:named], loc="outside right upper")
     return figure

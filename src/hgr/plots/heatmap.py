@@ -28,7 +28,7 @@ def clustered(found: "Dependence", most: int) -> tuple[list[str], Floats]:
     strength = np.nansum(values, axis=0)[usable]
     chosen = np.sort(usable[np.argsort(-strength, kind="stable")[:most]])
     chosen = chosen[_leaf_order(np.nan_to_num(values[np.ix_(chosen, chosen)]))]
-    return [found.columns[j] for j in chosen], values[np.ix_(chosen, chosen)]
+    return [found.source.names[j] for j in chosen], values[np.ix_(chosen, chosen)]
 
 
 def _leaf_order(values: Floats) -> Ints:

@@ -1,18 +1,18 @@
 """Each column as a few centred, whitened features: what the solver needs of any kind of data."""
 
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
-from hgr.base.arrays import Floats, Ints, stacked_indices
+from hgr.base.arrays import Bools, Floats, Ints, blocks_of
 from hgr.core.basis import Whitening, bases
-from hgr.core.design import TableDesign
+from hgr.core.design import Design, TableDesign
 from hgr.core.marginals import Marginals, Pairwise
+from hgr.prepare.levels import FEW_VALUES
 
-# Numbers with this few values may well be codes, so each value gets its own effect.
-_FEW_VALUES = 16
 # In a table this narrow, every pair is counted once and folds subtract from those counts.
 _FEW_COLUMNS, _FEW_LEVELS = 64, 4000
 # With few rows, multiplying out the features beats filling tables that are mostly empty.
@@ -23,7 +23,7 @@ class Features(Protocol):
     """The features of chosen columns are stacked in the order of the columns."""
 
     @property
-    def design(self) -> Any: ...
+    def design(self) -> Design: ...
 
     @property
     def weights(self) -> Floats | None: ...
@@ -36,11 +36,9 @@ class Features(Protocol):
     def sizes(self) -> Ints:
         """The number of features of each column."""
 
-    @property
-    def left_out(self) -> dict[str, str]:
-        """Why each column without features has none."""
-
-    def take(self, rows: Ints, weights: Floats | None, rest: Any = None) -> "Features":
+    def take(
+        self, rows: Ints, weights: Floats | None, rest: "Features | None" = None
+    ) -> "Features":
         """The features of these rows, whitened anew. `rest` may be those of all other rows."""
 
     def gram(self, left: Ints, right: Ints | None = None) -> Floats:
@@ -64,43 +62,35 @@ def default_smoothness(n: float) -> int:
     return int(np.clip(round(n**0.25), 2, 12))
 
 
+@dataclass(frozen=True, eq=False)
 class TableFeatures:
     """The features of a table's columns, from its rows or only from its marginals."""
 
+    source: Pairwise
+    usable: Bools
+    smooth: int | None = None
+    # For a fold, the features of all rows and of those held out, whose counts differ by its own.
+    between: "tuple[TableFeatures, TableDesign] | None" = None
+
     storage = np.float64
 
-    def __init__(self, design: Any, smooth: int | None = None) -> None:
-        self.design = design
-        self.smooth = smooth
-        self._count: Callable[[], Pairwise] = self._count_pairs
+    @property
+    def design(self) -> TableDesign:
+        assert isinstance(self.source, TableDesign)
+        return self.source
 
     @property
     def weights(self) -> Floats | None:
-        weights: Floats | None = self.design.weights
-        return weights
-
-    @cached_property
-    def _level_counts(self) -> list[Floats]:
-        return np.split(self.design.level_counts, self.design.offsets[1:-1])
-
-    @cached_property
-    def left_out(self) -> dict[str, str]:
-        pairs = zip(self.design.schema, self._level_counts, strict=True)
-        return {column.name: why for column, n in pairs if (why := column.why_unusable(n))}
+        return self.design.weights
 
     @cached_property
     def whitening(self) -> Whitening:
-        n = self.design.n
-        smooth = default_smoothness(n) if self.smooth is None else self.smooth
-        columns = self.design.schema.columns
-        few = min(_FEW_VALUES, n / 10) if self.smooth is None else 0
-        counts = [
-            0 * own if column.name in self.left_out else own
-            for column, own in zip(columns, self._level_counts, strict=True)
-        ]
-        return Whitening(
-            bases(columns, counts, [None if c.size <= few else smooth for c in columns])
-        )
+        source, columns = self.source, self.source.schema.columns
+        smooth = default_smoothness(source.n) if self.smooth is None else self.smooth
+        few = min(FEW_VALUES, source.n / 10) if self.smooth is None else 0
+        counts = source.level_counts * self.usable.repeat(np.diff(source.offsets))
+        sizes = [None if column.size <= few else smooth for column in columns]
+        return Whitening(bases(columns, blocks_of(counts, source.offsets), sizes))
 
     @cached_property
     def sizes(self) -> Ints:
@@ -109,29 +99,26 @@ class TableFeatures:
     @cached_property
     def pairs(self) -> Pairwise:
         """Where pair counts come from: marginals if they are small, or else the rows."""
-        return self._count()
+        source = self.source
+        narrow = len(source.names) <= _FEW_COLUMNS and source.offsets[-1] <= _FEW_LEVELS
+        if isinstance(source, Marginals) or not narrow or source.n_rows <= _FEW_ROWS:
+            return source
+        if self.between and isinstance(whole := self.between[0].pairs, Marginals):
+            return whole - Marginals.of(self.between[1])
+        return Marginals.of(source)
 
-    def _count_pairs(self) -> Pairwise:
-        source: Pairwise = self.design
-        if isinstance(source, TableDesign) and self._counts_all_pairs:
-            return Marginals.of(source)
-        return source
-
-    @property
-    def _counts_all_pairs(self) -> bool:
-        design = self.design
-        narrow = len(design.names) <= _FEW_COLUMNS and design.offsets[-1] <= _FEW_LEVELS
-        return bool(narrow and design.n_rows > _FEW_ROWS)
-
-    def take(self, rows: Ints, weights: Floats | None, rest: Any = None) -> "TableFeatures":
-        design = TableDesign(self.design.schema, self.design.codes.take(rows, axis=1), weights)
-        part = TableFeatures(design, self.smooth)
-        if rest is not None and self._counts_all_pairs:
-            part._count = lambda: self.pairs - Marginals.of(rest.design)  # type: ignore[operator]
-        return part
+    def take(
+        self, rows: Ints, weights: Floats | None, rest: "Features | None" = None
+    ) -> "TableFeatures":
+        codes = self.design.codes
+        codes = codes if len(rows) == self.design.n_rows else codes.take(rows, axis=1)
+        between = (self, rest.design) if isinstance(rest, TableFeatures) else None
+        return replace(
+            self, source=TableDesign(self.source.schema, codes, weights), between=between
+        )
 
     def gram(self, left: Ints, right: Ints | None = None) -> Floats:
-        design, other = self.design, left if right is None else right
+        design, other = self.source, left if right is None else right
         height, width = int(self.sizes[left].sum()), int(self.sizes[other].sum())
         if not height * width:
             return np.zeros((height, width))
@@ -168,5 +155,5 @@ class TableFeatures:
 
     def counted_products(self, by_level: Floats, columns: Ints) -> Floats:
         """From marginals, every feature's mean product with effects `by_level` of `columns`."""
-        counts = self.design.matrix[stacked_indices(self.design.offsets, columns)]
-        return self.whitening.project(counts.T @ by_level / self.design.n)
+        counts = self.source.counts(columns, np.arange(len(self.usable)))
+        return self.whitening.project(counts.T @ by_level / self.source.n)

@@ -1,44 +1,37 @@
 """Least squares of a whitened target on whitened columns, once the covariates are fitted."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import cast
 
 import numpy as np
 
-from hgr.base.arrays import Floats, Ints, offsets_of, stacked_indices
+from hgr.base.arrays import Array, Bools, Floats, Ints, offsets_of, stacked_indices
+from hgr.base.linalg import whitener
+from hgr.base.threads import one_blas_thread
 from hgr.core.covariates import Covariates
 from hgr.core.design import Columns
-from hgr.core.frames import Label
-from hgr.model.additive import Effects
+from hgr.core.marginals import Marginals
+from hgr.errors import InputError
+from hgr.genome.features import SnpFeatures
+from hgr.model.additive import AdditiveModel
+from hgr.prepare.problem import Problem
 from hgr.regression.features import Features, TableFeatures
 
-if TYPE_CHECKING:
-    from hgr.genome.study import Study
-
-
-@dataclass(frozen=True)
-class Setting:
-    """What the target and the covariates are, whichever rows are used."""
-
-    target_name: str
-    classes: tuple[Label, ...] | None
-    covariates: Covariates | None = None
-    covariates_apart: bool = False
-    study: "Study | None" = None
+MAX_CLASSES = 200
+# What bins hide of a target may depend on any column, and counts cannot tell on which.
+_MOST_UNRESOLVED = 0.2
 
 
 @dataclass(frozen=True, eq=False)
-class Target:
+class WhitenedTarget:
     """`(y - mean) @ whiten` has unit covariance, and `colour` is the way back.
 
     y is one number, the indicator of the second of two classes, or an indicator for each class.
     """
 
-    name: str
-    classes: tuple[Label, ...] | None
     mean: Floats
     whiten: Floats
     colour: Floats
@@ -58,7 +51,7 @@ class Target:
 class _Fit:
     """The target's regression on the covariates' terms."""
 
-    target: Target
+    target: WhitenedTarget
     means: Floats  # of the terms
     whiten: Floats  # [term, direction] to orthonormal directions
     loadings: Floats  # [direction, component] of the whitened target
@@ -66,41 +59,33 @@ class _Fit:
     transform: Floats
 
     @classmethod
-    def of(cls, setting: Setting, n_terms: int, means: Floats, covariance: Floats) -> "_Fit":
+    def of(cls, n_terms: int, means: Floats, covariance: Floats) -> "_Fit":
         terms, y = slice(n_terms), slice(n_terms, None)
-        whiten_terms = _whitener(covariance[terms, terms], means[terms])
-        whiten = _whitener(covariance[y, y], means[y])
+        whiten_terms = _own_whitener(covariance[terms, terms], means[terms])
+        whiten = _own_whitener(covariance[y, y], means[y])
         if not whiten.size:  # a fold may hold only one class
             whiten = np.zeros((len(whiten), 1))
         loadings = whiten_terms.T @ covariance[terms, y] @ whiten
         below = np.zeros((len(whiten), len(loadings)))
         transform = np.block([[whiten_terms, -whiten_terms @ loadings], [below, whiten]])
         colour = whiten.T @ covariance[y, y]
-        target = Target(setting.target_name, setting.classes, means[y], whiten, colour)
+        target = WhitenedTarget(means[y], whiten, colour)
         return cls(target, means[terms], whiten_terms, loadings, transform)
 
 
-def _whitener(covariance: Floats, means: Floats) -> Floats:
-    """W with `Wᵀ covariance W = I`, leaving out constants and linear dependence."""
+def _own_whitener(covariance: Floats, means: Floats) -> Floats:
+    """For variables on scales of their own, some of which may be constant."""
     spread = np.sqrt(covariance.diagonal().clip(min=0))
     scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-13 * np.abs(means))
-    values, vectors = np.linalg.eigh(covariance * scale * scale[:, None])
-    kept = values > 1e-11
-    whitener: Floats = scale[:, None] * vectors[:, kept] / np.sqrt(values[kept])
-    return whitener
+    return np.asarray(scale[:, None] * whitener(covariance * scale * scale[:, None], 1e-11))
 
 
-class Problem(ABC):
-    """Columns are positions in `names`; their features are stacked in the order given."""
+class Regression(ABC):
+    """Columns are positions among the problem's; their features are stacked in the order given."""
 
     features: Features
-    setting: Setting
+    problem: Problem
     n: float  # the total weight of the rows
-
-    @property
-    def names(self) -> Sequence[str]:
-        names: Sequence[str] = self.features.design.names
-        return names
 
     @property
     def sizes(self) -> Ints:
@@ -108,11 +93,7 @@ class Problem(ABC):
         return self.features.sizes
 
     @property
-    def study(self) -> "Study | None":
-        return self.setting.study
-
-    @property
-    def target(self) -> Target:
+    def target(self) -> WhitenedTarget:
         return self._fit.target
 
     @property
@@ -145,34 +126,22 @@ class Problem(ABC):
         """Covariances [feature, component] with the whitened target, after the covariates."""
         return np.ascontiguousarray(self._moments(np.asarray(columns, np.int64))[:, self.rank :])
 
-    def effects(self, columns: Columns, coefficients: Floats, *, partners: bool = False) -> Effects:
+    def model(
+        self, columns: Ints, coefficients: Floats, *, partners: bool = False
+    ) -> AdditiveModel:
         """The model of `coefficients` [feature, component], with the covariates fitted beside it.
 
-        Several [k, feature, component] give one model with k times the outputs. `partners` also
-        looks for the SNPs in linkage with the chosen ones.
+        Several [k, feature, component] give one model with k times the outputs.
         """
-        chosen, fit, design = np.asarray(columns, np.int64), self._fit, self.features.design
-        stack = coefficients[None] if coefficients.ndim == 2 else coefficients
-        slopes = fit.whiten @ (fit.loadings - self._loadings(chosen).T @ stack)
+        return self.problem.model(columns, *self._effects(columns, coefficients), partners=partners)
+
+    def _effects(self, columns: Ints, coefficients: Floats) -> tuple[Floats, Floats, Floats]:
+        """The intercept, the values of the levels and the covariates' slopes."""
+        fit, stack = self._fit, coefficients[None] if coefficients.ndim == 2 else coefficients
+        slopes = fit.whiten @ (fit.loadings - self._loadings(columns).T @ stack)
         slopes, by_feature = (_side_by_side(part @ fit.target.colour) for part in (slopes, stack))
-        study, schema = self.study, getattr(design, "schema", None)
-        if schema is None:
-            counts = design.level_counts[chosen].ravel().astype(np.float64)
-        else:
-            counts = design.level_counts[stacked_indices(design.offsets, chosen)]
-        names = self.names
-        return Effects(
-            columns=tuple(names[j] for j in chosen.tolist()),
-            positions=chosen,
-            values=self.features.expand(by_feature, chosen),
-            level_counts=counts,
-            intercept=np.tile(fit.target.mean, len(stack)) - fit.means @ slopes,
-            slopes=slopes,
-            covariates=self.setting.covariates,
-            covariates_apart=self.setting.covariates_apart,
-            schema=None if schema is None else schema.select(chosen),
-            panel=None if study is None else study.panel(chosen, partners=partners),
-        )
+        intercept = np.tile(fit.target.mean, len(stack)) - fit.means @ slopes
+        return intercept, self.features.expand(by_feature, columns), slopes
 
     def _loadings(self, columns: Ints) -> Floats:
         if not self.rank:
@@ -214,38 +183,44 @@ class Check:
     products: Floats
 
 
-class RowProblem(Problem):
-    """A problem with rows: `y` [row, output] and the covariates' `terms` [row, term]."""
+class RowRegression(Regression):
+    """A regression with rows: `y` [row, output] and the covariates' `terms` [row, term]."""
 
-    def __init__(self, features: Features, y: Floats, terms: Floats, setting: Setting) -> None:
-        self.features, self.y, self.terms, self.setting = features, y, terms, setting
+    def __init__(self, features: Features, y: Floats, terms: Floats, problem: Problem) -> None:
+        self.features, self.y, self.terms, self.problem = features, y, terms, problem
         self.design, self.weights = features.design, features.weights
         self.n = float(len(y) if self.weights is None else self.weights.sum())
         self._known = np.empty((0, 0))  # moments of the columns asked for so far
 
-    def take(self, rows: Ints, weights: Floats | None = None) -> "RowProblem":
-        """The problem of these rows, whitened anew. `weights` replace their own."""
-        rows = np.flatnonzero(rows) if rows.dtype.kind == "b" else rows
+    def take(self, rows: Ints, weights: Floats | None = None) -> "RowRegression":
+        """The regression of these rows, whitened anew. `weights` replace their own."""
         if weights is None and self.weights is not None:
             weights = self.weights[rows]
         return self._part(rows, weights, None)
 
-    def split(self, rows: Ints, weights: Floats | None = None) -> tuple["RowProblem", "RowProblem"]:
-        """The problems without and with these rows, or only these `weights` of them."""
+    def split(
+        self, rows: Ints, weights: Floats | None = None
+    ) -> tuple["RowRegression", "RowRegression"]:
+        """The regressions without and with these rows, or only these `weights` of them."""
         test = self.take(rows, weights)
         left = np.ones(len(self.y)) if self.weights is None else self.weights.copy()
         left[rows] -= 1 if test.weights is None else test.weights
+        if len(rows) < len(left) / 10 and self.problem.study is None:  # spares a copy of all rows
+            return self._part(np.arange(len(left)), left, test.features), test
         kept = np.flatnonzero(left > 1e-12)
         return self._part(kept, None if test.weights is None else left[kept], test.features), test
 
-    def _part(self, rows: Ints, weights: Floats | None, rest: Features | None) -> "RowProblem":
-        features = self.features.take(rows, weights, rest)
-        return RowProblem(features, self.y[rows], self.terms[rows], self.setting)
+    def _part(self, rows: Ints, weights: Floats | None, rest: Features | None) -> "RowRegression":
+        features, which = (
+            self.features.take(rows, weights, rest),
+            rows if len(rows) < len(self.y) else ...,
+        )
+        return RowRegression(features, self.y[which], self.terms[which], self.problem)
 
-    def predict(self, effects: Effects) -> Floats:
-        """[row, output] from a model fitted to any rows of the same data."""
-        scores: Floats = self.design.scores(effects.values, effects.positions)
-        return scores + effects.intercept + self.terms @ effects.slopes
+    def predict(self, fitted: Regression, columns: Ints, coefficients: Floats) -> Floats:
+        """[row, output] from `coefficients` that were `fitted` to any rows of the same data."""
+        intercept, values, slopes = fitted._effects(columns, coefficients)
+        return self.design.scores(values, columns) + intercept + self.terms @ slopes
 
     def _mean(self, values: Floats) -> Floats:
         """Over the last axis, which is the rows."""
@@ -266,7 +241,7 @@ class RowProblem(Problem):
         centred, means = self._centred()
         if self.weights is not None:
             centred *= np.sqrt(self.weights)
-        return _Fit.of(self.setting, self.terms.shape[1], means, centred @ centred.T / self.n)
+        return _Fit.of(self.terms.shape[1], means, centred @ centred.T / self.n)
 
     @cached_property
     def _directions(self) -> Floats:
@@ -314,24 +289,43 @@ class RowProblem(Problem):
         return Check(np.concatenate([suspects, others]), norms, squares, products)
 
 
-class MarginalProblem(Problem):
-    """A problem with only pair counts.
+class CountedRegression(Regression):
+    """A regression with only pair counts, in which a number is the mean of its bin.
 
-    `values` [level, term and then output] are the terms and y at each level of their own columns,
-    `own` counts those levels in pairs, and `across` counts the features' levels against them.
+    `by_code` [code, component] is the whitened target at each of its own codes.
     """
 
     features: TableFeatures
 
-    def __init__(
-        self, features: TableFeatures, values: Floats, means: Floats, own: Floats, across: Floats,
-        setting: Setting,
-    ) -> None:  # fmt: skip
-        self.features, self.setting, self.n = features, setting, features.design.n
-        n_terms = 0 if setting.covariates is None else len(setting.covariates.means)
-        self._fitted = _Fit.of(setting, n_terms, means, values.T @ own @ values / self.n)
-        sums = features.whitening.project(across @ values / self.n)
+    def __init__(self, features: TableFeatures, problem: Problem, ignored: Bools | None) -> None:
+        source, count = cast(Marginals, problem.source), problem.n_columns
+        own, target = np.arange(count, len(source.schema)), problem.target
+        if target.unresolved > _MOST_UNRESOLVED:
+            raise InputError(
+                f"Counts hold {target.key!r} only in bins, which hide {target.unresolved:.0%} of "
+                "its variance: give the table, or count a less skewed form such as its logarithm."
+            )
+        coding, terms = Covariates.of_marginals(source.select(own[:-1]))
+        counts, seen = problem.target_counts, problem.target_counts.nonzero()[0]
+        y = (
+            _indicators(np.arange(len(seen)), len(seen))
+            if problem.has_classes
+            else target.centres[seen, None]
+        )
+        if ignored is not None:  # they count as average
+            y, seen = y[~ignored], seen[~ignored]
+        mean = counts[seen] @ y / counts[seen].sum()
+        values = np.zeros((len(terms) + target.width, terms.shape[1] + y.shape[1]))
+        values[: len(terms), : terms.shape[1]] = terms
+        values[len(terms) + seen, terms.shape[1] :] = y - mean
+        covariance = values.T @ source.counts(own) @ values / problem.n
+        covariance[-1, -1] /= 1 - target.unresolved
+        self.features, self.n = features, problem.n
+        self.problem = replace(problem, covariates=coding if len(terms) else None)
+        self._fitted = _Fit.of(terms.shape[1], np.concatenate([coding.means, mean]), covariance)
+        sums = features.whitening.project(source.counts(np.arange(count), own) @ values / self.n)
         self._all_moments = sums @ self._fitted.transform
+        self.by_code = values[len(terms) :, terms.shape[1] :] @ self.target.whiten
 
     @property
     def _fit(self) -> _Fit:
@@ -357,3 +351,52 @@ class MarginalProblem(Problem):
 def _side_by_side(stack: Floats) -> Floats:
     """[k, row, column] as [row, k * column]."""
     return stack.transpose(1, 0, 2).reshape(stack.shape[1], len(stack) * stack.shape[2])
+
+
+@one_blas_thread()
+def regression_of(
+    problem: Problem, smooth: int | None = None, ignored: Bools | None = None
+) -> Regression:
+    """The regression of the target on the columns. The `ignored` classes take no part."""
+    name, source = problem.target.key, problem.source
+    if smooth is not None and smooth < 1:
+        raise InputError(f"A numeric column needs at least 1 smooth function, not {smooth}.")
+    if problem.has_classes and len(problem.classes) > MAX_CLASSES:
+        raise InputError(
+            f"A target can have {MAX_CLASSES} classes at most, and {name!r} has "
+            f"{len(problem.classes):,}."
+        )
+    problem.require_columns()
+    usable = np.zeros(problem.n_columns, np.bool_)
+    usable[problem.usable] = True
+    regression: Regression
+    if isinstance(source, Marginals):
+        regression = CountedRegression(
+            TableFeatures(problem.columns, usable, smooth), problem, ignored
+        )
+    else:
+        if problem.amounts is None:
+            places = np.cumsum(problem.target_counts > 0).astype(np.uint16) - 1
+            y = _indicators(labels := places[source.codes[-1]], len(problem.classes))
+        elif np.isinf(y := problem.amounts[:, None]).any():
+            raise InputError(f"The target {name!r} has infinite values.")
+        study, terms = (
+            problem.study,
+            np.empty((len(y), 0)) if problem.terms is None else problem.terms,
+        )
+        features = (
+            SnpFeatures(study.design) if study else TableFeatures(problem.columns, usable, smooth)
+        )
+        regression = RowRegression(features, y, terms, problem)
+        if ignored is not None:
+            regression = regression.take(np.flatnonzero(~ignored[labels]))
+    if not regression.target.whiten.any():
+        raise InputError(f"The target {name!r} is constant, so nothing can predict it.")
+    if regression.variance.trace() < 1e-10:
+        raise InputError(f"The covariates determine the target {name!r}, so nothing is left.")
+    return regression
+
+
+def _indicators(labels: Array, classes: int) -> Floats:
+    """[row, class], and of two classes only the second."""
+    return np.asarray(labels[:, None] == np.arange(classes == 2, classes), np.float64)

@@ -1,17 +1,21 @@
 """The group-lasso path: which columns enter as the penalty falls, and what they predict."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from itertools import compress
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
 from hgr.base.arrays import Floats, Ints
-from hgr.core.encoding import Types
-from hgr.core.frames import Label
-from hgr.model.additive import Effects
-from hgr.regression.problem import make_problem
+from hgr.cluster import Client
+from hgr.core.encoding import Types, Weights
+from hgr.core.frames import Label, Name
+from hgr.genome.covariates import StudyCovariates
+from hgr.model.additive import AdditiveModel, NewData
+from hgr.prepare.inputs import Data, Target, prepare, require_target
+from hgr.regression.least_squares import regression_of
 from hgr.regression.solver import TOLERANCE, solve_path
 
 if TYPE_CHECKING:
@@ -22,47 +26,51 @@ if TYPE_CHECKING:
 class LassoPath:
     """Solutions at falling `penalties`, each with its relative duality gap over all columns.
 
-    `weights` has w_j for each candidate column, and 0 for one that could not be used. `features`
+    `weights` has w_j for each candidate column, and 0 for one that could not be used. `columns`
     names the columns that were ever active, in order of entry, and `norms` [penalty, feature] is
     the standard deviation of each one's effect.
     """
 
-    target: str
+    target: Name
     classes: tuple[Label, ...] | None
     penalties: Floats
     weights: Floats
     norms: Floats
     gaps: Floats
     converged: bool
-    effects: Effects
-    notes: tuple[str, ...] = ()
+    model: AdditiveModel  # with an output for each penalty
+    positions: Ints  # of its columns among the candidates
+    left_out: dict[Name, str]
+    notes: tuple[str, ...]
 
     @property
-    def features(self) -> list[str]:
-        return list(self.effects.columns)
+    def columns(self) -> list[Name]:
+        return self.model.columns
+
+    features = columns
 
     @property
     def n_active(self) -> Ints:
         return np.asarray(np.count_nonzero(self.norms, axis=1))
 
-    def active(self, index: int = -1) -> list[str]:
+    def active(self, index: int = -1) -> list[Name]:
         """The columns in use at `penalties[index]`, in order of entry."""
-        return [self.effects.columns[j] for j in np.flatnonzero(self.norms[index])]
+        return list(compress(self.columns, self.norms[index]))
 
-    def predict(self, data: Any, covariates: Any = None) -> Floats:
+    def predict(self, data: NewData, covariates: StudyCovariates = None) -> Floats:
         """[row, penalty] on the target's scale, and [row, penalty, class] for over two classes.
 
         A class is predicted by least squares on its indicator (the second of two), unclipped.
         """
-        flat = self.effects.predict(data, covariates)
+        flat = self.model.scores(data, covariates)
         outputs = flat.shape[1] // len(self.penalties)
         return flat if outputs == 1 else flat.reshape(len(flat), len(self.penalties), outputs)
 
     def to_frame(self) -> pl.DataFrame:
         """A row a penalty, with the columns that first enter there."""
         entered: list[list[str]] = [[] for _ in self.penalties]
-        for name, step in zip(self.features, (self.norms > 0).argmax(axis=0), strict=True):
-            entered[step].append(name)
+        for name, step in zip(self.columns, (self.norms > 0).argmax(axis=0), strict=True):
+            entered[step].append(str(name))
         return pl.DataFrame(
             {"penalty": self.penalties, "n_active": self.n_active, "gap": self.gaps}
         ).with_columns(entered=pl.Series(entered, dtype=pl.List(pl.String)))
@@ -74,7 +82,7 @@ class LassoPath:
         return plot_path(self, named)
 
     def __repr__(self) -> str:
-        first = ", ".join(self.features[:5]) + (", ..." if len(self.features) > 5 else "")
+        first = ", ".join(map(str, self.columns[:5])) + (", ..." if len(self.columns) > 5 else "")
         state = "" if self.converged else "NOT CONVERGED, "
         return (
             f"LassoPath(target {self.target!r}, {len(self.penalties)} penalties from "
@@ -85,24 +93,24 @@ class LassoPath:
 
 
 def lasso_path(
-    data: Any,
-    target: Any = None,
+    data: Data,
+    target: Target = None,
     n_penalties: int = 100,
     min_ratio: float | None = None,
-    covariates: Any = None,
+    covariates: StudyCovariates = None,
     *,
     penalties: ArrayLike | None = None,
     max_active: int | None = None,
     tolerance: float = TOLERANCE,
-    weights: Any = None,
+    weights: Weights = None,
     types: Types | None = None,
     smooth: int | None = None,
-    client: Any = None,
+    client: Client | None = None,
 ) -> LassoPath:
     """Minimise `mean((y - b - covariates·c - Σ f_j(x_j))²) / 2 + λ Σ w_j sd(f_j)` for falling λ.
 
     Args:
-        data: A table, marginals, genotypes, or the paths of tables to count in bounded memory.
+        data: A table, marginals, genotypes, or the paths of tables.
         target: A column's name or one value a row. Rows without one are left out. Over two
             classes are fitted as their whitened indicators.
         n_penalties: How many values of λ, evenly spaced in the logarithm from the least that
@@ -117,25 +125,29 @@ def lasso_path(
         types: "numeric", "categorical" or "ignore" for the columns to read otherwise.
         smooth: How many smooth functions make a numeric column's effect; 2 to 12 by default,
             growing with the rows.
-        client: A Dask client, whose workers share out the SNPs.
+        client: A Dask client, whose workers read the files or share out the SNPs.
     """
-    problem = make_problem(
-        data, target, covariates, weights=weights, types=types, smooth=smooth, client=client
+    require_target(data, target)
+    problem = prepare(
+        data, target, covariates, weights=weights, types=types, client=client, packed=True
     )
+    regression = regression_of(problem, smooth)
     given = None if penalties is None else np.asarray(penalties, np.float64)
-    path = solve_path(problem, given, n_penalties, min_ratio, max_active, tolerance)
-    study, column_weights = problem.study, path.weights
-    if study is not None:
-        column_weights = np.zeros(data.shape[1])
+    path = solve_path(regression, given, n_penalties, min_ratio, max_active, tolerance)
+    column_weights, positions = path.weights, path.columns
+    if (study := problem.study) is not None:
+        column_weights, positions = np.zeros(len(study.faults)), study.columns[positions]
         column_weights[study.columns] = path.weights
     return LassoPath(
-        target=problem.target.name,
-        classes=problem.target.classes,
+        target=problem.target.key,
+        classes=problem.classes if problem.has_classes else None,
         penalties=path.penalties,
         weights=column_weights,
-        norms=path.norms * problem.target.scale,
+        norms=path.norms * regression.target.scale,
         gaps=path.gaps,
         converged=bool(path.gaps.max() <= tolerance),
-        effects=problem.effects(path.columns, path.coefficients),
-        notes=() if study is None else tuple(study.notes),
+        model=regression.model(path.columns, path.coefficients),
+        positions=positions,
+        left_out=problem.left_out,
+        notes=problem.notes,
     )

@@ -19,7 +19,9 @@ from hgr.base.progress import track
 from hgr.base.threads import one_blas_thread
 from hgr.errors import ConvergenceWarning, InputError
 from hgr.genome.features import SnpFeatures
-from hgr.regression.least_squares import Check, Problem, RowProblem
+from hgr.regression.least_squares import Check
+from hgr.regression.least_squares import Regression as Problem
+from hgr.regression.least_squares import RowRegression as RowProblem
 from hgr.regression.working_set import MAX_GRAM_BYTES, Solution, WorkingSet
 
 TOLERANCE = 1e-4

@@ -8,7 +8,7 @@ import numpy as np
 from hgr.base.arrays import Array, Bools, Floats, Ints, offsets_of, stacked_indices
 from hgr.base.threads import thread_map
 from hgr.regression.descent import append_rows, descend, keep_rows
-from hgr.regression.least_squares import Problem
+from hgr.regression.least_squares import Regression as Problem
 
 MAX_GRAM_BYTES = 2_000_000_000
 _STRIP_CELLS = 1 << 21  # of the Gram matrix, computed at a time

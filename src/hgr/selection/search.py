@@ -1,4 +1,4 @@
-"""The best columns of a problem of any width.
+"""The best columns of a regression of any width.
 
 Subsets are searched inside a pool of likely columns. The residual is then held against all the
 columns in one pass, and its best join the pool, until they are there already.
@@ -12,7 +12,7 @@ from scipy.special import fdtrc
 
 from hgr.base.arrays import Bools, Floats, Ints, offsets_of, stacked_indices
 from hgr.errors import InputError
-from hgr.regression.problem import Problem
+from hgr.regression.least_squares import Regression
 from hgr.regression.solver import penalty_weights
 from hgr.selection.subsets import Subsets
 
@@ -27,7 +27,7 @@ _NEGLIGIBLE = 1e-6
 _MAX_ROUNDS = 30
 
 
-# Some of a problem's columns as one dense Gram matrix, small even if they have many levels.
+# Some of a regression's columns as one dense Gram matrix, small even if they have many levels.
 
 MAX_POOL_FEATURES = 12_000
 WIDE = 200  # a column with more features is searched through fewer directions
@@ -49,16 +49,16 @@ class Pool:
     turns: dict[int, Floats]
 
     @classmethod
-    def of(cls, problem: Problem, columns: Ints) -> "Pool":
-        sizes = problem.sizes[columns]
+    def of(cls, regression: Regression, columns: Ints) -> "Pool":
+        sizes = regression.sizes[columns]
         if sizes.sum() > MAX_POOL_FEATURES:
             raise InputError(
                 f"The search takes {MAX_POOL_FEATURES:,} levels at once, and the likely columns "
                 f"have {sizes.sum():,}: ask for fewer, or leave out those with the most levels."
             )
         gram, cross = (
-            np.ascontiguousarray(problem.gram(columns), np.float64),
-            problem.cross(columns),
+            np.ascontiguousarray(regression.gram(columns), np.float64),
+            regression.cross(columns),
         )
         starts, narrowed = offsets_of(sizes), sizes.copy()
         turns = _directions(gram, cross, starts) if sizes.max() > WIDE else {}
@@ -123,6 +123,7 @@ class Ranking:
     ends: Ints
     directions: Floats
     explained: Floats
+    converged: bool = True  # no other column, and no swap, was left to try
 
     @classmethod
     def empty(cls, width: int) -> "Ranking":
@@ -152,80 +153,80 @@ class Ranking:
         return np.array([part.T @ part for part in parts]).reshape(len(parts), width, width)
 
 
-def search(problem: Problem, k: int | None, *, fair: bool, thorough: bool) -> Ranking:
+def search(regression: Regression, k: int | None, *, fair: bool, thorough: bool) -> Ranking:
     """The best `k` columns, or without `k` all those that pass a test against chance.
 
     `fair` makes every column pay for its width. `thorough` also starts from the lasso path and
     from other first columns.
     """
-    weights = penalty_weights(problem)
+    weights = penalty_weights(regression)
     chance = weights**2
     if not fair:
-        chance = (chance - chance[problem.sizes <= _FREE_FEATURES].max(initial=0)).clip(min=0)
-    ranking = Ranking.empty(problem.target.width)
-    if k == 0 or not problem.sizes.any():
+        chance = (chance - chance[regression.sizes <= _FREE_FEATURES].max(initial=0)).clip(min=0)
+    ranking = Ranking.empty(regression.target.width)
+    if k == 0 or not regression.sizes.any():
         return ranking
-    allowed = _worth_searching(problem, k or 0)
+    allowed = _worth_searching(regression, k or 0)
     columns = np.flatnonzero(allowed)
     if not len(columns):
         return ranking
     whole = len(columns) <= _WHOLE_POOL
     if not whole:
-        columns = np.sort(_likeliest(problem, ranking, weights, allowed, 2 * (k or 8)))
+        columns = np.sort(_likeliest(regression, ranking, weights, allowed, 2 * (k or 8)))
     for round_ in range(_MAX_ROUNDS):
-        pool = Pool.of(problem, columns)
-        subsets, first = _first_fit(problem, pool, k, chance[columns])
+        pool = Pool.of(regression, columns)
+        subsets, first = _first_fit(regression, pool, k, chance[columns])
         earlier = np.searchsorted(columns, ranking.columns).tolist()
         chosen = subsets.best([first, subsets.greedy(len(first), earlier)] if earlier else [first])
         if whole or round_ == _MAX_ROUNDS - 1:
             break
         ranking = Ranking.of(subsets, pool, chosen)
-        likely = _likeliest(problem, ranking, weights, allowed, len(chosen))
+        likely = _likeliest(regression, ranking, weights, allowed, len(chosen))
         if np.isin(likely[: 4 + len(chosen) // 8], columns).all():
             break
         crowded = pool.sizes.sum() > MAX_POOL_FEATURES // 4
         columns = np.union1d(ranking.columns if crowded else columns, likely)
-    others = _other_starts(problem, subsets, chosen, weights[columns], thorough)
+    others = _other_starts(regression, subsets, chosen, weights[columns], thorough)
     chosen = subsets.ranked(subsets.best([chosen, *others]) if others else chosen)
     if k is None:  # swaps may have made a column redundant
-        chosen = _significant(problem, pool, subsets, chosen)
+        chosen = _significant(regression, pool, subsets, chosen)
     return Ranking.of(subsets, pool, chosen)
 
 
-def _worth_searching(problem: Problem, k: int) -> Bools:
+def _worth_searching(regression: Regression, k: int) -> Bools:
     """The usable columns, less the very wide ones that on their own look like noise."""
-    allowed, wide = problem.sizes > 0, np.flatnonzero(problem.sizes > WIDE)
+    allowed, wide = regression.sizes > 0, np.flatnonzero(regression.sizes > WIDE)
     if len(wide) and np.count_nonzero(allowed) - len(wide) >= k:
-        allowed[wide] = own_p_values(problem, wide) < FALSE_DISCOVERIES
+        allowed[wide] = own_p_values(regression, wide) < FALSE_DISCOVERIES
     return allowed
 
 
-def own_p_values(problem: Problem, columns: Ints) -> Floats:
+def own_p_values(regression: Regression, columns: Ints) -> Floats:
     """Each column's test against the target, with no other beside it."""
     gains, sizes = (
-        problem.norms(problem.cross(columns), columns, 1)[:, 0] ** 2,
-        problem.sizes[columns],
+        regression.norms(regression.cross(columns), columns, 1)[:, 0] ** 2,
+        regression.sizes[columns],
     )
-    return p_values(problem, gains, sizes, problem.variance.trace() - gains, sizes)
+    return p_values(regression, gains, sizes, regression.variance.trace() - gains, sizes)
 
 
 def p_values(
-    problem: Problem, gains: Floats, sizes: Ints, left: Floats | float, used: Ints | int
+    regression: Regression, gains: Floats, sizes: Ints, left: Floats | float, used: Ints | int
 ) -> Floats:
     """F tests of columns that add `gains`, in a fit of `used` features that leaves `left`."""
-    width = problem.target.width
-    free = np.maximum(problem.n - 1 - problem.rank - used, 1e-9)
+    width = regression.target.width
+    free = np.maximum(regression.n - 1 - regression.rank - used, 1e-9)
     ratios = gains.clip(min=0) / sizes / (np.maximum(left, 1e-12) / free)
     return np.asarray(fdtrc(sizes * width, free * width, ratios))
 
 
 def _likeliest(
-    problem: Problem, ranking: Ranking, weights: Floats, allowed: Bools, size: int
+    regression: Regression, ranking: Ranking, weights: Floats, allowed: Bools, size: int
 ) -> Ints:
     """The other columns that go best with the residual, best first: enough for a set of `size`."""
     count = size + (16 if len(weights) < 5000 else 400 + size)
     fit = ranking.coefficients(len(ranking.columns))[None]
-    check = problem.check(ranking.columns, fit, weights, np.array([np.inf]), count + size)
+    check = regression.check(ranking.columns, fit, weights, np.array([np.inf]), count + size)
     # Rounded, so that equal columns stay in their own order.
     scores = (check.norms[:, 0] / weights[check.columns]).astype(np.float32)
     ranked = check.columns[np.argsort(-scores, kind="stable")]
@@ -233,32 +234,32 @@ def _likeliest(
 
 
 def _first_fit(
-    problem: Problem, pool: Pool, k: int | None, chance: Floats
+    regression: Regression, pool: Pool, k: int | None, chance: Floats
 ) -> tuple[Subsets, list[int]]:
-    """The pool's own problem, and its forward selection."""
-    total, per_row = float(problem.variance.trace()), problem.n * problem.target.width
+    """The pool's own regression, and its forward selection."""
+    total, per_row = float(regression.variance.trace()), regression.n * regression.target.width
     subsets = Subsets(pool.gram, pool.cross, pool.starts, chance * total / per_row)
-    chosen = _significant(problem, pool, subsets) if k is None else subsets.greedy(k)
+    chosen = _significant(regression, pool, subsets) if k is None else subsets.greedy(k)
     if np.ptp(chance) > 0:
         # Chance gains scale with the noise, which only a first fit shows.
-        used = min(pool.sizes[chosen].sum() / problem.n, 1)
+        used = min(pool.sizes[chosen].sum() / regression.n, 1)
         left = total - subsets.value(chosen) - subsets.costs[chosen].sum()
         subsets = replace(subsets, costs=chance * min(total, (left + used * total)) / per_row)
-        chosen = _significant(problem, pool, subsets) if k is None else subsets.greedy(k)
+        chosen = _significant(regression, pool, subsets) if k is None else subsets.greedy(k)
     return subsets, chosen
 
 
 def _other_starts(
-    problem: Problem, subsets: Subsets, chosen: list[int], weights: Floats, thorough: bool
+    regression: Regression, subsets: Subsets, chosen: list[int], weights: Floats, thorough: bool
 ) -> list[list[int]]:
     """Sets as large as `chosen` from which swaps may reach a better one."""
     size, starts = len(chosen), []
     if not 1 < size < len(weights):
         return []
     if thorough:
-        entered = subsets.lasso_entrants(size, weights, float(problem.variance.trace()))
+        entered = subsets.lasso_entrants(size, weights, float(regression.variance.trace()))
         starts.append(subsets.greedy(size, entered))
-    if len(subsets.gram) <= min(_SMALL_POOL_FEATURES, problem.n / 2):
+    if len(subsets.gram) <= min(_SMALL_POOL_FEATURES, regression.n / 2):
         starts.append(subsets.backward(size))
         if thorough and len(weights) <= 20:
             starts += [subsets.greedy(size, [j]) for j in range(len(weights)) if j not in chosen]
@@ -266,18 +267,20 @@ def _other_starts(
 
 
 def _significant(
-    problem: Problem, pool: Pool, subsets: Subsets, order: list[int] | None = None
+    regression: Regression, pool: Pool, subsets: Subsets, order: list[int] | None = None
 ) -> list[int]:
     """Forward steps up to the last whose p-value passes Benjamini and Hochberg's line."""
     columns: list[int] = []
-    left, used, size = float(problem.variance.trace()), 0, 0
+    left, used, size = float(regression.variance.trace()), 0, 0
     steps = subsets.forward(order or (), order)
     for column, gain in islice(steps, MAX_CHOSEN_SIZE):
         columns.append(column)
         width = pool.sizes[column]
         left, used = left - gain, used + width
-        p_value = p_values(problem, np.array(gain), width, left, used)
-        if gain > _NEGLIGIBLE and p_value < FALSE_DISCOVERIES * len(columns) / len(problem.sizes):
+        p_value = p_values(regression, np.array(gain), width, left, used)
+        if gain > _NEGLIGIBLE and p_value < FALSE_DISCOVERIES * len(columns) / len(
+            regression.sizes
+        ):
             size = len(columns)
         elif len(columns) > size + 2:  # a weak step may still open the way for a strong one
             break

@@ -1,41 +1,49 @@
 """The few columns that predict a target: the best subset, refitted and checked on other rows."""
 
+import math
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from itertools import compress
+from typing import cast
 
 import numpy as np
 
-from hgr.base.arrays import Ints, offsets_of
-from hgr.core.encoding import Types
-from hgr.core.frames import Label, label_of
+from hgr.base.arrays import Bools, Ints, offsets_of
+from hgr.base.text import listed
+from hgr.cluster import Client
+from hgr.core.encoding import Types, Weights
+from hgr.core.frames import Name
 from hgr.errors import InputError
+from hgr.genome.covariates import StudyCovariates
+from hgr.model.additive import AdditiveModel
 from hgr.model.calibration import link_from_rows
-from hgr.regression.problem import Problem, RowProblem, make_problem
-from hgr.selection.result import Evidence, Findings
-from hgr.selection.result import Selection as Selection
+from hgr.model.link import Link
+from hgr.prepare.inputs import Data, Target, prepare, require_target
+from hgr.prepare.problem import Problem
+from hgr.prepare.targets import may_be_classes, order_means_nothing
+from hgr.regression.least_squares import CountedRegression, Regression, RowRegression, regression_of
+from hgr.selection.result import Evidence, Findings, Selection
 from hgr.selection.search import FALSE_DISCOVERIES, Ranking, own_p_values, p_values, search
 from hgr.selection.validation import Curve, corrected_curve, held_out_curve, top_correlations
 
 MAX_K = 1_000
-_RARE_ROWS = 5
 
 
 def select(
-    data: Any,
-    target: Any = None,
+    data: Data,
+    target: Target = None,
     k: int | None = None,
-    covariates: Any = None,
+    covariates: StudyCovariates = None,
     *,
-    weights: Any = None,
+    weights: Weights = None,
     types: Types | None = None,
     smooth: int | None = None,
-    client: Any = None,
+    client: Client | None = None,
 ) -> Selection:
     """Find the `k` columns whose additive effects predict `target` best, and refit them.
 
     Args:
-        data: A table, marginals, genotypes, or the paths of tables to count in bounded memory.
+        data: A table, marginals, genotypes, or the paths of tables.
         target: A column's name or one value a row. Rows without one are left out.
         k: How many columns. By default, the fewest that do as well on held-out rows as any
             number does, which on noise is none.
@@ -43,140 +51,137 @@ def select(
         weights: Row weights, or their column's name. A weight of 2 is the row written twice.
         types: "numeric", "categorical" or "ignore" for the columns to read otherwise.
         smooth: How many smooth functions make a numeric column's effect.
-        client: A Dask client, to count files or sweep SNPs on a cluster.
+        client: A Dask client, to read files or sweep SNPs on a cluster.
     """
+    require_target(data, target)
+    problem = prepare(
+        data, target, covariates, weights=weights, types=types, client=client, packed=True
+    )
+    stated = isinstance(target, Name) and str(target).casefold() in (
+        str(n).casefold() for n in types or ()
+    )
+    # A cluster may be gone by the time that the figures are read.
+    return select_columns(problem, k, smooth, as_stated=stated, eager=client is not None)
+
+
+def select_columns(
+    problem: Problem,
+    k: int | None,
+    smooth: int | None = None,
+    *,
+    as_stated: bool,
+    eager: bool = False,
+) -> Selection:
+    """`select` on a prepared problem. Unless the target's kind is `as_stated`, whole numbers whose
+    order means nothing are classes."""
     if k is not None and not (isinstance(k, int | np.integer) and 1 <= k <= MAX_K):
         raise InputError(f"k must be a whole number from 1 to {MAX_K:,}, not {k!r}.")
-    problem = make_problem(
-        data, target, covariates, weights=weights, types=types, smooth=smooth, client=client,
-        lone_labels=False,
-    )  # fmt: skip
-    if problem.n <= 1 + 1e-6 and (k is None or isinstance(problem, RowProblem)):
-        raise InputError(
-            "The weights sum to 1 or less, and selection needs them as counts of rows."
+    if problem.is_population and k is None:
+        raise InputError("These weights sum to 1, and choosing k needs them as counts of rows.")
+    numeric, notes, name = not problem.has_classes, list(problem.notes), problem.target.key
+    if not as_stated and may_be_classes(problem) and order_means_nothing(problem):
+        problem = problem.as_classes()
+        notes.append(
+            f"The values of {name!r} are read as classes, since their order means nothing."
         )
-    problem, notes = _without_rare_classes(problem)
-    ranking, curve = search(problem, k, fair=k is None, thorough=k is not None), None
-    if k is None:
-        curve = _curve(problem, ranking, fair=True)
-        ranking = search(problem, curve.worthwhile_size(), fair=True, thorough=True)
+    elif not as_stated and may_be_classes(problem) and len(problem.classes) > 2:
+        notes.append(
+            f"The {len(problem.classes)} values of {name!r} are read as amounts; if they name "
+            "classes, mark it categorical."
+        )
+    regression = regression_of(problem, smooth, _rare_classes(problem, notes))
+    ranking, curve = search(regression, k, fair=k is None, thorough=k is not None), None
+    if k is None and len(ranking.columns):
+        curve = _curve(regression, ranking, fair=True)
+        ranking = search(regression, curve.worthwhile_size(), fair=True, thorough=True)
     size = len(ranking.columns)
-    evidence = Evidence(partial(_findings, problem, ranking, curve))
-    if (
-        k is not None
-        and isinstance(problem, RowProblem)
-        and problem.weights is None
-        and client is None
-    ):
-        problem.y = problem.y.copy()  # the caller may change theirs before the folds are run
-    else:
-        evidence()
-    notes += list(problem.study.notes if problem.study else _target_notes(problem))
     if k is not None and size < k:
         notes.append(f"Only {size} columns can be used, fewer than the {k} asked for.")
-    selection = Selection(
-        target=problem.target.name,
-        classes=_classes(problem),
-        numeric=problem.target.classes is None,
-        model=problem.effects(ranking.columns, ranking.coefficients(size), partners=True),
-        evidence=evidence,
-        held_out=isinstance(problem, RowProblem),
-        lower_bound=float(top_correlations(problem, ranking.steps().sum(axis=0)[None])[0]),
-        n=problem.n,
-        notes=tuple(notes),
+    two_valued = may_be_classes(problem, 2)
+    model = replace(
+        regression.model(ranking.columns, ranking.coefficients(size), partners=True),
+        numeric=numeric,
+        classes=problem.classes if problem.has_classes or two_valued else None,
     )
-    if isinstance(problem, RowProblem) and problem.study and selection.classes:
-        return _calibrated(selection, problem)
-    return selection
+    if isinstance(regression, RowRegression) and problem.study and model.classes:
+        curve = curve or held_out_curve(regression, size, fair=False)
+        model = replace(model, link=_link(model, regression, curve, size))
+    evidence = Evidence(partial(_findings, regression, ranking, curve))
+    if k is None or eager or not isinstance(regression, RowRegression):
+        evidence()
+    return Selection(
+        model=model,
+        evidence=evidence,
+        held_out=isinstance(regression, RowRegression),
+        lower_bound=float(top_correlations(regression, ranking.steps().sum(axis=0)[None])[0]),
+        n=regression.n,
+        notes=tuple(notes),
+        converged=ranking.converged,
+    )
 
 
-def _without_rare_classes(problem: Problem) -> tuple[Problem, list[str]]:
+def _rare_classes(problem: Problem, notes: list[str]) -> Bools | None:
     """Every class weighs the same, so one mistyped label would pick a column of its own."""
-    classes = problem.target.classes
-    if not isinstance(problem, RowProblem) or classes is None or len(classes) == 2:
-        return problem, []
-    shares = problem.target.mean
-    rare = (shares * problem.n < _RARE_ROWS - 1e-6) & (shares < 0.1 * shares.max())
-    if not rare.any() or np.count_nonzero(~rare) < 2:
-        return problem, []
-    names = [repr(label) for label, is_rare in zip(classes, rare, strict=True) if is_rare]
-    listed = ", ".join(names[:5]) + " and more" * (len(names) > 5)
-    note = f"Classes of under {_RARE_ROWS} rows took no part in the selection: {listed}."
-    return problem.take(np.flatnonzero(~problem.y[:, rare].any(axis=1))), [note]
+    counts = problem.target_counts[problem.target_counts > 0]
+    rare: Bools = counts < problem.min_rows
+    if not problem.has_classes or not rare.any() or np.count_nonzero(~rare) < 2:
+        return None
+    names = listed(compress(problem.classes, rare), 5)
+    least = math.ceil(problem.min_rows)
+    notes.append(f"Classes of under {least} rows took no part in the selection: {names}.")
+    return rare
 
 
-def _curve(problem: Problem, ranking: Ranking, fair: bool) -> Curve:
-    if isinstance(problem, RowProblem) and len(ranking.columns):
-        return held_out_curve(problem, len(ranking.columns), fair)
-    return corrected_curve(problem, ranking)
+def _curve(regression: Regression, ranking: Ranking, fair: bool) -> Curve:
+    if isinstance(regression, RowRegression):
+        return held_out_curve(regression, len(ranking.columns), fair)
+    return corrected_curve(cast(CountedRegression, regression), ranking)
 
 
-def _findings(problem: Problem, ranking: Ranking, curve: Curve | None) -> Findings:
-    if curve is None or not isinstance(problem, RowProblem):
-        curve = _curve(problem, ranking, fair=False)
+def _findings(regression: Regression, ranking: Ranking, curve: Curve | None) -> Findings:
+    reasons = {} if regression.problem.study else _why_left_out(regression, ranking)
+    if not len(ranking.columns):
+        return np.empty(0), reasons
+    if curve is None or not isinstance(regression, RowRegression):
+        curve = _curve(regression, ranking, fair=False)
     correlations = np.full(curve.sizes[-1] + 1, np.nan)
     correlations[curve.sizes] = curve.correlations
-    reasons = {} if problem.study else why_left_out(problem, ranking)
     return correlations[1 : len(ranking.columns) + 1], reasons
 
 
-def _target_notes(problem: Problem) -> list[str]:
-    if not isinstance(problem, RowProblem) or problem.target.classes is not None:
-        return []
-    y = problem.y[:, 0]
-    if (y % 1).any() or not 2 < len(values := np.unique(y)) <= 10:
-        return []
-    return [
-        f"The {len(values)} values of {problem.target.name!r} are read as amounts; "
-        "if they name classes, mark it categorical."
-    ]
+def _link(model: AdditiveModel, regression: RowRegression, curve: Curve, size: int) -> Link:
+    """The link that fits the scores which the folds gave to the people that they had not seen."""
+    assert curve.scores is not None
+    h = model.h(curve.scores[:, np.searchsorted(curve.sizes, size)])
+    labels = model.h(regression.y[curve.rows]).argmax(axis=1)
+    return link_from_rows(h.T.copy(), labels, np.ones(len(h)))
 
 
-def _classes(problem: Problem) -> tuple[Label, ...] | None:
-    """The target's labels, or its values if it is a number that takes only two."""
-    if problem.target.classes is not None or not isinstance(problem, RowProblem):
-        return problem.target.classes
-    low, high = problem.y.min(), problem.y.max()
-    two_valued = ((problem.y == low) | (problem.y == high)).all()
-    return (label_of(low, "number"), label_of(high, "number")) if two_valued else None
-
-
-def _calibrated(selection: Selection, problem: RowProblem) -> Selection:
-    """With the link that fits each row's h, moved back by as much as the held-out folds lost."""
-    h, truth = selection.as_h(problem.predict(selection.model)), selection.as_h(problem.y)
-    inside = selection.lower_bound**2
-    h -= max(inside - selection.correlation**2, 0) / max(1 - inside, 1e-9) * (truth - h)
-    return replace(selection, link=link_from_rows(h.T, truth.argmax(axis=1), np.ones(len(h))))
-
-
-# Why each column that a selection passed over was left out.
-
-
-def why_left_out(problem: Problem, ranking: Ranking) -> dict[str, str]:
+def _why_left_out(regression: Regression, ranking: Ranking) -> dict[Name, str]:
     """A reason for each column that is not in the ranking."""
-    names, reasons = problem.names, dict(problem.features.left_out)
-    others = np.setdiff1d(np.flatnonzero(problem.sizes), ranking.columns)
+    names, reasons = regression.problem.source.schema.keys, dict(regression.problem.left_out)
+    others = np.setdiff1d(np.flatnonzero(regression.sizes), ranking.columns)
     if not len(others):
         return reasons
-    level = FALSE_DISCOVERIES / len(problem.sizes)
-    related = own_p_values(problem, others) < level
+    level = FALSE_DISCOVERIES / len(regression.sizes)
+    related = own_p_values(regression, others) < level
     reasons |= {names[j]: "no sign of an effect on the target" for j in others[~related].tolist()}
     if related.any():
-        reasons |= _why_related_left_out(problem, ranking, others[related], level)
+        reasons |= _why_related_left_out(regression, ranking, others[related], level)
     return reasons
 
 
 def _why_related_left_out(
-    problem: Problem, ranking: Ranking, columns: Ints, level: float
-) -> dict[str, str]:
-    names, sizes = problem.names, problem.sizes[columns]
+    regression: Regression, ranking: Ranking, columns: Ints, level: float
+) -> dict[Name, str]:
+    names, sizes = regression.problem.source.schema.keys, regression.sizes[columns]
     if not len(ranking.columns):
         return {names[j]: "its effect did not hold on held-out rows" for j in columns.tolist()}
-    across, cross = problem.gram(columns, ranking.columns), problem.cross(columns)
+    across, cross = regression.gram(columns, ranking.columns), regression.cross(columns)
     residual = cross - across @ ranking.coefficients(len(ranking.columns))
-    gains = problem.norms(residual, columns, 1)[:, 0] ** 2
-    left = problem.variance.trace() - (ranking.explained**2).sum() - gains
-    helps = p_values(problem, gains, sizes, left, ranking.offsets[-1] + sizes) < level
+    gains = regression.norms(residual, columns, 1)[:, 0] ** 2
+    left = regression.variance.trace() - (ranking.explained**2).sum() - gains
+    helps = p_values(regression, gains, sizes, left, ranking.offsets[-1] + sizes) < level
     reasons = {}
     starts = offsets_of(sizes)
     for place, j in enumerate(columns.tolist()):

@@ -1,19 +1,26 @@
 """How well a selection does on rows that took no part in it, and how many columns are worth it."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
+from scipy.special import chdtri
 
-from hgr.base.arrays import Floats, Ints
+from hgr.base.arrays import Array, Floats, Ints, blocks_of
+from hgr.base.linalg import whitener
 from hgr.base.progress import track
+from hgr.base.stats import LEVEL
 from hgr.core.design import TableDesign
 from hgr.core.folds import draw_folds, row_order
-from hgr.regression.problem import Problem, RowProblem
-from hgr.regression.solver import penalty_weights
+from hgr.core.schema import Column, Schema
+from hgr.genome.packed import PackedDesign
+from hgr.regression.least_squares import CountedRegression, Regression, RowRegression
 from hgr.selection.search import Ranking, search
 
 FOLDS = 5
 _ENOUGH_ROWS = 100_000  # held out; further folds would change only the third decimal
+_TELLING_SNPS = 200  # enough to tell people apart
 _EVERY_SIZE = 50  # larger selections are scored at a spread of sizes
 
 
@@ -21,27 +28,29 @@ _EVERY_SIZE = 50  # larger selections are scored at a spread of sizes
 class Curve:
     """At each of `sizes`, from 0: the correlation, and the error as a share of that at size 0.
 
-    `doubts[a, b]` is the standard error of the difference between two of those errors.
+    `standard_errors[a, b]` is the standard error of the difference between two of those errors.
     """
 
     sizes: Ints
     correlations: Floats
     errors: Floats
-    doubts: Floats
+    standard_errors: Floats
+    rows: Ints | None = None  # of a study, with their held-out `scores` [row, size, output]
+    scores: Floats | None = None
 
     def worthwhile_size(self) -> int:
-        """The fewest columns that come within doubt, or within half a percent, of the best."""
+        """The fewest columns within half a standard error, or half a percent, of the best."""
         best = int(self.errors.argmin())
         least = self.errors[best]
-        if 1 - least <= self.doubts[0, best]:
+        if 1 - least <= self.standard_errors[0, best]:
             return 0
         slack = np.maximum(
-            self.doubts[best] / 2, max(0.005 * min(least, 1 - least), 1e-4 * (1 - least))
+            self.standard_errors[best] / 2, max(0.005 * min(least, 1 - least), 1e-4 * (1 - least))
         )
         return int(self.sizes[np.argmax(self.errors <= least + slack)])
 
 
-def held_out_curve(problem: RowProblem, size: int, fair: bool) -> Curve:
+def held_out_curve(regression: RowRegression, size: int, fair: bool) -> Curve:
     """Choose and fit `size` columns anew without each fold, and score every leading part on it."""
     sizes = np.arange(size + 1)
     if size > _EVERY_SIZE:
@@ -53,22 +62,21 @@ def held_out_curve(problem: RowProblem, size: int, fair: bool) -> Curve:
         np.zeros(len(sizes)),
         np.zeros((len(sizes),) * 2),
     )
-    drawn = draw_folds(_row_order(problem), problem.weights, [1 / FOLDS] * FOLDS)
-    folds = [fold for fold in drawn if len(fold[0])]
-    folds = folds[: -(-_ENOUGH_ROWS // len(folds[0][0]))]
-    n = 0.0
+    share = min(1 / FOLDS, 2 * _ENOUGH_ROWS / regression.n)
+    count = min(FOLDS, math.ceil(_ENOUGH_ROWS / (share * regression.n)))
+    folds = draw_folds(_row_order(regression), regression.weights, [share] * count)
+    folds, n, scores = [fold for fold in folds if len(fold[0])], 0.0, []
     for rows, row_weights in track(folds, "Checking on held-out rows", len(folds)):
-        train, test = problem.split(rows, row_weights)
+        train, test = regression.split(rows, row_weights)
         ranking = search(train, size, fair=fair, thorough=False)
         reached = np.minimum(sizes, len(ranking.columns))
         stack = np.stack([ranking.coefficients(m) for m in reached])
-        predicted = test.predict(train.effects(ranking.columns, stack)).reshape(
-            len(rows), len(sizes), -1
-        )
+        predicted = test.predict(train, ranking.columns, stack).reshape(len(rows), len(sizes), -1)
+        scores += [predicted] * (regression.problem.study is not None)
         rest = test.y - predicted[:, 0]
         predicted = predicted - predicted[:, :1]
         weights = np.ones(len(rows)) if test.weights is None else test.weights
-        loss = (((rest[:, None] - predicted) @ problem.target.whiten) ** 2).sum(axis=2)
+        loss = (((rest[:, None] - predicted) @ regression.target.whiten) ** 2).sum(axis=2)
         n, losses, products = (
             n + test.n,
             losses + weights @ loss,
@@ -85,47 +93,95 @@ def held_out_curve(problem: RowProblem, size: int, fair: bool) -> Curve:
     spread = (covariance.diagonal() + covariance.diagonal()[:, None] - 2 * covariance).clip(min=0)
     correlations = moments[0] / np.sqrt(moments[1] * moments[2]).clip(min=1e-300)
     scale = max(means[0], 1e-300)
-    return Curve(sizes, correlations.clip(0, 1), means / scale, np.sqrt(spread / n) / scale)
+    curve = Curve(sizes, correlations.clip(0, 1), means / scale, np.sqrt(spread / n) / scale)
+    if not scores:
+        return curve
+    return replace(
+        curve, rows=np.concatenate([rows for rows, _ in folds]), scores=np.concatenate(scores)
+    )
 
 
-def corrected_curve(problem: Problem, ranking: Ranking) -> Curve:
+def corrected_curve(regression: CountedRegression, ranking: Ranking) -> Curve:
     """Without rows: each step keeps only what it adds beyond the best of as many noise columns."""
-    steps, total = ranking.steps(), problem.variance.trace()
+    steps, total, problem = ranking.steps(), regression.variance.trace(), regression.problem
     gains = np.trace(steps, axis1=1, axis2=2)
-    free = (problem.n - 1 - problem.rank - ranking.offsets[1:]).clip(min=1e-9)
-    noise = (total - gains.cumsum()).clip(min=0) / free / problem.target.width
-    chance = penalty_weights(problem)[ranking.columns] ** 2 * noise
-    if problem.n <= 1 + 1e-6:  # a population's marginals hold no chance
-        chance[:] = 0
-    steps = steps * (1 - chance / gains.clip(min=1e-300)).clip(min=0)[:, None, None]
-    fitted = np.concatenate([np.zeros((1, *steps.shape[1:])), steps.cumsum(axis=0)])
+    free = (regression.n - 1 - regression.rank - ranking.offsets[1:]).clip(min=1e-9)
+    # Where the columns' counts with each other hold rows that the target's lack, what earlier
+    # columns explain is taken out inexactly, and is noise to later ones.
+    earlier = regression.target.width - total + gains.cumsum() - gains
+    noise = (total - gains.cumsum()).clip(min=0) + problem.without_target * earlier
+    chance = _by_chance(regression, ranking.columns) * noise / free / regression.target.width
+    kept = 1 - chance * (not problem.is_population) / gains.clip(min=1e-300)
+    if not (problem.is_population or _would_hold(regression, ranking)):
+        kept[:] = 0
+    fitted = np.concatenate(
+        [np.zeros((1, *regression.variance.shape)), steps * kept.clip(min=0)[:, None, None]]
+    ).cumsum(axis=0)
     errors = 1 - np.trace(fitted, axis1=1, axis2=2) / total
-    correlations = top_correlations(problem, fitted)
+    correlations = top_correlations(regression, fitted)
     return Curve(np.arange(len(fitted)), correlations, errors, np.zeros((len(fitted),) * 2))
 
 
-def top_correlations(problem: Problem, fitted: Floats) -> Floats:
+def _would_hold(regression: CountedRegression, ranking: Ranking) -> bool:
+    """Whether the fit would beat no fit on held-out rows by a standard error, as rows must show.
+
+    It would gain what it explains less Mallows' penalty. The error is large where the gain rests on
+    a few rows, which each column's table with the target tells.
+    """
+    source, n, columns = regression.problem.source, regression.n, ranking.columns
+    effects = regression.features.expand(ranking.coefficients(len(columns)), columns)
+    table = source.counts(columns, [len(source.schema) - 1])
+    explained, total = np.vdot(ranking.explained, ranking.explained), regression.variance.trace()
+    left = max(total - explained, 0) / regression.target.width
+    squares = np.vdot(table, (effects @ regression.by_code.T) ** 2) / n * left
+    return bool(
+        explained - 2 * left * ranking.offsets[-1] * regression.target.width / n
+        > 2 * np.sqrt(squares / n)
+    )
+
+
+def _by_chance(regression: CountedRegression, columns: Ints) -> Floats:
+    """The χ² that each of these columns must pass: that of the best of the noise columns, or twice
+    its degrees of freedom, which is what fitting it costs on new rows.
+
+    Where rare levels meet a rare class the statistic has a longer tail than χ²'s. So the law is a
+    shifted χ² with its first three cumulants.
+    """
+    source, n, width = regression.features.source, regression.n, regression.target.width
+    counts, powers = blocks_of(source.level_counts, source.offsets), np.zeros((len(columns), 2))
+    for place, j in enumerate(columns.tolist()):
+        lengths = (regression.features.whitening.bases[j] ** 2).sum(axis=1)
+        powers[place] = counts[j] / n @ lengths[:, None] ** [2, 3]
+    lengths = (regression.by_code[:-1] ** 2).sum(axis=1)
+    fourth, sixth = regression.problem.target_counts / n @ lengths[:, None] ** [2, 3]
+    sizes = regression.sizes[columns]
+    df = sizes * width
+    heavy = (
+        (powers[:, 0] - sizes * (sizes + 2)).clip(min=0) * max(fourth - width * (width + 2), 0) / n
+    )
+    second, third = 2 * df + heavy, 8 * df + 12 * heavy + powers[:, 1] * sixth / n**2 * (heavy > 0)
+    matched = 8 * second**3 / third**2
+    quantile = chdtri(matched, LEVEL / len(regression.sizes))
+    return np.asarray(np.maximum(df + (quantile - matched) * third / (4 * second), 2 * df))
+
+
+def top_correlations(regression: Regression, fitted: Floats) -> Floats:
     """The top canonical correlation, given the covariates, of each of a stack of covariances."""
-    values, vectors = np.linalg.eigh(problem.variance)
-    whiten = vectors[:, values > 1e-10] / np.sqrt(values[values > 1e-10])
+    whiten = whitener(regression.variance)
     return np.asarray(np.sqrt(np.linalg.eigvalsh(whiten.T @ fitted @ whiten)[:, -1].clip(0, 1)))
 
 
-def _row_order(problem: RowProblem) -> Ints:
+def _row_order(regression: RowRegression) -> Ints:
     """Rows by target, and within one value in an order that follows from their content."""
-    y = problem.y
-    if problem.target.classes is None:
-        strata = y[:, 0]
-    else:
+    y, design = regression.y, regression.design
+    strata: Array = y[:, 0]
+    if regression.problem.has_classes:
         # Classes by frequency, so that their names do not move the rows.
         y = np.column_stack([1 - y[:, 0], y]) if y.shape[1] == 1 else y
-        counts = y.sum(axis=0) if problem.weights is None else problem.weights @ y
+        counts = y.sum(axis=0) if regression.weights is None else regression.weights @ y
         strata = (y @ np.argsort(np.argsort(-counts, kind="stable"))).astype(np.int16)
-    if isinstance(problem.design, TableDesign):
-        return row_order(problem.design, strata)
-    # People are told apart by how rare their genotypes are, which no swap of alleles changes.
-    snps = np.arange(0, len(problem.sizes), len(problem.sizes) // 200 + 1)
-    keys = problem.design.level_counts[snps].reshape(-1, 1).astype(np.int64) ** 3 % 1_000_003
-    return np.lexsort(
-        (problem.design.scores(keys.astype(np.float64), snps)[:, 0].round() % 10_007, strata)
-    )
+    if isinstance(design, PackedDesign):  # as labels, which no swap of alleles changes
+        snps = np.arange(0, design.n_columns, design.n_columns // _TELLING_SNPS + 1)
+        schema = Schema((Column("", "categorical", (0, 1)),) * len(snps))
+        design = TableDesign(schema, design.codes(snps).astype(np.uint16))
+    return row_order(cast(TableDesign, design), strata)

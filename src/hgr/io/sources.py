@@ -1,0 +1,178 @@
+"""Files as a table of rows at any size, or as the counts that were saved in them.
+
+A large table is never held whole. Its columns are read one at a time and become codes of two bytes
+a cell, by the same steps as a frame's. So its size changes the memory used, and never the answer.
+"""
+
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import TypeGuard, TypeVar
+
+import polars as pl
+
+from hgr.base.progress import track
+from hgr.base.state import from_state
+from hgr.base.threads import read_ahead, spans
+from hgr.cluster import Client, sum_on_cluster
+from hgr.core.frames import Table, find_name
+from hgr.core.marginals import Marginals
+from hgr.core.schema import Schema
+from hgr.errors import InputError
+from hgr.io.archive import read_archive
+from hgr.io.conversion import convert, without_missing
+from hgr.io.delimited import Block, read_blocks
+from hgr.io.options import ReadOptions, pick
+from hgr.io.parquet import ParquetPart, parquet_parts
+from hgr.io.parts import FRAME_CELLS, parts_of
+from hgr.io.paths import Paths, is_parquet, is_saved, table_files
+from hgr.io.tables import is_large, read_files, survey_blocks
+
+Given = TypeVar("Given")
+Result = TypeVar("Result")
+
+_CELLS_A_ROUND = 1 << 28  # of codes that a cluster sends back at once
+_reading = threading.Lock()
+
+
+def names_files(data: object) -> TypeGuard[Paths]:
+    """Whether `data` is a path or a list of them."""
+    paths = data if isinstance(data, list | tuple) and data else [data]
+    return all(isinstance(path, str | os.PathLike) for path in paths)
+
+
+def open_files(
+    files: list[Path],
+    options: ReadOptions,
+    client: Client | None = None,
+    stream: bool | None = None,
+) -> Table | Marginals:
+    """The files' rows or saved counts. With `stream`, the default if large, a column at a time."""
+    if is_saved(files[0]):
+        return load_counts(files, options)
+    if not (client is not None or is_large(files, options) if stream is None else stream):
+        return read_files(files, options).table()
+    if is_parquet(files[0]):
+        parts = parquet_parts([file.absolute() for file in files], options, None)
+        columns, notations = _Columns(parts), parts[0].notations
+    else:  # text cannot be read by column, so it is typed once into a temporary copy
+        text, folder = parts_of(files, options, None, client), tempfile.TemporaryDirectory()
+        frames, copies = read_ahead(frame for part in text for frame in part.frames()), []
+        for number, frame in enumerate(track(frames, "Reading", None)):
+            copies.append(Path(folder.name, f"{number}.parquet"))
+            frame.write_parquet(copies[-1], compression="lz4", statistics=False)
+        columns = _Columns(parquet_parts(copies, ReadOptions(), None), folder)
+        notations, client = text[0].notations, None
+    n_rows = sum(part.n_rows for part in columns.parts)
+    remote = client and partial(_on_cluster, client, 1 + _CELLS_A_ROUND // n_rows)
+    return Table(tuple(columns.parts[0].types), n_rows, columns, notations=notations, remote=remote)
+
+
+@dataclass
+class _Columns:
+    """Each column of Parquet files on request. Short ones are read along with their neighbours."""
+
+    parts: list[ParquetPart]
+    folder: object = None  # of temporary files, which last as long as this does
+    held: dict[int, pl.DataFrame] = field(default_factory=dict)
+
+    def __call__(self, position: int) -> pl.Series:
+        width = 1 + FRAME_CELLS // sum(part.n_rows for part in self.parts)
+        first = position - position % width
+        with _reading:
+            if (batch := self.held.get(first)) is None:
+                names = list(self.parts[0].types)[first : first + width]
+                batch = pl.concat(frame for part in self.parts for frame in part.frames(names))
+                self.held = {first: batch} if width > 1 else {}
+        return batch.to_series(position - first)
+
+
+def _on_cluster(
+    client: Client, at_once: int, function: Callable[[int], Result], columns: range
+) -> Iterator[Result]:
+    for span in spans(len(columns), at_once):
+        yield from sum_on_cluster(client, lambda j: [function(j)], columns[span], "Encoding")
+
+
+def read_new(data: Given, schema: Schema) -> Given | pl.DataFrame:
+    """Files as a frame of a model's columns, and anything else as it is."""
+    if not names_files(data):
+        return data
+    return pl.concat(frame for frame, _ in new_rows(table_files(data), ReadOptions(), schema))
+
+
+def new_rows(
+    files: list[Path],
+    options: ReadOptions,
+    schema: Schema,
+    kept: Sequence[str] = (),
+    every_row: bool = True,
+) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
+    """Every row, a bounded part at a time: a model's columns, read as they were for its `schema`,
+    and the `kept` columns as they were typed. No other column is read."""
+    if is_saved(files[0]):
+        raise InputError(f"This needs rows, and {files[0]} holds none: give a table instead.")
+    options = replace(options.as_for(schema), columns=(), drop=())
+
+    def find(names: Sequence[str], among: Sequence[str]) -> list[str]:
+        return list(dict.fromkeys(find_name(name, among) for name in names))
+
+    def wanted(among: Sequence[str]) -> list[str]:
+        """A model with no column still needs the number of rows."""
+        return find([*schema.names, *options.types(among)], among) or [among[0]]
+
+    if is_parquet(files[0]):
+        typed = parquet_parts(files, options, FRAME_CELLS)
+        used, copied = wanted(list(typed[0].types)), find(kept, list(typed[0].types))
+        for part in typed:
+            for frame in part.frames(list(dict.fromkeys(used + copied))):
+                yield pick(frame, used), pick(frame, copied)
+        return
+
+    def read() -> Iterator[Block]:
+        return (
+            block for file in files for block in read_blocks(file, options, every_row=every_row)
+        )
+
+    def used_cells(block: Block) -> Block:
+        return replace(block, cells=pick(block.cells, wanted(block.cells.columns)), unnamed=())
+
+    blocks = read if is_large(files, options) else list(read()).__iter__  # a pipe is read once
+    surveyed = survey_blocks(map(used_cells, blocks()), options)
+    kinds = options.types(list(surveyed.columns))
+    kinds = kinds if schema else dict.fromkeys(surveyed.columns, "categorical")
+    only = replace(options, numeric=(), categorical=()).with_types(kinds)
+    readings = surveyed.readings(only, schema)
+    for block in read_ahead(blocks()):
+        text = without_missing(used_cells(block).cells, options.missing)
+        yield convert(text, readings), pick(block.cells, find(kept, block.cells.columns))
+
+
+def load_counts(files: list[Path], options: ReadOptions) -> Marginals:
+    """The sum of saved marginals, in the columns that `options` wants."""
+    if options.numeric or options.categorical or options.missing:
+        raise InputError(
+            f"{files[0]} is counted already: --numeric, --categorical and --missing belong to "
+            "`hgr count`."
+        )
+    total = _load_columns(files[0], options)
+    for file in files[1:]:
+        counts = _load_columns(file, options)
+        try:
+            total += counts
+        except InputError as error:
+            raise InputError(f"Cannot add {file} to {files[0]}. {error}") from error
+    return total
+
+
+def _load_columns(file: Path, options: ReadOptions) -> Marginals:
+    with read_archive(file) as saved:
+        counts = from_state(Marginals, saved.state) if saved.kind == "Marginals" else None
+    if counts is None:
+        raise InputError(f"{file} holds a {saved.kind}, not a table's counts.")
+    wanted = tuple(options.wanted(counts.names))
+    return counts if wanted == counts.names else counts.select(wanted)

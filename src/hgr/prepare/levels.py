@@ -1,0 +1,149 @@
+"""The rules that settle each column's levels. They need only counts, so they serve rows and
+marginals alike."""
+
+from dataclasses import replace
+from itertools import compress
+
+import numpy as np
+
+from hgr.base.arrays import Bools, Floats, Ints, blocks_of, offsets_of
+from hgr.core.design import TableDesign
+from hgr.core.encoding import codes_of
+from hgr.core.marginals import Pairwise
+from hgr.core.schema import (
+    BLANK,
+    MAX_REPEATED_VALUES,
+    MIN_ROWS,
+    Column,
+    Schema,
+    Tally,
+    fit_column,
+    min_rows,
+)
+
+FEW_VALUES = 16  # up to here a number can have an effect for each value anyway
+_STRETCH = 64  # of neighbouring values, which are enough to judge a column against all others
+
+
+def settle(source: Pairwise, n_columns: int, has_target: bool, least: float) -> Pairwise:
+    """Apply the rules to the columns and the covariates. A design's codes are rewritten.
+
+    Labels of under `least` rows are pooled, a lone value beside gaps becomes a flag, and whole
+    numbers that only name things get an effect for each value.
+    """
+    schema, counts = source.schema, blocks_of(source.level_counts, source.offsets)
+    codes = _codes_among_numbers(source, len(schema) - has_target, has_target)
+    starts, used = source.offsets[:-1], source.level_counts > 0
+    rarest = np.minimum.reduceat(np.where(used, source.level_counts, np.inf), starts).tolist()
+    gaps = used[source.offsets[1:] - 1].tolist()
+    changed = {}
+    for j, old in enumerate(schema.columns[: len(schema) - has_target]):
+        new = old
+        if j in codes and has_target:
+            new = old.as_labels()
+        elif j not in codes and old.kind == "numeric" and old.size > MAX_REPEATED_VALUES:
+            new = _binned(old, counts[j]) if isinstance(source, TableDesign) else old
+        if new.kind == "categorical" and j < n_columns and rarest[j] < least:
+            common = counts[j][: len(new.levels)] >= least
+            new = new if common.all() else replace(new, levels=tuple(compress(new.levels, common)))
+        if gaps[j] and j < n_columns:
+            new = as_flag(new, counts[j] if new is old else _counts_under(new, old, counts[j]))
+        if new is not old:
+            changed[j] = new
+    return regrouped(source, changed)
+
+
+def regrouped(source: Pairwise, changed: dict[int, Column]) -> Pairwise:
+    """With these columns in the place of finer ones."""
+    if not changed:
+        return source
+    groups = {j: codes_of(new, source.schema[j].values()) for j, new in changed.items()}
+    schema = Schema(tuple(changed.get(j, column) for j, column in enumerate(source.schema)))
+    return source.regrouped(schema, groups)
+
+
+def as_flag(column: Column, counts: Floats) -> Column:
+    """One value or blank, as in a column of ticks, is two levels. Others stay as they are."""
+    used = counts[:-1].nonzero()[0]
+    if (
+        column.identifier
+        or len(used) != 1
+        or min(counts[used[0]], counts[-1]) < min_rows(counts.sum())
+    ):
+        return column
+    labels = column.as_labels()
+    return replace(labels, levels=(BLANK, *labels.levels[used[0] : used[0] + 1]))
+
+
+def _counts_under(new: Column, old: Column, counts: Floats) -> Floats:
+    return np.bincount(codes_of(new, old.values()), counts, new.width).astype(np.float64)
+
+
+def _binned(column: Column, counts: Floats) -> Column:
+    bins = fit_column(column.name, Tally(column.centres, counts[:-1]))
+    return replace(bins, numbered=column.numbered, notation=column.notation)
+
+
+def _codes_among_numbers(source: Pairwise, count: int, has_target: bool) -> set[int]:
+    """Which of the first `count` columns are whole numbers whose neighbours share nothing."""
+    # With no target, the estimate of a pair decides for itself wherever each value has a bin.
+    least, n = FEW_VALUES if has_target else MAX_REPEATED_VALUES, source.n
+    columns = source.schema.columns[:count]
+    whole = [
+        j for j, c in enumerate(columns) if least < len(c.centres) <= n / MIN_ROWS and c.is_whole
+    ]
+    if not whole:
+        return set()
+    if has_target:
+        table = source.counts([count], whole)
+        widths = np.diff(source.offsets)[whole]
+        return set(compress(whole, differ_from_neighbours(table, widths, source.schema[count])))
+    return {j for j in whole if isinstance(source, TableDesign) and _is_code(source, j)}
+
+
+def _is_code(design: TableDesign, j: int) -> bool:
+    """Whether some other column tells apart a stretch of this one's values."""
+    first = np.uint16((design.schema[j].size - _STRETCH) // 2)
+    rows = np.flatnonzero(design.codes[j] - first < _STRETCH)
+    part = design.take(rows)
+    table = part.counts([j], range(len(design.schema)))[first : first + _STRETCH + 1]
+    width = np.array([len(table)])
+    return any(
+        differ_from_neighbours(block, width, column)[0]
+        for other, (column, block) in enumerate(
+            zip(design.schema, blocks_of(table.T, design.offsets), strict=True)
+        )
+        if other != j
+    )
+
+
+def differ_from_neighbours(table: Floats, widths: Ints, other: Column) -> Bools:
+    """Von Neumann's ratio, for columns of these `widths` that `table` counts against `other`.
+
+    Take the mean of `other` at each value. For a measure, successive means are close. For a code
+    they are as far apart as any two. A column is a code if its means are nearer to the second case,
+    by enough that separate effects would predict better, and by five standard errors.
+    """
+    table = table[:-1]
+    rows, owner = table.sum(axis=0), np.repeat(np.arange(len(widths)), widths)
+    rows[offsets_of(widths)[1:] - 1] = 0  # missing is nobody's neighbour
+    used = rows > 0
+    table, rows, owner = table[:, used], rows[used], owner[used]
+    sums, squares = table, rows  # of the indicators of labels
+    if other.kind == "numeric":  # by rank, so that no outlier decides
+        by_bin = table.sum(axis=1)
+        ranks = (by_bin.cumsum() - by_bin / 2) / max(by_bin.sum(), 1e-300)
+        sums, squares = (ranks @ table)[None], ranks**2 @ table
+
+    def total(values: Floats, owners: Ints = owner) -> Floats:
+        return np.asarray(np.bincount(owners, values, len(widths)), np.float64)
+
+    n, steps, means = total(rows), (total(np.ones(len(rows))) - 1).clip(min=0), sums / rows
+    noise = total(squares - (sums * means).sum(axis=0)) / (n - steps - 1).clip(min=1)
+    overall = np.array([total(own) for own in sums]) / n.clip(min=1e-300)
+    sizes = ((means - overall[:, owner]) ** 2).sum(axis=0)
+    weights = (owner[1:] == owner[:-1]) * rows[1:] * rows[:-1] / (rows[1:] + rows[:-1])
+    apart = total(weights * (np.diff(means) ** 2).sum(axis=0), owner[1:]) - steps * noise
+    unrelated = total(weights * (sizes[1:] + sizes[:-1]), owner[1:]) - steps * noise
+    chance = noise * np.maximum(steps, 5 * np.sqrt(3 * steps)) + 1e-9
+    return np.asarray(apart > np.maximum(unrelated / 2, chance))
