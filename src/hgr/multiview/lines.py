@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -102,7 +101,8 @@ def whole_array(table: ArrayTable) -> Lines | None:
     with np.errstate(all="ignore"):
         means, squares = np.sum(thread_map(moments, chunks), axis=0) / len(array)
         scales = (squares - means**2) ** -0.5
-    lines = tuple(map(Line, table.names, repeat("number"), means.tolist(), scales.tolist()))
+    described = zip(table.names, means.tolist(), scales.tolist(), strict=True)
+    lines = tuple(Line(name, "number", mean, scale) for name, mean, scale in described)
     return Lines(lines, array.T, means) if all(line.is_near_zero for line in lines) else None
 
 

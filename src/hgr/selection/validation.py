@@ -112,7 +112,8 @@ def corrected_curve(regression: CountedRegression, ranking: Ranking) -> Curve:
     noise = (total - gains.cumsum()).clip(min=0) + problem.without_target * earlier
     chance = _by_chance(regression, ranking.columns) * noise / free / regression.target.width
     kept = 1 - chance * (not problem.is_population) / gains.clip(min=1e-300)
-    if not (problem.is_population or _would_hold(regression, ranking)):
+    size = int(np.flatnonzero(kept > 0).max(initial=-1)) + 1
+    if size and not (problem.is_population or _would_hold(regression, ranking, size)):
         kept[:] = 0
     fitted = np.concatenate(
         [np.zeros((1, *regression.variance.shape)), steps * kept.clip(min=0)[:, None, None]]
@@ -122,20 +123,20 @@ def corrected_curve(regression: CountedRegression, ranking: Ranking) -> Curve:
     return Curve(np.arange(len(fitted)), correlations, errors, np.zeros((len(fitted),) * 2))
 
 
-def _would_hold(regression: CountedRegression, ranking: Ranking) -> bool:
-    """Whether the fit would beat no fit on held-out rows by a standard error, as rows must show.
+def _would_hold(regression: CountedRegression, ranking: Ranking, size: int) -> bool:
+    """Whether `size` columns would beat none on held-out rows by a standard error, as rows must.
 
     It would gain what it explains less Mallows' penalty. The error is large where the gain rests on
     a few rows, which each column's table with the target tells.
     """
     source, n, columns = regression.problem.source, regression.n, ranking.columns
-    effects = regression.features.expand(ranking.coefficients(len(columns)), columns)
+    effects = regression.features.expand(ranking.coefficients(size), columns)
     table = source.counts(columns, [len(source.schema) - 1])
-    explained, total = np.vdot(ranking.explained, ranking.explained), regression.variance.trace()
+    explained, total = ranking.steps()[:size].sum(axis=0).trace(), regression.variance.trace()
     left = max(total - explained, 0) / regression.target.width
     squares = np.vdot(table, (effects @ regression.by_code.T) ** 2) / n * left
     return bool(
-        explained - 2 * left * ranking.offsets[-1] * regression.target.width / n
+        explained - 2 * left * ranking.offsets[size] * regression.target.width / n
         > 2 * np.sqrt(squares / n)
     )
 
