@@ -33,7 +33,8 @@ PairChoice = bool | Sequence[tuple[str, str]]
 class Classifier:
     """A fitted classifier. h is `intercept` plus one row of `values` for each column and pair.
 
-    `values` is (levels, classes), and `counts` holds each level's weight in the fit.
+    `values` is (levels, outputs), and `counts` holds each level's weight in the fit. The first
+    outputs are the classes' h, and only the link reads any others.
     """
 
     schema: Schema
@@ -53,13 +54,16 @@ class Classifier:
 
     def h(self, data: Any) -> Floats:
         """The separable function (rows, classes), before it is cut to [0, 1]."""
+        return self._outputs(data)[:, : len(self.classes)]
+
+    def _outputs(self, data: Any) -> Floats:
         design = encode(data, self.schema)
         warn_unseen(design, self.counts)
         return self.intercept + self.pairs.extend(design, self.terms).scores(self.values)
 
     def predict_proba(self, data: Any) -> Floats:
         """The probability of each class (rows, classes)."""
-        return (self.link or clipped)(self.h(data))
+        return self.link(self._outputs(data)) if self.link else clipped(self.h(data))
 
     def predict(self, data: Any, rule: Rule = "deterministic", seed: Any = None) -> Array:
         """The likeliest class, or one drawn by the randomised rule."""
@@ -72,7 +76,7 @@ class Classifier:
 
     def effects(self) -> pl.DataFrame:
         """What each level adds to h of each class, with the strongest column first."""
-        shown = slice(len(self.classes) == 2, None)
+        shown = slice(len(self.classes) == 2, len(self.classes))
         order = np.argsort(-self._spreads(), kind="stable")
         return effects_table(
             self.terms, self.values[:, shown], self.counts, self.classes[shown], order
@@ -90,7 +94,8 @@ class Classifier:
         return plot_effects(self.effects(), columns)
 
     def _spreads(self) -> Floats:
-        return spreads(self.terms.offsets, self.values[:, len(self.classes) == 2 :], self.counts)
+        shown = slice(len(self.classes) == 2, len(self.classes))
+        return spreads(self.terms.offsets, self.values[:, shown], self.counts)
 
     def __repr__(self) -> str:
         n = self.counts[: self.schema.offsets[1]].sum()
@@ -118,7 +123,7 @@ class Classifier:
         if not len(schema) or len(classes) < 2 or not all(isinstance(c, Label) for c in classes):
             raise ValueError("the columns or classes are malformed")
         pairs = Pairs.from_state(state["pairs"], schema)
-        levels, width = pairs.schema(schema).offsets[-1], len(classes)
+        levels, width = pairs.schema(schema).offsets[-1], max(len(state["intercept"]), len(classes))
         return cls(
             schema,
             pairs,
@@ -127,7 +132,7 @@ class Classifier:
             read_floats(state["intercept"], width),
             read_floats(state["values"], levels, width),
             read_floats(state["counts"], levels),
-            None if state["link"] is None else Link.from_state(state["link"], width),
+            None if state["link"] is None else Link.from_state(state["link"], len(classes), width),
             {str(name): str(reason) for name, reason in state["left_out"].items()},
         )
 

@@ -23,10 +23,9 @@ class Link:
         return {"slopes": self.slopes, "bias": self.bias}
 
     @classmethod
-    def from_state(cls, state: dict[str, Any], classes: int) -> "Link":
-        return cls(
-            read_floats(state["slopes"], classes, classes), read_floats(state["bias"], classes)
-        )
+    def from_state(cls, state: dict[str, Any], classes: int, outputs: int = 0) -> "Link":
+        slopes = read_floats(state["slopes"], outputs or classes, classes)
+        return cls(slopes, read_floats(state["bias"], classes))
 
 
 def clipped(h: Floats) -> Floats:
