@@ -6,7 +6,8 @@ from scipy.optimize import minimize
 from scipy.special import expit, softmax
 
 import hgr
-from hgr.classifier import training
+from hgr.classifier import clipping, penalties, rows, training
+from hgr.core.encoding import encode
 from hgr.plots.charts import to_svg
 
 
@@ -65,23 +66,41 @@ def test_clipped_h_is_the_least_dependent_conditional_with_the_marginals():
     np.testing.assert_allclose(h.clip(0, 1), oracle.x, atol=2e-3)
 
 
-def test_counting_and_dense_features_give_the_same_fit(monkeypatch):
-    X, y, _ = sample(3000, 0, 3)
-    dense = hgr.fit_classifier(X, y)
-    monkeypatch.setattr(training, "_DENSE_WORK", 0)
-    counted = hgr.fit_classifier(X, y)
-    np.testing.assert_allclose(counted.h(X), dense.h(X), atol=1e-7)
-    np.testing.assert_allclose(counted.predict_proba(X), dense.predict_proba(X), atol=0.01)
+@pytest.mark.parametrize("clip", [False, True])
+@pytest.mark.parametrize(
+    ("module", "name", "value"),
+    [(rows, "_DENSE_WORK", 0), (training, "_is_wide", lambda *_: True)],
+    ids=["counted", "dual"],
+)
+def test_every_factorised_route_gives_the_same_fit(monkeypatch, module, name, value, clip):
+    X, y, _ = sample(500, 0, 3)
+    weights = np.random.default_rng(0).uniform(0.5, 3, 500)
+    dense = hgr.fit_classifier(X, y, clip=clip, weights=weights)
+    monkeypatch.setattr(module, name, value)
+    other = hgr.fit_classifier(X, y, clip=clip, weights=weights)
+    np.testing.assert_allclose(other.h(X), dense.h(X), atol=1e-5)
+    np.testing.assert_allclose(other.predict_proba(X), dense.predict_proba(X), atol=1e-5)
 
 
-def test_rows_without_clipping_equal_their_marginals():
+def test_h_from_marginals_is_that_of_the_rows_without_clipping():
     X, y, _ = sample(800, 0, 3)
     frame = X.with_columns(y=y)
-    rows, counts = (
-        hgr.fit_classifier(frame, "y", clip=False),
-        hgr.fit_classifier(hgr.marginals(frame), "y"),
-    )
-    np.testing.assert_allclose(rows.predict_proba(X), counts.predict_proba(X), atol=1e-7)
+    plain = hgr.fit_classifier(frame, "y", clip=False)
+    counted = hgr.fit_classifier(hgr.marginals(frame), "y")
+    np.testing.assert_allclose(plain.h(X), counted.h(X), atol=1e-7)
+    assert plain.effects().columns == counted.effects().columns
+
+
+@pytest.mark.parametrize(
+    ("module", "limit"), [(penalties, "_MAX_ROUNDS"), (clipping, "_MAX_STEPS")]
+)
+def test_a_fit_that_stops_early_says_so(monkeypatch, module, limit):
+    X, _, truth = sample(1500, 0)
+    design = encode(X.with_columns(y=truth.argmax(axis=1)))
+    assert training.train(design, "auto", "auto", False, True).converged
+    monkeypatch.setattr(module, limit, 1)
+    with pytest.warns(hgr.ConvergenceWarning):
+        assert not training.train(design, "auto", "auto", False, True).converged
 
 
 def test_a_wide_table_of_noise_gives_no_confidence_and_a_signal_is_found():
@@ -170,18 +189,21 @@ def test_bad_input_is_refused():
         hgr.fit_classifier(hgr.marginals(X), "group", pairs=True)
 
 
-def test_many_levels_give_the_same_fit_by_gradients_as_by_factorising(monkeypatch):
+@pytest.mark.parametrize(("penalty", "tolerance"), [(2, 0.004), ("auto", 0.012)])
+def test_many_levels_give_the_same_fit_by_gradients_as_by_factorising(
+    monkeypatch, penalty, tolerance
+):
     random = np.random.default_rng(0)
     shop, x = random.integers(720, size=6000), random.standard_normal(6000)
     truth = expit(random.standard_normal(720)[shop] + x)
     data, y = {"shop": shop.astype(str), "x": x}, random.random(6000) < truth
-    sparse = hgr.fit_classifier(data, y)
-    monkeypatch.setattr(training, "_is_sparse", lambda *_: False)
-    factorised = hgr.fit_classifier(data, y)
+    iterated = hgr.fit_classifier(data, y, ridge=penalty, smoothing=penalty)
+    monkeypatch.setattr(training, "_is_iterative", lambda *_: False)
+    factorised = hgr.fit_classifier(data, y, ridge=penalty, smoothing=penalty)
     np.testing.assert_allclose(
-        sparse.predict_proba(data), factorised.predict_proba(data), atol=0.03
+        iterated.predict_proba(data), factorised.predict_proba(data), atol=tolerance
     )
-    np.testing.assert_allclose(sparse.intercept, factorised.intercept, atol=0.01)
+    np.testing.assert_allclose(iterated.intercept, factorised.intercept, atol=tolerance)
 
 
 def test_marginals_with_too_many_features_are_refused(monkeypatch):

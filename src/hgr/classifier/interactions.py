@@ -6,11 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from hgr.base.arrays import Floats, Ints
-from hgr.classifier.ridge import PAIR
+from hgr.base.stats import discoveries
+from hgr.classifier.penalties import PAIR
 from hgr.classifier.terms import Term, contrasts
-from hgr.core.basis import Whitening
+from hgr.core.basis import Whitening, cosines
 from hgr.core.design import TableDesign
 from hgr.core.schema import Column, Schema
+from hgr.errors import InputError
 from hgr.model.pairs import GROUPS, Pairs, no_pairs
 
 _SMOOTH = 3  # features of a numeric column, inside a pair
@@ -20,15 +22,18 @@ _FALSE_DISCOVERIES = 0.1
 
 
 def pair_terms(
-    design: TableDesign, named: Sequence[tuple[int, int]] | None, residuals: Floats
+    design: TableDesign, named: bool | Sequence[tuple[str, str]], residuals: Floats
 ) -> tuple[Pairs, list[Term]]:
-    """The `named` pairs; or all pairs if they are few; or those that explain the `residuals`."""
+    """The `named` pairs. For True, all if they are few, else those that explain the `residuals`."""
     counts = np.split(design.level_counts, design.offsets[1:-1])
     maps, bases = zip(*map(_coarsen, design.schema, counts), strict=True)
     pairs = replace(no_pairs(), groups=np.concatenate(maps))
     sizes = np.array([basis.shape[1] for basis in bases])
-    if named is not None:
-        columns = np.array(named, np.int64).reshape(-1, 2)
+    if not isinstance(named, bool | np.bool_):
+        if any(isinstance(pair, str) or len(pair) != 2 for pair in named):
+            raise InputError("pairs must be True, False, or a list of (column, column).")
+        found = {tuple(sorted(map(design.schema.index, pair))) for pair in named}
+        columns = np.array(sorted(found), np.int64)
     elif (sizes.sum() ** 2 - sizes @ sizes) / 2 <= min(_MOST_FEATURES, design.n):
         columns = np.column_stack(np.triu_indices(len(sizes), 1))
     else:
@@ -60,11 +65,9 @@ def _coarsen(column: Column, counts: Floats) -> tuple[Ints, Floats]:
         shapes = contrasts(len(totals))
     else:
         bins = len(totals) - int(counts[-1] > 0)
-        orders = np.arange(1, min(bins - 1, _SMOOTH) + 1)
-        shapes = np.zeros((len(totals), len(orders)))
-        shapes[:bins] = np.cos(np.pi * np.outer((np.arange(bins) + 0.5) / bins, orders)) / (
-            1.5 * orders
-        )
+        size = min(max(bins - 1, 0), _SMOOTH)
+        shapes = np.zeros((len(totals), size))
+        shapes[:bins] = cosines(bins, size) / (1.5 * np.arange(1, size + 1))
     return groups, np.pad(shapes - totals @ shapes / totals.sum(), ((1, 0), (0, 0)))
 
 
@@ -101,7 +104,6 @@ def _screen(design: TableDesign, pairs: Pairs, bases: Sequence[Floats], residual
     sizes = sizes[i] * sizes[j]
     p_values = chdtrc(sizes * residuals.shape[1], statistics)
     order = np.lexsort((-statistics, p_values))
-    passing = p_values[order] <= _FALSE_DISCOVERIES * np.arange(1, len(order) + 1) / len(order)
-    order = order[: passing.nonzero()[0].max(initial=-1) + 1]
+    order = order[: discoveries(p_values[order], _FALSE_DISCOVERIES, len(order))]
     order = np.sort(order[np.cumsum(sizes[order]) <= _MOST_FEATURES])
     return np.column_stack([usable[i[order]], usable[j[order]]])

@@ -1,101 +1,169 @@
-"""The regression behind the classifier: a ridge for each column, chosen from the data.
+"""Ridge regression with a penalty for each feature.
 
-Features fall into groups (a column's main effect, or the bends of a numeric column), and each
-group's coefficients are taken as draws from a normal distribution of its own. Its variance is
-estimated by MacKay's updates and pulled toward that of the other groups of its kind. This needs
-only pairwise counts and no folds, so row order cannot matter and weights equal repeated rows.
+It is solved by Cholesky on the smaller side, features (`Primal`) or rows (`Dual`), and by conjugate
+gradients (`Iterative`) where both are large.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
+from scipy.linalg import lapack
 
-from hgr.base.arrays import Floats, Ints
-from hgr.base.linalg import inverse_root
+from hgr.base.arrays import Bools, Floats
+from hgr.base.linalg import cholesky, invert_lower
+from hgr.classifier.rows import Rows
+from hgr.core.basis import Whitening
 
-CONSTANT, MAIN, BEND, PAIR = range(4)
-_LEAST, _MOST = 1e-3, 1e9
-_UNPENALISED, _ON_CONSTANT = 1e-6, 0.01
-_ROUNDS = 8
-_LARGE = 1_000_000
-
-
-@dataclass(frozen=True)
-class Ridge:
-    """A fit: `coefficients` (features, targets), and how much of each the data decides, 0 to 1."""
-
-    coefficients: Floats
-    freedom: Floats
+_MAX_GRADIENT_STEPS = 1000
 
 
-@dataclass(frozen=True)
-class Tuned:
-    """The fit at the chosen `penalties`, one a feature.
+class Ridge(ABC):
+    """The regression of some targets on the features, over the rows that are counted."""
 
-    `optimism` is its degrees of freedom, with those spent on choosing, over those of the fit.
-    """
+    converged = True
 
-    fit: Ridge
-    penalties: Floats
-    optimism: float
+    @abstractmethod
+    def solve(self, penalties: Floats) -> Floats:
+        """The coefficients (features, targets)."""
 
+    @abstractmethod
+    def freedoms(self) -> Floats:
+        """How much of each coefficient the data decided in the last solve, from 0 to 1."""
 
-def solve_tall(gram: Floats, cross: Floats, penalties: Floats) -> Ridge:
-    """Ridge regression from the sums of products of the features, and of them with the targets."""
-    root = inverse_root(gram, penalties)
-    return Ridge(root.T @ (root @ cross), 1 - penalties * np.einsum("ij,ij->j", root, root))
+    def freedom(self) -> float:
+        """The degrees of freedom of the last solve."""
+        return float(self.freedoms().sum())
 
-
-def solve_wide(features: Floats, targets: Floats, weights: Floats, penalties: Floats) -> Ridge:
-    """The same from fewer rows than features, through the rows' inner products."""
-    scaled = features * penalties**-0.5
-    root = inverse_root(scaled @ scaled.T, 1 / weights)
-    coefficients = features.T @ (root.T @ (root @ targets)) / penalties[:, None]
-    # The freedoms only steer the penalties, so a large problem finds them in single precision.
-    precision = np.float32 if scaled.size > _LARGE else np.float64
-    whitened = root.astype(precision) @ scaled.astype(precision, copy=False)
-    return Ridge(coefficients, np.einsum("ij,ij->j", whitened, whitened).astype(np.float64))
+    @abstractmethod
+    def on(self, rows: Rows, counted: Bools, targets: Floats, guess: Floats) -> "Ridge":
+        """The regression of other targets over other rows, with what can be reused of this one."""
 
 
-def tune(
-    solve: Callable[[Floats], Ridge],
-    cross: Floats,
-    squares: float,
-    n: float,
-    groups: Ints,
-    kinds: Ints,
-    fixed: dict[int, float],
-) -> Tuned:
-    """Choose each group's penalty. `fixed` gives that of whole kinds instead.
+class Factor:
+    """The Cholesky factor of a positive semidefinite matrix plus a positive diagonal."""
 
-    `cross` and `squares` are the centred targets' sums of products with the features and with
-    themselves. `groups` names each feature's group, and `kinds` each group's kind.
-    """
-    components = max(cross.shape[1] - 1, 1)
-    # The pull toward the kind, in coefficients' worth. With more features than rows a group's own
-    # evidence is mostly chance.
-    pull = max(1, len(groups) / n) / components
-    penalties = np.full(len(kinds), 1 + np.count_nonzero(kinds == MAIN) / 4)
-    free = np.ones(len(kinds), bool)
-    for kind, penalty in (fixed | {CONSTANT: _ON_CONSTANT}).items():
-        penalties[kinds == kind] = np.clip(penalty, _UNPENALISED, _MOST)
-        free[kinds == kind] = False
-    before = np.full(len(kinds), np.inf)
-    for round_ in range(_ROUNDS):
-        fit = solve(penalties[groups])
-        freedom = np.bincount(groups, fit.freedom).clip(min=1e-12)
-        sizes = np.bincount(groups, (fit.coefficients**2).sum(axis=1))
-        residual = squares - np.vdot(fit.coefficients, cross) - penalties @ sizes
-        noise = max(residual, 1e-9 * squares) / max(n - freedom.sum(), 1)
-        signal = sizes / noise + 1e-15
-        typical = np.bincount(kinds, signal)[kinds] / np.bincount(kinds, freedom)[kinds]
-        settled = np.abs(freedom - before).sum() < 0.03 * freedom.sum()
-        if settled or round_ == _ROUNDS - 1 or not free.any():
-            break
-        before = freedom
-        penalties[free] = ((freedom + pull) / (signal + pull * typical)).clip(_LEAST, _MOST)[free]
-    # A penalty that follows its group's estimate lets that estimate follow the noise further.
-    shrunk = 1 - freedom / np.bincount(groups)
-    followed = 2 * freedom * shrunk / np.bincount(groups) * signal / (signal + pull * typical)
-    return Tuned(fit, penalties[groups], 1 + followed[free].sum() / components / freedom.sum())
+    def __init__(self, matrix: Floats, diagonal: Floats) -> None:
+        self.root, self.diagonal = cholesky(matrix, diagonal), diagonal
+
+    @cached_property
+    def inverse(self) -> Floats:
+        return invert_lower(self.root)
+
+    def solve(self, right: Floats) -> Floats:
+        if right.shape[1] == 1:  # more columns would wake the threads of SciPy's BLAS
+            return np.asarray(lapack.dpotrs(self.root.T, right)[0])
+        return self.inverse.T @ (self.inverse @ right)
+
+    def shares(self) -> Floats:
+        """The diagonal of `(matrix + diagonal)⁻¹ matrix`."""
+        return np.asarray(1 - self.diagonal * np.einsum("ij,ij->j", self.inverse, self.inverse))
+
+
+@dataclass
+class Primal(Ridge):
+    """From the features' sums of products with each other and with the targets."""
+
+    gram: Floats
+    cross: Floats
+    counted: Bools | bool = True
+
+    def solve(self, penalties: Floats) -> Floats:
+        self._factor = Factor(self.gram, penalties)
+        return self._factor.solve(self.cross)
+
+    def freedoms(self) -> Floats:
+        return self._factor.shares()
+
+    def on(self, rows: Rows, counted: Bools, targets: Floats, guess: Floats) -> Ridge:
+        changed = np.flatnonzero(counted != self.counted)
+        if 2 * len(changed) > np.count_nonzero(counted):
+            gram = rows.gram(np.flatnonzero(counted))
+        else:
+            come = counted[changed]
+            gram = self.gram + rows.gram(changed[come]) - rows.gram(changed[~come])
+        return Primal(gram, rows.sums(targets * counted[:, None]), counted)
+
+
+@dataclass
+class Dual(Ridge):
+    """From the inner products of the rows, which are kept for as long as the penalties are."""
+
+    matrix: Floats
+    weights: Floats
+    targets: Floats
+    counted: Bools
+    penalties: Floats = field(default_factory=lambda: np.empty(0))
+    kernel: Floats = field(default_factory=lambda: np.empty(0))
+
+    def solve(self, penalties: Floats) -> Floats:
+        if not np.array_equal(penalties, self.penalties):
+            scaled = self.matrix * penalties**-0.5
+            self.penalties, self.kernel = penalties, scaled @ scaled.T
+        counted, by_row = self.counted, np.zeros(self.targets.shape)
+        self._factor = Factor(self.kernel[counted][:, counted], 1 / self.weights[counted])
+        by_row[counted] = self._factor.solve(self.targets[counted])
+        return self.matrix.T @ by_row / penalties[:, None]
+
+    def freedoms(self) -> Floats:
+        inverse = np.zeros((len(self._factor.root), len(self.counted)), np.float32)
+        inverse[:, self.counted] = self._factor.inverse
+        # These only steer the penalties, and single precision halves the largest product.
+        whitened = inverse @ self.matrix.astype(np.float32)
+        return np.asarray(np.einsum("ij,ij->j", whitened, whitened) / self.penalties)
+
+    def freedom(self) -> float:
+        return float(self._factor.shares().sum())
+
+    def on(self, rows: Rows, counted: Bools, targets: Floats, guess: Floats) -> Ridge:
+        return replace(self, targets=targets, counted=counted)
+
+
+@dataclass
+class Iterative(Ridge):
+    """By passes over the rows. The freedoms are those that independent features would have."""
+
+    rows: Rows
+    counted: Bools
+    cross: Floats
+    guess: Floats
+
+    @cached_property
+    def _diagonal(self) -> Floats:
+        squares = Whitening([basis**2 for basis in self.rows.features.bases])
+        return Rows(self.rows.design, squares).sums(self.counted[:, None].astype(np.float64))[:, 0]
+
+    def solve(self, penalties: Floats) -> Floats:
+        from scipy.sparse.linalg import LinearOperator, cg
+
+        rows, mask, shape = self.rows, self.counted[:, None], (len(penalties),) * 2
+
+        def times(vector: Floats) -> Floats:
+            return rows.sums(rows.scores(vector[:, None]) * mask)[:, 0] + penalties * vector
+
+        system = LinearOperator(shape, times, dtype=float)
+        jacobi = LinearOperator(shape, (1 / (self._diagonal + penalties)).__mul__, dtype=float)
+        solved = [
+            cg(system, cross, guess, rtol=1e-4, maxiter=_MAX_GRADIENT_STEPS, M=jacobi)
+            for cross, guess in zip(self.cross.T, self.guess.T, strict=True)
+        ]
+        self.converged = not any(unfinished for _, unfinished in solved)
+        self.guess, self._penalties = np.column_stack([fit for fit, _ in solved]), penalties
+        return self.guess
+
+    def freedoms(self) -> Floats:
+        # Each feature sees only the share of the rows that the others' freedoms leave over.
+        share, n = 1.0, max(self.rows.weights @ self.counted, 1)
+        for _ in range(20):
+            precisions = share * self._diagonal + self._penalties
+            share = 1 / (1 + (self._diagonal / precisions).sum() / n)
+        return 1 - self._penalties / precisions
+
+    def on(self, rows: Rows, counted: Bools, targets: Floats, guess: Floats) -> Ridge:
+        return Iterative(rows, counted, rows.sums(targets * counted[:, None]), guess)
+
+
+def leverage(freedom: float, n: float) -> float:
+    """The mean leverage of `n` rows. Left out, a row's error grows by 1 / (1 - leverage)."""
+    return min(freedom / max(n, 1), 0.99)

@@ -1,44 +1,40 @@
 """Fitting the classifier: the tuned regression, then with rows its clipped form, then the link."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
-from hgr.base.arrays import Floats, Ints
+from hgr.base.arrays import Floats, Ints, blocks_of, offsets_of
 from hgr.classifier.clipping import fit_clipped
 from hgr.classifier.interactions import pair_terms
-from hgr.classifier.ridge import (
-    BEND,
-    CONSTANT,
-    MAIN,
-    PAIR,
-    Tuned,
-    solve_tall,
-    solve_wide,
-    tune,
-)
-from hgr.classifier.systems import CountedRows, DenseRows, Rows, SparseFeatures, SparseRows
-from hgr.classifier.terms import Term, bends_allowed, sparse_term, term
+from hgr.classifier.log_odds import log_odds
+from hgr.classifier.penalties import CONSTANT, MAIN, PAIR, SMOOTH, tune
+from hgr.classifier.ridge import Dual, Iterative, Primal, Ridge, leverage
+from hgr.classifier.rows import Rows
+from hgr.classifier.terms import Term, cosines_allowed, sparse_term, term
 from hgr.core.basis import Whitening
 from hgr.core.design import TableDesign
 from hgr.core.marginals import Marginals, Pairwise
-from hgr.errors import InputError
-from hgr.model.calibration import link_from_moments, link_from_rows
+from hgr.errors import ConvergenceWarning, InputError
+from hgr.model.calibration import link_from_rows
 from hgr.model.link import Link
 from hgr.model.pairs import Pairs, no_pairs
 
 MAX_FACTORISED = 10_000
-_MOST_ENTRIES = 50_000_000  # of a dense matrix with more features than rows
-# The clipped fit rests on the rows that are not cut, which in a small table may be too few.
+_MOST_WORK = 4e10  # multiplications in one factorisation: about a second
+# The clipped fit rests on the rows that are not cut, which in a small table may be too few. Keeping
+# the plain fit where it does as well lowers the error on wine from 2.8% to 1.5%.
 _FEW_ROWS = 1000
-_DENSE_WORK = 200_000_000  # rows x features², up to which a dense matrix beats counting
 
 
 @dataclass(frozen=True)
 class Trained:
-    """`classes` are the target's codes, and `values` is (levels, classes)."""
+    """`classes` are the target's codes, and `values` is (levels, outputs).
+
+    The first outputs are the classes' h. From marginals their log-odds follow, for the link alone.
+    """
 
     classes: Ints
     intercept: Floats
@@ -46,6 +42,7 @@ class Trained:
     counts: Floats
     link: Link
     pairs: Pairs
+    converged: bool
 
 
 def train(
@@ -56,50 +53,40 @@ def train(
     clip: bool | str,
 ) -> Trained:
     """Fit to rows or marginals whose last column is the target."""
-    if isinstance(source, TableDesign) and source.n < source.n_rows and source.weights is not None:
-        # Weights that average under 1 are shares, and cannot be counts of rows.
-        source = replace(source, weights=source.weights * (source.n_rows / source.n))
     if source.n < 2:
         raise InputError("These marginals are probabilities: give their number of rows as `n`.")
-    given = {MAIN: ridge, PAIR: ridge, BEND: smoothing}
+    given = {MAIN: ridge, PAIR: ridge, SMOOTH: smoothing}
     fixed = {kind: float(penalty) for kind, penalty in given.items() if penalty != "auto"}
-    *counts, by_class = np.split(source.level_counts, source.offsets[1:-1])
-    columns = source.schema.columns[:-1]
-    bends = bends_allowed(source.n, sum(c.kind == "numeric" and c.size > 2 for c in columns))
-    size = sum(min(c.size, 2 + bends) if c.kind == "numeric" else c.size for c in columns)
-    sparse = _is_sparse(source, size)
+    *counts, by_class = blocks_of(source.level_counts, source.offsets)
+    columns, classes = source.schema.columns[:-1], by_class[:-1].nonzero()[0]
+    cosines = cosines_allowed(source.n, sum(c.kind == "numeric" and c.size > 2 for c in columns))
+    size = sum(min(c.size, 2 + cosines) if c.kind == "numeric" else c.size for c in columns)
+    iterative = _is_iterative(source, size)
     terms = [
-        (sparse_term if sparse else term)(*both, bends)
-        for both in zip(columns, counts, strict=True)
+        (sparse_term if iterative else term)(column, own, cosines)
+        for column, own in zip(columns, counts, strict=True)
     ]
-    classes = by_class[:-1].nonzero()[0]
     if isinstance(source, Marginals):
         if pairs:
             raise InputError("Pairs of columns need rows: pairwise marginals hold no triples.")
-        return _from_marginals(source, terms, classes, fixed)
-
-    labels = np.searchsorted(classes, source.codes[-1])
-    design = TableDesign(
-        source.schema.select(range(len(columns))), source.codes[:-1], source.weights
-    )
-    fit = _from_rows(design, labels, terms, classes, fixed, clip, sparse)
-    if not pairs:
-        return fit
-    named = None
-    if not isinstance(pairs, bool | np.bool_):
-        if any(isinstance(pair, str) or len(pair) != 2 for pair in pairs):
-            raise InputError("pairs must be True, False, or a list of (column, column).")
-        found = {tuple(sorted(map(design.schema.index, pair))) for pair in pairs}
-        named = [(i, j) for i, j in sorted(found)]
-    h = (fit.intercept + design.scores(fit.values)).clip(0, 1)
-    chosen, extra = pair_terms(design, named, _solved_for(np.eye(len(classes))[labels] - h))
-    extended = chosen.extend(design, chosen.schema(design.schema))
-    return replace(
-        _from_rows(extended, labels, terms + extra, classes, fixed, clip, sparse), pairs=chosen
-    )
+        fit = _from_marginals(source, terms, classes, fixed)
+    else:
+        labels = np.searchsorted(classes, source.codes[-1])
+        schema = source.schema.select(range(len(columns)))
+        design = TableDesign(schema, source.codes[:-1], source.weights)
+        fit = _from_rows(design, labels, terms, classes, fixed, clip, iterative)
+        if pairs:
+            h = (fit.intercept + design.scores(fit.values)).clip(0, 1)
+            chosen, extra = pair_terms(design, pairs, _solved_for(np.eye(len(classes))[labels] - h))
+            design = chosen.extend(design, chosen.schema(schema))
+            fit = _from_rows(design, labels, terms + extra, classes, fixed, clip, iterative)
+            fit = replace(fit, pairs=chosen)
+    if not fit.converged:
+        warnings.warn("The classifier's fit did not converge.", ConvergenceWarning, stacklevel=3)
+    return fit
 
 
-def _is_sparse(source: Pairwise, features: int) -> bool:
+def _is_iterative(source: Pairwise, features: int) -> bool:
     """Whether to work by passes over the rows, and not by factorising."""
     if isinstance(source, Marginals):
         if features > MAX_FACTORISED:
@@ -109,12 +96,9 @@ def _is_sparse(source: Pairwise, features: int) -> bool:
             )
         return False
     side = min(source.n_rows, features)
+    # A pass costs by the column and a factorisation by the level.
     many_levels = side > 700 and features > 30 * len(source.names)
-    return (
-        many_levels
-        or side > MAX_FACTORISED // 3
-        or (side < features and side * features > _MOST_ENTRIES)
-    )
+    return many_levels or side**2 * features > _MOST_WORK
 
 
 def _solved_for(by_class: Floats) -> Floats:
@@ -122,39 +106,54 @@ def _solved_for(by_class: Floats) -> Floats:
     return by_class[..., 1:] if by_class.shape[-1] == 2 else by_class
 
 
-def _layout(terms: list[Term]) -> tuple[Ints, Ints]:
-    """Each feature's group, and each group's kind. Feature 0 is the constant."""
+def _every_class(solved: Floats) -> Floats:
+    """The inverse of `_solved_for`, for changes that sum to 0 over the classes."""
+    return solved * np.array([-1, 1]) if solved.shape[-1] == 1 else solved
+
+
+def _features(terms: list[Term]) -> tuple[Whitening, Ints, Ints]:
+    """The features, of which the first is the constant; each one's group; each group's kind."""
+    first, *others = (t.basis for t in terms)
+    ones = np.ones((first.shape[0], 1))
+    if isinstance(first, np.ndarray):
+        first = np.hstack([ones, first])
+    else:
+        from scipy.sparse import hstack
+
+        first = hstack([ones, first], "csr")
     kinds, sizes = np.array([(CONSTANT, 1), *(g for t in terms for g in t.groups if g[1])]).T
-    return np.repeat(np.arange(len(sizes)), sizes), kinds
-
-
-def _dense_features(terms: list[Term]) -> Whitening:
-    first = terms[0].basis
-    return Whitening([np.column_stack([np.ones(len(first)), first]), *(t.basis for t in terms[1:])])
-
-
-def _sparse_features(terms: list[Term]) -> SparseFeatures:
-    from scipy import sparse
-
-    blocks = sparse.block_diag([t.basis for t in terms], "csr")
-    constant = np.arange(blocks.shape[0])[:, None] < terms[0].basis.shape[0]
-    return SparseFeatures(sparse.hstack([sparse.csr_array(constant * 1.0), blocks], "csr"))
+    return Whitening([first, *others]), np.repeat(np.arange(len(sizes)), sizes), kinds
 
 
 def _from_marginals(
     source: Marginals, terms: list[Term], classes: Ints, fixed: dict[int, float]
 ) -> Trained:
-    features, (groups, kinds) = _dense_features(terms), _layout(terms)
+    features, groups, kinds = _features(terms)
     columns, n = range(len(terms)), source.n
     table = source.counts(columns, [len(terms)])[:, classes]
     shares = table[: source.offsets[1]].sum(axis=0) / n
+    gram = features.gram(source, columns) * n
     cross = features.project(_solved_for(table - np.outer(table.sum(axis=1), shares)))
     squares = n * _solved_for(shares * (1 - shares)).sum()
-    solve = partial(solve_tall, features.gram(source, columns) * n, cross)
-    tuned = tune(solve, cross, squares, n, groups, kinds, fixed)
-    link = _moment_link(tuned, cross, shares, n)
-    return _trained(
-        features, tuned.fit.coefficients, shares, classes, source.level_counts[: len(table)], link
+    tuned = tune(Primal(gram, cross), cross, squares, n, groups, kinds, fixed)
+    counts = source.level_counts[: len(table)]
+    intercept, values = _centred(features, tuned.coefficients, shares, counts)
+    logits, bias, converged = log_odds(
+        source.schema.columns[:-1],
+        Whitening([t.basis for t in terms]),
+        table,
+        gram[1:, 1:],
+        _every_class(tuned.coefficients[1:]),
+        tuned.penalties[1:],
+        kinds[groups[1:]],
+    )
+    # The classes lie further apart in the rows that were counted than they will in new ones.
+    kept = 1 - leverage(tuned.freedom, n)
+    slopes = kept * np.eye(2 * len(classes), len(classes), -len(classes))
+    link = Link(slopes, np.log(shares) + kept * bias)
+    intercept, values = np.pad(intercept, (0, len(classes))), np.hstack([values, logits])
+    return Trained(
+        classes, intercept, values, counts, link, no_pairs(), tuned.converged and converged
     )
 
 
@@ -165,90 +164,52 @@ def _from_rows(
     classes: Ints,
     fixed: dict[int, float],
     clip: bool | str,
-    sparse: bool,
+    iterative: bool,
 ) -> Trained:
-    groups, kinds = _layout(terms)
-    weights = np.ones(design.n_rows) if design.weights is None else design.weights
-    n, shares = design.n, np.bincount(labels, weights) / design.n
-    centred = _solved_for(np.eye(len(classes)) - shares).take(labels, axis=0)
-    features = _sparse_features(terms) if sparse else _dense_features(terms)
-    rows, gram = _rows(design, features, weights), None
-    cross = rows.sums(centred)
-    if isinstance(rows, SparseRows):
-        solve = partial(rows.ridge, cross)
-    elif isinstance(rows, DenseRows) and len(groups) > 1.5 * design.n_rows:
-        solve = partial(solve_wide, rows.matrix, centred, weights)
+    features, groups, kinds = _features(terms)
+    rows = Rows(design, features) if iterative else Rows.for_factorising(design, features)
+    weights, n, everyone = rows.weights, design.n, np.ones(design.n_rows, bool)
+    shares = np.bincount(labels, weights) / n
+    targets = _solved_for(np.eye(len(classes)) - shares).take(labels, axis=0)
+    cross = rows.sums(targets)
+    ridge: Ridge
+    if iterative:
+        ridge = Iterative(rows, everyone, cross, np.zeros(cross.shape))
+    elif rows.matrix is not None and _is_wide(*rows.matrix.shape):
+        ridge = Dual(rows.matrix, weights, targets, everyone)
     else:
-        gram = rows.gram(np.arange(design.n_rows))
-        solve = partial(solve_tall, gram, cross)
-    tuned = tune(
-        solve, cross, n * _solved_for(shares * (1 - shares)).sum(), n, groups, kinds, fixed
-    )
+        ridge = Primal(rows.gram(np.arange(design.n_rows)), cross)
+    squares = n * _solved_for(shares * (1 - shares)).sum()
+    tuned = tune(ridge, cross, squares, n, groups, kinds, fixed)
+
+    fits = []
+    if not clip or (clip == "auto" and n <= _FEW_ROWS):
+        errors = (targets - rows.scores(tuned.coefficients)) / (1 - leverage(tuned.freedom, n))
+        fits.append((tuned.coefficients, targets - errors, True))
     if clip:
-        fits = fit_clipped(rows, gram, centred, tuned, clip == "auto" and n <= _FEW_ROWS)
-        coefficients, link = _best_linked(fits, shares, labels, weights)
-    else:
-        coefficients, link = tuned.fit.coefficients, _moment_link(tuned, cross, shares, n)
-    fit = _trained(features, coefficients, shares, classes, design.level_counts, link)
-    for start, stop, own in zip(design.offsets, design.offsets[1:], terms, strict=False):
-        if not isinstance(own.basis, np.ndarray):  # indicators are centred only now
-            counts, values = fit.counts[start:stop], fit.values[start:stop]
-            mean = counts @ values / n
-            values[counts > 0] -= mean
-            fit.intercept[:] += mean
-    return fit
-
-
-def _best_linked(
-    fits: list[tuple[Floats, Floats]], shares: Floats, labels: Ints, weights: Floats
-) -> tuple[Floats, Link]:
-    """The coefficients and link of the first fit with the fewest held-out errors."""
-    linked = []
-    for coefficients, held_out in fits:
+        fits.append(fit_clipped(rows, ridge, targets, tuned))
+    candidates = []
+    for coefficients, held_out, converged in fits:
         h = shares + _every_class(held_out)
         link = link_from_rows(h.T.copy(), labels, weights)
-        errors = weights @ (link(h).argmax(axis=1) != labels) if len(fits) > 1 else 0
-        linked.append((round(errors, 6), coefficients, link))
-    return min(linked, key=lambda fit: fit[0])[1:]
+        wrong = weights @ (link(h).argmax(axis=1) != labels) if len(fits) > 1 else 0
+        candidates.append((round(wrong, 6), coefficients, link, tuned.converged and converged))
+    _, coefficients, link, converged = min(candidates, key=lambda candidate: candidate[0])
+    intercept, values = _centred(features, coefficients, shares, design.level_counts)
+    return Trained(classes, intercept, values, design.level_counts, link, no_pairs(), converged)
 
 
-def _rows(design: TableDesign, features: Whitening | SparseFeatures, weights: Floats) -> Rows:
-    if isinstance(features, SparseFeatures):
-        return SparseRows(design, features, weights)
-    size = int(features.offsets[-1])
-    if design.n_rows * size**2 < _DENSE_WORK or design.n_rows < 4 * size:
-        return DenseRows.of(design, features)
-    return CountedRows(design, features, weights)
+def _is_wide(rows: int, features: int) -> bool:
+    """Whether the rows are the cheaper side, though each new penalty changes their products."""
+    return features > 1.5 * rows
 
 
-def _every_class(solved: Floats) -> Floats:
-    """The inverse of `_solved_for`, for changes that sum to 0 over the classes."""
-    return solved * np.array([-1, 1]) if solved.shape[-1] == 1 else solved
-
-
-def _moment_link(tuned: Tuned, cross: Floats, shares: Floats, n: float) -> Link:
-    """The link from moments of h as it would be held out, were every row's leverage the mean."""
-    coefficients = _every_class(tuned.fit.coefficients)
-    with_target = coefficients.T @ _every_class(cross) / n
-    variance = with_target - coefficients.T * tuned.penalties @ coefficients / n
-    target = np.diag(shares) - np.outer(shares, shares)
-    leverage = min((tuned.fit.freedom.sum() - 1) / (n - 1), 0.99)
-    # Held out, h is `(1 + a) h - a y`.
-    a = tuned.optimism * leverage / (1 - leverage)
-    variance = (1 + a) ** 2 * variance - a * (1 + a) * (with_target + with_target.T) + a**2 * target
-    return link_from_moments(shares, (1 + a) * with_target - a * target, variance, n)
-
-
-def _trained(
-    features: Whitening | SparseFeatures,
-    coefficients: Floats,
-    shares: Floats,
-    classes: Ints,
-    counts: Floats,
-    link: Link,
-) -> Trained:
-    """From coefficients of the centred classes, whose first row belongs to the constant."""
-    coefficients = _every_class(coefficients).copy()
-    intercept = shares + coefficients[0]
-    coefficients[0] = 0
-    return Trained(classes, intercept, features.expand(coefficients), counts, link, no_pairs())
+def _centred(
+    features: Whitening, coefficients: Floats, shares: Floats, counts: Floats
+) -> tuple[Floats, Floats]:
+    """The intercept, and values that average 0 in each column and are 0 at levels with no rows."""
+    values = features.expand(_every_class(coefficients))
+    widths = [basis.shape[0] for basis in features.bases]
+    sums = np.add.reduceat(counts[:, None] * values, offsets_of(widths)[:-1])
+    means = sums / counts[: widths[0]].sum()
+    return shares + means.sum(axis=0), (values - means.repeat(widths, 0)) * (counts > 0)[:, None]

@@ -23,13 +23,19 @@ def smooth_shapes(counts: Floats, size: int) -> Floats:
     """(..., bins, size) functions from smooth to rough: normal score, its square, then cosines."""
     middles = (np.cumsum(counts, axis=-1) - counts / 2) / counts.sum(axis=-1, keepdims=True)
     distinct, which = np.unique(middles.clip(1e-12, 1 - 1e-12), return_inverse=True)
+    # SciPy's `ndtri` would add 20 ms of imports to the commands that need nothing else of it.
     scores = np.array(list(map(NormalDist().inv_cdf, distinct.tolist())))
     shapes = np.empty((*counts.shape, max(size, 2)))
     shapes[..., 0] = scores[which].reshape(counts.shape)
     shapes[..., 1] = shapes[..., 0] ** 2
-    places = (np.arange(counts.shape[-1]) + 0.5) / counts.shape[-1]
-    shapes[..., 2:] = np.cos(np.pi * np.outer(places, np.arange(1, size - 1)))
+    shapes[..., 2:] = cosines(counts.shape[-1], size - 2)
     return shapes[..., :size]
+
+
+def cosines(bins: int, size: int) -> Floats:
+    """(bins, size) cosines of 1, 2, ... half periods over the bins."""
+    places = (np.arange(bins) + 0.5) / bins
+    return np.asarray(np.cos(np.pi * np.outer(places, np.arange(1, size + 1))))
 
 
 def basis(column: Column, counts: Floats, smooth: int | None = None) -> Floats:
@@ -60,7 +66,7 @@ def bases(
         if used.shape[1] < 2:
             blocks = np.zeros((*shares.shape, 0))
         elif kind == "categorical":
-            blocks = _helmert(shares)
+            blocks = helmert(shares)
         else:
             blocks = _smooth(shares, int(stack[0, -1] > 0), smooth)
         features = np.zeros((*stack.shape, blocks.shape[2]))
@@ -69,7 +75,8 @@ def bases(
     return [found[j] for j in range(len(found))]
 
 
-def _helmert(shares: Floats) -> Floats:
+def helmert(shares: Floats) -> Floats:
+    """(columns, levels, levels - 1) contrasts, orthonormal under `shares` (columns, levels)."""
     from_here = np.cumsum(shares[:, ::-1], axis=1)[:, ::-1]
     own, rarer, steps = shares[:, :-1], from_here[:, 1:], np.arange(shares.shape[1] - 1)
     below = -np.sqrt(own / (rarer * from_here[:, :-1]))
@@ -137,10 +144,10 @@ class Whitening:
 
     @staticmethod
     def _apply(matrices: Sequence[Floats], stacked: Floats) -> Floats:
-        out = np.empty((sum(len(matrix) for matrix in matrices), *stacked.shape[1:]))
+        out = np.empty((sum(matrix.shape[0] for matrix in matrices), *stacked.shape[1:]))
         read = written = 0
         for matrix in matrices:
             height, width = matrix.shape
-            np.matmul(matrix, stacked[read : read + width], out=out[written : written + height])
+            out[written : written + height] = matrix @ stacked[read : read + width]
             read, written = read + width, written + height
         return out

@@ -121,16 +121,16 @@ class ScoreTest:
             return raw, raw - np.einsum("jc,jc->j", overlaps[:, a], overlaps[:, b])
 
         # A Cholesky factor of each 2 x 2 covariance, which skips a feature with nothing left.
-        first, real_first = _inverse_root(*covariance(0, 0))
+        first, real_first = _unit_scale(*covariance(0, 0))
         shared = covariance(0, 1)[1] * first
         raw, left = covariance(1, 1)
-        second, real_second = _inverse_root(raw, left - shared**2)
+        second, real_second = _unit_scale(raw, left - shared**2)
         scores[:, 0] *= first[:, None]
         scores[:, 1] = (scores[:, 1] - shared[:, None] * scores[:, 0]) * second[:, None]
         return scores, real_first.astype(np.int64) + real_second
 
 
-def _inverse_root(raw: Floats, left: Floats) -> tuple[Floats, Bools]:
+def _unit_scale(raw: Floats, left: Floats) -> tuple[Floats, Bools]:
     real = (left > _COLLINEAR * raw) & (raw > 1e-6)
     return real / np.sqrt(np.where(real, left, 1)), real
 

@@ -1,15 +1,14 @@
 """The trait on the covariates alone: what every SNP of a scan is tested against."""
 
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit
 
 from hgr.base.arrays import Floats
-from hgr.errors import ConvergenceWarning, InputError
-
-_MAX_STEPS = 60
+from hgr.base.linalg import whitener
+from hgr.base.newton import Local, minimise
+from hgr.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -26,42 +25,28 @@ def linear_null(outcomes: Floats, covariates: Floats) -> NullModel:
     basis = np.linalg.qr(covariates - covariates.mean(axis=0))[0]
     centred = outcomes - outcomes.mean(axis=0)
     residuals = centred - basis @ (basis.T @ centred)
-    variances, directions = np.linalg.eigh(residuals.T @ residuals / len(residuals))
-    real = variances > 1e-10 * variances[-1]
-    return NullModel(residuals, directions[:, real] / np.sqrt(variances[real]), basis, None)
+    covariance = residuals.T @ residuals / len(residuals)
+    return NullModel(residuals, whitener(covariance, 1e-10 * covariance.trace()), basis, None)
 
 
 def logistic_null(cases: Floats, covariates: Floats) -> NullModel:
     """By Newton's method. With risks that differ, so does each person's variance."""
     plain = np.linalg.qr(np.column_stack([np.ones(len(cases)), covariates - covariates.mean(0)]))[0]
-    logits = np.full(len(cases), np.log(cases.mean() / (1 - cases.mean())))
 
-    def deviance(logits: Floats) -> float:
-        return float(2 * np.sum(np.logaddexp(0, logits) - cases * logits))
-
-    current = deviance(logits)
-    for _ in range(_MAX_STEPS):
+    def evaluate(coefficients: Floats) -> Local:
+        logits = plain @ coefficients
         risks = expit(logits)
-        information = plain.T * (risks * (1 - risks)) @ plain
-        gradient = plain.T @ (cases - risks)
-        step = np.linalg.lstsq(information, gradient, rcond=1e-13)[0]
-        if step @ gradient < 1e-9:
-            break
-        change = plain @ step
-        while (after := deviance(logits + change)) > current + 1e-9:
-            change /= 2
-        logits, current = logits + change, after
-    else:
-        warnings.warn(
-            "The logistic model of the covariates did not converge.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
-    if current < 1e-3:
+        information, gradient = plain.T * (risks * (1 - risks)) @ plain, plain.T @ (risks - cases)
+        loss = np.sum(np.logaddexp(0, logits) - cases * logits)
+        return loss, gradient, np.linalg.lstsq(information, gradient, rcond=1e-13)[0]
+
+    start = plain.sum(axis=0) * np.log(cases.mean() / (1 - cases.mean()))
+    fitted, _ = minimise(evaluate, start, 1e-10, "The logistic model of the covariates")
+    risks = expit(plain @ fitted)
+    if np.abs(cases - risks).sum() < 1e-3:
         raise InputError(
             "The covariates separate cases from controls, so nothing is left for SNPs."
         )
-    risks = expit(logits)
     weights = risks * (1 - risks)
     # Fitted risks lean toward each person's own status, which understates the variance by the
     # leverage. With strata for covariates, undoing that gives the Cochran-Mantel-Haenszel test.
