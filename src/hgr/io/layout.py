@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from itertools import islice, pairwise
+from typing import NamedTuple
 
 from hgr.errors import InputError
 from hgr.io.options import ReadOptions
@@ -95,40 +96,41 @@ def _usual_width(rows: list[_Row]) -> int:
     return votes.most_common(1)[0][0]
 
 
+class _Faults(NamedTuple):
+    """How a separator falls short of giving all rows one width, the gravest first."""
+
+    uncut: int  # rows inside the table
+    above: int  # rows above it: titles, or else a header that this separator misses
+    uneven: float  # the share of its rows with another width than the usual
+
+
 def _find_separator(lines: list[str], start: int) -> str:
-    """The separator that cuts the lines, the header among them, most evenly."""
+    """The separator that gives the rows one width, or comes nearest to it."""
     text = "".join(lines)
-    scores = {s: _evenness(lines, start, s) for s in _SEPARATORS if s in text}
-    # Blanks are inside many cells, so they must cut evenly; or else they mix with tabs.
-    if max(scores.values(), default=0) < 0.96 and " " in text:
-        blanks = _evenness(lines, start, " ")
-        if blanks > 0.9 and blanks > max(scores.values(), default=0) + 0.06:
+    found = {s: faults for s in _SEPARATORS if s in text and (faults := _faults(lines, start, s))}
+    # Blanks are inside many cells, so they must cut more rows than any other, nine in ten alike.
+    if all(faults.uncut for faults in found.values()):
+        blanks = _faults(lines, start, " ")
+        if blanks and blanks.uneven <= 0.1 and all(blanks.uncut < f.uncut for f in found.values()):
             return " "
-    if any(scores.values()):
-        return max(scores, key=scores.__getitem__)
+    if found:
+        return min(found, key=found.__getitem__)
     return next((separator for separator in "\t,;" if separator not in text), "\t")  # one column
 
 
-def _evenness(lines: list[str], start: int, separator: str) -> float:
-    """About the share of rows with the usual number of fields, and 0 if that number is one."""
+def _faults(lines: list[str], start: int, separator: str) -> _Faults | None:
+    """None if the separator leaves the table one column."""
     rows = [row for row in _rows(lines, start, separator) if row.cells[0][:2] != "# "]
     if not rows or (width := _usual_width(rows)) == 1:
-        return 0
+        return None
     widths = [len(row.cells) for row in rows]
     top = widths.index(width)
     if top and widths[top - 1] == 1 and _is_one_column(rows[top], separator):
-        return 0
+        return None
     while widths[-1] == 1:  # remarks below the table
         widths.pop()
-    # A row may stop short of its last, empty fields. One that is not cut at all is a header
-    # that this separator misses.
-    short = 0.5 if separator == " " else 0.97
-    fits = [
-        1 if own == width else -3 if own == 1 else short if own < width else 0.5
-        for own in widths[top:]
-    ]
-    titles = 0.04 + 0.005 * min(top, 5) if top else 0
-    return max(sum(fits) / len(fits) - titles, 0.01)
+    table = widths[top:]
+    return _Faults(table.count(1), top, 1 - table.count(width) / len(table))
 
 
 def _is_one_column(row: _Row, separator: str) -> bool:
