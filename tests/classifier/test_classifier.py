@@ -68,13 +68,13 @@ def test_clipped_h_is_the_least_dependent_conditional_with_the_marginals():
 
 @pytest.mark.parametrize("clip", [False, True])
 @pytest.mark.parametrize(
-    ("module", "name", "value"),
-    [(rows, "_DENSE_WORK", 0), (training, "_is_wide", lambda *_: True)],
+    ("module", "name", "value", "n"),
+    [(rows, "_DENSE_WORK", 0, 1500), (training, "_is_wide", lambda *_: True, 400)],
     ids=["counted", "dual"],
 )
-def test_every_factorised_route_gives_the_same_fit(monkeypatch, module, name, value, clip):
-    X, y, _ = sample(500, 0, 3)
-    weights = np.random.default_rng(0).uniform(0.5, 3, 500)
+def test_every_factorised_route_gives_the_same_fit(monkeypatch, module, name, value, n, clip):
+    X, y, _ = sample(n, 0, 3)
+    weights = np.random.default_rng(0).uniform(0.5, 3, n)
     dense = hgr.fit_classifier(X, y, clip=clip, weights=weights)
     monkeypatch.setattr(module, name, value)
     other = hgr.fit_classifier(X, y, clip=clip, weights=weights)

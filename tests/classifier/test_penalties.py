@@ -5,6 +5,9 @@ from scipy.optimize import minimize
 from hgr.classifier import penalties
 from hgr.classifier.penalties import MAIN, SMOOTH, tune
 from hgr.classifier.ridge import Dual, Primal
+from hgr.classifier.rows import Rows
+from hgr.core.basis import Whitening
+from hgr.core.encoding import encode
 
 
 def regression(n, sizes, scales):
@@ -23,7 +26,18 @@ def test_ridge_and_its_freedoms_match_dense_algebra(side):
     inverse = np.linalg.inv(gram + np.diag(penalty))
     np.testing.assert_allclose(ridge.solve(penalty), inverse @ cross, atol=1e-8)
     np.testing.assert_allclose(ridge.freedoms(), np.diag(inverse @ gram), atol=1e-5)
-    assert ridge.freedom() == pytest.approx(np.trace(inverse @ gram))
+
+
+@pytest.mark.parametrize("side", ["features", "rows"])
+def test_held_out_errors_are_those_of_refitting_without_each_row(side):
+    x, y = regression(30, [20], [1])
+    everyone = np.ones(30, bool)
+    ridge = Primal(x.T @ x, x.T @ y) if side == "features" else Dual(x, np.ones(30), y, everyone)
+    rows = Rows(encode(x), Whitening([]), x)
+    found = ridge.held_out(rows, everyone, y - x @ ridge.solve(np.full(20, 2.0)))
+    for row, others in enumerate(~np.eye(30, dtype=bool)):
+        fit = np.linalg.solve(x[others].T @ x[others] + 2 * np.eye(20), x[others].T @ y[others])
+        np.testing.assert_allclose(found[row], y[row] - x[row] @ fit)
 
 
 def test_tuned_penalties_maximise_the_marginal_likelihood(monkeypatch):

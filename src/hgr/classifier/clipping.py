@@ -11,7 +11,7 @@ import numpy as np
 from hgr.base.arrays import Floats
 from hgr.base.progress import track
 from hgr.classifier.penalties import Tuned
-from hgr.classifier.ridge import Ridge, leverage
+from hgr.classifier.ridge import Ridge
 from hgr.classifier.rows import Rows
 
 _MAX_STEPS = 50
@@ -61,5 +61,6 @@ def _fit_class(
         if settled:
             break
     # Leaving out a row that is cut changes nothing.
-    short[uncut & (short > 0)] /= 1 - leverage(ridge.freedom(), float(weights @ uncut))
+    errors = short[uncut]
+    short[uncut] = np.maximum(errors, ridge.held_out(rows, uncut, errors[:, None])[:, 0])
     return coefficients, target - sign * short[:, None], bool(settled) and ridge.converged

@@ -11,7 +11,7 @@ from hgr.classifier.clipping import fit_clipped
 from hgr.classifier.interactions import pair_terms
 from hgr.classifier.log_odds import log_odds
 from hgr.classifier.penalties import CONSTANT, MAIN, PAIR, SMOOTH, tune
-from hgr.classifier.ridge import Dual, Iterative, Primal, Ridge, leverage
+from hgr.classifier.ridge import FEW_ROWS, MOST_LEVERAGE, Dual, Iterative, Primal, Ridge
 from hgr.classifier.rows import Rows
 from hgr.classifier.terms import Term, cosines_allowed, sparse_term, term
 from hgr.core.basis import Whitening
@@ -24,9 +24,6 @@ from hgr.model.pairs import Pairs, no_pairs
 
 MAX_FACTORISED = 10_000
 _MOST_WORK = 4e10  # multiplications in one factorisation: about a second
-# The clipped fit rests on the rows that are not cut, which in a small table may be too few. Keeping
-# the plain fit where it does as well lowers the error on wine from 2.8% to 1.5%.
-_FEW_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -148,7 +145,7 @@ def _from_marginals(
         kinds[groups[1:]],
     )
     # The classes lie further apart in the rows that were counted than they will in new ones.
-    kept = 1 - leverage(tuned.freedom, n)
+    kept = 1 - min(tuned.freedom / n, MOST_LEVERAGE)
     slopes = kept * np.eye(2 * len(classes), len(classes), -len(classes))
     link = Link(slopes, np.log(shares) + kept * bias)
     intercept, values = np.pad(intercept, (0, len(classes))), np.hstack([values, logits])
@@ -182,9 +179,11 @@ def _from_rows(
     squares = n * _solved_for(shares * (1 - shares)).sum()
     tuned = tune(ridge, cross, squares, n, groups, kinds, fixed)
 
+    # The clipped fit rests on the rows that are not cut, which in a small table may be too few.
+    # Keeping the plain fit where it does as well lowers the error on wine from 2.8% to 1.5%.
     fits = []
-    if not clip or (clip == "auto" and n <= _FEW_ROWS):
-        errors = (targets - rows.scores(tuned.coefficients)) / (1 - leverage(tuned.freedom, n))
+    if not clip or (clip == "auto" and n <= FEW_ROWS):
+        errors = ridge.held_out(rows, everyone, targets - rows.scores(tuned.coefficients))
         fits.append((tuned.coefficients, targets - errors, True))
     if clip:
         fits.append(fit_clipped(rows, ridge, targets, tuned))
