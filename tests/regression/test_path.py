@@ -5,10 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.linalg import orth
 from scipy.stats import chi2
+from sklearn.linear_model import Lasso
 
 import hgr
-from hgr.genome.packed import Bed, PackedDesign, pack
-from hgr.regression import working_set
+from hgr.regression import descent, solver, working_set
 from hgr.regression.problem import make_problem
 
 
@@ -30,7 +30,20 @@ def spans_of(blocks):
     return [orth(block - block.mean(axis=0), 1e-9) for block in blocks]
 
 
-def assert_optimal(path, fitted, y, spans, covariates=None):
+def effects_of(path, codes):
+    """Each used column's effect [row, penalty], read from the table of effects by level."""
+    effects = path.effects
+    if effects.schema is None:
+        tables = effects.values.reshape(-1, 4, len(path.penalties))
+        return [table[codes[j]] for table, j in zip(tables, effects.positions, strict=True)]
+    tables = np.split(effects.values, effects.schema.offsets[1:-1])
+    return [
+        table[[column.labels.index(f"v{code}") for code in codes[j]]]
+        for table, column, j in zip(tables, effects.schema, effects.positions, strict=True)
+    ]
+
+
+def assert_optimal(path, fitted, y, codes, spans, covariates=None):
     """The duality gap from dense algebra alone: `spans` are each column's centred functions."""
     n = len(y)
     free = np.ones((n, 1)) if covariates is None else np.column_stack([np.ones(n), covariates])
@@ -40,7 +53,12 @@ def assert_optimal(path, fitted, y, spans, covariates=None):
     scores = np.array([np.linalg.norm(span.T @ residuals, axis=0) for span in spans])[used]
     worst = (scores / n**0.5 / path.weights[used, None] / path.penalties).max(axis=0)
     squares, scale = (residuals**2).mean(axis=0), np.maximum(worst, 1)
-    primal = squares / 2 + path.penalties * (path.norms @ path.weights[path.effects.positions])
+    effects = np.array(effects_of(path, codes))
+    rest = fitted - effects.sum(axis=0)
+    np.testing.assert_allclose(rest, free @ np.linalg.lstsq(free, rest)[0], atol=1e-8)
+    norms = effects.std(axis=1).T
+    np.testing.assert_allclose(path.norms, norms, atol=1e-9)
+    primal = squares / 2 + path.penalties * (norms @ path.weights[path.effects.positions])
     gaps = 1 - (y @ residuals / n / scale - squares / (2 * scale**2)) / primal
     assert worst[0] == pytest.approx(1) and path.n_active[0] == 0 and path.n_active[1] > 0
     assert gaps.max() <= 1e-4 and path.converged
@@ -92,9 +110,9 @@ def test_matches_a_convex_solver(kind):
 )
 def test_every_gap_holds_on_any_table(seed, n, levels):
     frame, codes, y = labelled(n, levels, seed)
-    frame, codes = frame.with_columns(twin="x0"), [*codes, codes[0]]
+    frame, codes = frame.with_columns(copy="x0"), [*codes, codes[0]]
     path = hgr.lasso_path(frame, y, 15)
-    assert_optimal(path, path.predict(frame), y, spans_of(map(indicators, codes)))
+    assert_optimal(path, path.predict(frame), y, codes, spans_of(map(indicators, codes)))
 
 
 @pytest.mark.parametrize("n_penalties", [3, 40])
@@ -103,7 +121,7 @@ def test_a_wide_table_is_solved_on_a_working_set(n_penalties):
     z = np.cos(np.arange(120)) + codes[1]
     path = hgr.lasso_path(frame.with_columns(z=z), y, n_penalties, covariates="z")
     fitted = path.predict(frame.with_columns(z=z))
-    assert_optimal(path, fitted, y, spans_of(map(indicators, codes)), z)
+    assert_optimal(path, fitted, y, codes, spans_of(map(indicators, codes)), z)
     assert path.n_active[-1] > 30
 
 
@@ -127,7 +145,8 @@ def snp_spans(codes):
 
 
 def packed(codes):
-    return PackedDesign([Bed(pack(codes))], codes.shape[1], min_count=1)
+    genotypes = hgr.Genotypes.from_array(np.where(codes == 3, np.nan, codes).T)
+    return genotypes.with_rules(min_count=1)
 
 
 @pytest.mark.parametrize(("missing", "n_covariates", "ratio"), [(0, 0, 0.01), (0.03, 3, 0.1)])
@@ -135,7 +154,9 @@ def test_every_gap_holds_over_all_snps(missing, n_covariates, ratio):
     codes, y = linked_snps(400, 2500, missing)
     covariates = (codes[:n_covariates] + np.cos(y)).T if n_covariates else None
     path = hgr.lasso_path(packed(codes), y, 30, ratio, covariates)
-    assert_optimal(path, path.predict(packed(codes), covariates), y, snp_spans(codes), covariates)
+    assert_optimal(
+        path, path.predict(packed(codes), covariates), y, codes, snp_spans(codes), covariates
+    )
     assert path.n_active[-1] > 100
 
 
@@ -144,12 +165,82 @@ def test_a_tight_tolerance_is_reached_on_snps():
     assert hgr.lasso_path(packed(codes), y, 5, 0.4, tolerance=1e-7).gaps.max() <= 1e-7
 
 
+def test_single_precision_gives_way_where_it_cannot_prove_the_gap(monkeypatch):
+    codes = linked_snps(300, 500, 0)[0]
+    y = (codes[::100] == 2).sum(axis=0) + np.random.default_rng(0).normal(size=300) / 1e4
+    storages = []
+
+    def spy(problem, weights, storage):
+        storages.append(storage)
+        return working_set.WorkingSet(problem, weights, storage)
+
+    monkeypatch.setattr(solver, "WorkingSet", spy)
+    path = hgr.lasso_path(packed(codes), y, 20, 1e-4)
+    assert storages == [np.float32, np.float64]
+    assert_optimal(path, path.predict(packed(codes)), y, codes, snp_spans(codes))
+
+
+def test_extrapolation_finds_the_fixed_point_of_a_linear_iteration():
+    rng = np.random.default_rng(0)
+    matrix, shift = np.diag([0.9, 0.5, -0.6]), rng.normal(size=3)
+    points = [np.zeros(3)]
+    for _ in range(4):  # one more step than there are dimensions
+        points.append(matrix @ points[-1] + shift)
+    states, steps = np.array(points[1:]), np.diff(points, axis=0)
+    products, mixed = np.empty((4, 4)), np.empty(3)
+    for newest in range(4):
+        descent._extrapolate.py_func(states, steps, products, newest, newest + 1, mixed)
+    fixed = np.linalg.solve(np.eye(3) - matrix, shift)
+    assert np.abs(mixed - fixed).max() < 1e-3 * np.abs(states[-1] - fixed).max()
+
+
+def dense_problem(n_columns):
+    """A working set's problem, and its whitened features [row, column] and target."""
+    rng = np.random.default_rng(0)
+    x = rng.integers(0, 2, (600, n_columns))
+    y = x[:, :20] @ rng.normal(size=20) + rng.normal(size=600)
+    problem = make_problem(x, y)
+    features = [problem.effects([j], np.ones((1, 1))).values[x[:, j], 0] for j in range(n_columns)]
+    return problem, np.transpose(features) / y.std(), (y - y.mean()) / y.std()
+
+
+def lasso(x, y, penalty):
+    return Lasso(penalty, fit_intercept=False, tol=1e-12, max_iter=100_000).fit(x, y).coef_
+
+
+def test_a_working_set_solves_the_lasso_as_columns_come_and_go():
+    problem, x, y = dense_problem(60)
+    working = working_set.WorkingSet(problem, np.ones(60), np.float64)
+    for columns in ([3], [7, 3, 1], [1, 50, 7, 0], range(59, 4, -1), [6, 9]):
+        working.update(np.array(columns))
+        assert sorted(working.columns) == sorted(columns)
+        ((solution, _),) = working.solve(np.array([0.02]), [np.zeros((len(columns), 1))], 1e-12)
+        expected = lasso(x[:, working.columns], y, 0.02)
+        np.testing.assert_allclose(working.place(solution)[:, 0], expected, atol=1e-6)
+
+
+def test_a_subproblem_solves_for_the_moving_columns_and_holds_the_rest(monkeypatch):
+    monkeypatch.setattr(working_set, "_SUBPROBLEM_FEATURES", 10)
+    problem, x, y = dense_problem(30)
+    working = working_set.WorkingSet(problem, np.ones(30), np.float64)
+    working.update(np.arange(30))
+    start, moving = np.full(30, 0.05), np.arange(30) % 3 == 0
+    beta, gradient = start[None].copy(), x.T @ (y - x @ start) / len(y)
+    working._solve_subproblem(beta, np.full(30, 0.02), 1.0 * moving[None], gradient[None])
+    expected = lasso(x[:, moving], y - x[:, ~moving] @ start[~moving], 0.02)
+    np.testing.assert_allclose(beta[0, moving], expected, atol=1e-5)
+    np.testing.assert_array_equal(beta[0, ~moving], 0.05)
+
+
 def test_classes_on_snps_match_the_same_calls_as_a_table():
     codes, y = linked_snps(300, 600, 0)
     classes = np.array(["a", "b", "c"])[np.searchsorted(np.quantile(y, [0.3, 0.7]), y)]
     ours, table = (hgr.lasso_path(data, classes, 8, 0.4) for data in (packed(codes), codes.T))
     np.testing.assert_allclose(ours.penalties, table.penalties)
-    np.testing.assert_allclose(ours.predict(packed(codes)), table.predict(codes.T), atol=3e-3)
+    by_name = np.argsort(ours.classes)
+    np.testing.assert_allclose(
+        ours.predict(packed(codes))[..., by_name], table.predict(codes.T), atol=3e-3
+    )
 
 
 def test_counting_the_other_allele_changes_nothing():
@@ -162,14 +253,14 @@ def test_counting_the_other_allele_changes_nothing():
 
 
 def test_the_number_of_threads_changes_nothing(monkeypatch):
-    monkeypatch.setattr(working_set, "_PAIRED_WORK", 100_000)
+    monkeypatch.setattr(working_set, "_PARALLEL_WORK", 100_000)
     codes, y = linked_snps(300, 1200, 0)
     paths = []
     for threads in (1, 3):
         monkeypatch.setattr("hgr.base.threads._chosen", threads)
         paths.append(hgr.lasso_path(packed(codes), y, 20, 0.1))
     np.testing.assert_array_equal(paths[0].norms, paths[1].norms)
-    assert_optimal(paths[1], paths[1].predict(packed(codes)), y, snp_spans(codes))
+    assert_optimal(paths[1], paths[1].predict(packed(codes)), y, codes, snp_spans(codes))
 
 
 def test_noise_does_not_favour_snps_with_two_genotypes():
@@ -185,7 +276,7 @@ def test_of_equal_columns_only_the_first_is_used():
     used = hgr.lasso_path(packed(codes), y, 20, 0.2, codes[5] + np.cos(y)).effects.positions
     assert set(used) <= set(np.unique(codes, axis=0, return_index=True)[1])
     frame, _, y = labelled(200, [3, 4, 5])
-    path = hgr.lasso_path(frame.with_columns(twin=pl.col("x1") + "!"), y, covariates=np.cos(y))
+    path = hgr.lasso_path(frame.with_columns(copy=pl.col("x1") + "!"), y, covariates=np.cos(y))
     assert sorted(path.features) == ["x0", "x1", "x2"]
 
 
@@ -283,7 +374,7 @@ def test_stopping_short_is_said(monkeypatch):
         hgr.lasso_path(frame, y)
     monkeypatch.undo()
     monkeypatch.setattr(working_set, "_MAX_EPOCHS", 0)
-    monkeypatch.setattr(working_set, "_SPARE_EPOCHS", 10)
+    monkeypatch.setattr(working_set, "_POLISH_EPOCHS", 10)
     with pytest.warns(hgr.ConvergenceWarning, match="did not converge"):
         path = hgr.lasso_path(frame[:, :25], y, 3)
     assert not path.converged and "NOT CONVERGED" in repr(path)

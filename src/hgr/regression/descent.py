@@ -12,9 +12,10 @@ import numpy as np
 from hgr.base.arrays import Array, Floats, Ints
 from hgr.base.jit import kernel, subroutine, vector_kernel
 
-_MEMORY = 8  # epochs that an extrapolation combines
-# An idle column below this share of its limit is skipped for up to _NAP epochs.
-_DROWSY, _NAP = 0.995, 20
+_MEMORY = 8  # epochs that an extrapolation combines (1.5x on the mice)
+# An inactive column below this share of its limit is skipped until the next epoch over all
+# columns (1.1x on the mice and on the benchmark `small`).
+_SKIP_BELOW, _FULL_EVERY = 0.995, 20
 
 
 @subroutine
@@ -24,7 +25,7 @@ def _epoch(
     """From state `old` to `new`, each [coefficients, left, rest][component, feature].
 
     Without `move` the coefficients stay, and only `rest` is filled in. A column with an infinite
-    limit is asleep at zero. Rows are taken two at a time, an odd last one twice.
+    limit is skipped, at zero. Rows are taken two at a time, an odd last one twice.
     """
     beta, left, rest = new[0], new[1], new[2]
     components, at = len(beta), 0
@@ -43,13 +44,13 @@ def _epoch(
         if move and limits[j] < np.inf:
             for f in range(start, stop, 2):
                 other = min(f + 1, stop - 1)
-                row, twin = block[(f - start) * stop :], block[(other - start) * stop :]
+                row, pair = block[(f - start) * stop :], block[(other - start) * stop :]
                 for k in range(components):
                     before = beta[k, :start]
                     first = second = rest[k, f]  # still zero, and of the right type
                     for g in range(len(before)):
                         first += row[g] * before[g]
-                        second += twin[g] * before[g]
+                        second += pair[g] * before[g]
                     left[k, f], left[k, other] = first, second
             square = 0.0
             for k in range(components):
@@ -64,13 +65,13 @@ def _epoch(
                     beta[k, f] *= keep
         for f in range(start, stop if keep else start, 2):
             other = min(f + 1, stop - 1)
-            row, twin = block[(f - start) * stop :], block[(other - start) * stop :]
+            row, pair = block[(f - start) * stop :], block[(other - start) * stop :]
             for k in range(components):
                 sums, first, second = rest[k, :stop], beta[k, f], beta[k, other]
                 if other == f:
                     second -= second
                 for g in range(len(sums)):
-                    sums[g] += first * row[g] + second * twin[g]
+                    sums[g] += first * row[g] + second * pair[g]
 
 
 @subroutine
@@ -79,7 +80,7 @@ def _measure(
 ) -> tuple[float, float]:
     """The objective, and the duality gap relative to it.
 
-    `slopes` gets each idle column's gradient as a share of its limit, and 1 for the others.
+    `slopes` gets each inactive column's gradient as a share of its limit, and 1 for the others.
     """
     explained = along = penalty = 0.0
     worst = 1.0
@@ -161,35 +162,35 @@ def descend(
     steps, products = np.empty((_MEMORY, size)), np.empty((_MEMORY, _MEMORY))
     for f in range(size):
         point[f] = flat[f]
-    awake, slopes = np.empty(len(limits)), np.empty(len(limits))
-    gap, count, newest, all_awake = np.inf, 0, 0, True
+    in_play, slopes = np.empty(len(limits)), np.empty(len(limits))
+    gap, count, newest, full = np.inf, 0, 0, True
     for epoch in range(epochs + 1):
         newest = count % _MEMORY
         state = states[newest]
-        now = limits if all_awake else awake
+        now = limits if full else in_play
         _epoch(triangle, starts, cross, now, point.reshape(shape), state.reshape(shape), epoch > 0)
         mixed = False
         if epoch > 0:
             objective, gap = _measure(starts, cross, variance, now, state.reshape(shape), slopes)
             for f in range(size):
                 steps[newest, f], flat[f] = state[f] - point[f], state[f]
-            if all_awake and gap <= tolerance:
+            if full and gap <= tolerance:
                 return gap
-            if all_awake:
-                # The mix below must be zero wherever a column sleeps.
+            if full:
+                # The mix below must be zero wherever a column is skipped.
                 for j in range(len(limits)):
-                    asleep = slopes[j] < _DROWSY
-                    for a in range(min(count, _MEMORY) if asleep else 0):
+                    skip = slopes[j] < _SKIP_BELOW
+                    for a in range(min(count, _MEMORY) if skip else 0):
                         for k in range(len(cross)):
                             for f in range(starts[j], starts[j + 1]):
-                                asleep &= states[a, k * shape[2] + f] == 0
-                    awake[j] = np.inf if asleep else limits[j]
+                                skip &= states[a, k * shape[2] + f] == 0
+                    in_play[j] = np.inf if skip else limits[j]
             count += 1
             _extrapolate(states, steps, products, newest, min(count, _MEMORY), point)
-            trial = _measure(starts, cross, variance, awake, point.reshape(shape), slopes)[0]
+            trial = _measure(starts, cross, variance, in_play, point.reshape(shape), slopes)[0]
             mixed = trial <= objective
             # Only an epoch over all columns can end the descent.
-            all_awake = gap <= 1.5 * tolerance or epoch == epochs - 1 or epoch % _NAP == 0
+            full = gap <= 1.5 * tolerance or epoch == epochs - 1 or epoch % _FULL_EVERY == 0
         for f in range(0 if mixed else 3 * size):
             point[f] = state[f]
     for k in range(len(cross)):

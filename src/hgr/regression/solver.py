@@ -1,9 +1,12 @@
 """The one group-lasso solver, for tables, marginals, genotypes and clusters.
 
-It minimises `mean(residual²) / 2 + penalty · Σ w_j · sd(f_j)` along falling penalties. Several
-penalties are solved on a working set of likely columns, and then held against every column in
-one pass. That pass proves their duality gaps, or finds the columns that were missed, and it ranks
-the columns for the next batch.
+It minimises `mean(residual²) / 2 + penalty · Σ w_j · sd(f_j)` along falling penalties, in a loop:
+choose a working set by score, solve a batch of penalties on it, and check them against every
+column in one pass. That pass proves their duality gaps or finds the columns that violate them, and
+it scores the columns for the next batch.
+
+A gain quoted here is the time without a device over the time with it, on a job of
+benchmarks/lasso.py or on six traits of the mice, down to a tenth of the first penalty.
 """
 
 import warnings
@@ -24,10 +27,12 @@ from hgr.regression.working_set import MAX_GRAM_BYTES, Solution, WorkingSet
 
 TOLERANCE = 1e-4
 MAX_PENALTIES = 10_000
-_ROOM = 800  # inactive features that the working set may always hold
+_INACTIVE_FEATURES = 800  # that the working set may always hold
 _FEW_COLUMNS = 400  # counting their pairs costs no more than checking a path on the rows
 _MARGIN = 0.99  # a column this near its threshold may cross it
-_MAX_BATCH, _BATCH_CELLS = 32, 1 << 23  # penalties checked at once, and their residuals' size
+# The penalties checked in one pass (8x on `sparse`), and the size of their residuals.
+_MAX_BATCH, _BATCH_CELLS = 32, 1 << 23
+_COMPARED, _MAX_COMPARED = 256, 5000  # features searched for duplicates at a time
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,9 +75,9 @@ def solve_path(
     _check_options(n_penalties, min_ratio, max_active, tolerance)
     # On genotypes the time goes to hgr's own threads.
     with one_blas_thread() if isinstance(problem.features, SnpFeatures) else nullcontext():
-        walk = _Walk(problem, tolerance)
-        grid = _grid(walk, penalties, n_penalties, min_ratio)
-        path = list(track(walk.along(grid, max_active), "Solving the path", len(grid)))
+        solver = _PathSolver(problem, tolerance)
+        grid = _grid(solver, penalties, n_penalties, min_ratio)
+        path = list(track(solver.along(grid, max_active), "Solving the path", len(grid)))
     solutions, gaps = [solution for solution, _ in path], np.array([gap for _, gap in path])
     if gaps.max() > tolerance:
         warnings.warn(
@@ -81,9 +86,9 @@ def solve_path(
             ConvergenceWarning,
             stacklevel=3,
         )
-    columns, coefficients, norms = _tabulate(problem, solutions, walk.weights)
+    columns, coefficients, norms = _tabulate(problem, solutions, solver.weights)
     shown = grid[: len(path)] * problem.target.scale
-    return Solutions(shown, walk.weights, columns, coefficients, norms, gaps.clip(min=0))
+    return Solutions(shown, solver.weights, columns, coefficients, norms, gaps.clip(min=0))
 
 
 def _check_options(
@@ -101,189 +106,184 @@ def _check_options(
         raise InputError(f"The tolerance must be between 0 and 1, not {tolerance}.")
 
 
-def _grid(walk: "_Walk", given: Floats | None, count: int, ratio: float | None) -> Floats:
+def _grid(solver: "_PathSolver", given: Floats | None, count: int, ratio: float | None) -> Floats:
     """The penalties for the whitened target."""
     if given is None:
-        return walk.largest * np.geomspace(1, ratio or _default_ratio(walk.problem, walk), count)
-    grid = np.array(given, np.float64, ndmin=1) / walk.problem.target.scale
+        return solver.largest * np.geomspace(1, ratio or _default_ratio(solver), count)
+    grid = np.array(given, np.float64, ndmin=1) / solver.problem.target.scale
     falling = grid.ndim == 1 and 0 < len(grid) <= MAX_PENALTIES and (np.diff(grid) < 0).all()
     if not (falling and grid[-1] > 0 and np.isfinite(grid[0])):
         raise InputError(f"Give 1 to {MAX_PENALTIES:,} positive penalties, largest first.")
     return grid
 
 
-def _default_ratio(problem: Problem, walk: "_Walk") -> float:
+def _default_ratio(solver: "_PathSolver") -> float:
+    problem = solver.problem
     tall = problem.offsets[-1] < problem.n
-    if not isinstance(problem.features, SnpFeatures) or (tall and walk.usable <= 1000):
+    if not isinstance(problem.features, SnpFeatures) or (tall and solver.usable <= 1000):
         return 1e-3 if tall else 0.05
     # Down to where chance alone would let in a SNP for every ten people, or a thousand SNPs.
     by_chance = min(problem.n / 10, 1000, len(problem.sizes) / 2)
     widest = np.argmax(problem.sizes)
-    shrink = penalty_weights(problem, by_chance)[widest] / walk.weights[widest]
+    shrink = penalty_weights(problem, by_chance)[widest] / solver.weights[widest]
     noise = np.sqrt(problem.variance.trace() / problem.target.width / problem.n)
-    return float(np.clip(shrink * noise / walk.largest, 1e-3, 0.9))
+    return float(np.clip(shrink * noise / solver.largest, 1e-3, 0.9))
 
 
-class _Walk:
-    """The state that passes from one batch of penalties to the next."""
+class _PathSolver:
+    """The working set and the columns' scores, which pass from one batch to the next."""
 
     def __init__(self, problem: Problem, tolerance: float) -> None:
         self.problem, self.tolerance = problem, tolerance
         self.weights = penalty_weights(problem)
         self.usable = int(np.count_nonzero(problem.sizes))
-        rows = len(problem.y) if isinstance(problem, RowProblem) else problem.offsets[-1]
-        self.batch = int(np.clip(_BATCH_CELLS // (rows * problem.target.width), 1, _MAX_BATCH))
+        self.duplicates = np.zeros(len(self.weights), np.bool_)
+        features, width = int(problem.offsets[-1]), problem.target.width
+        rows = len(problem.y) if isinstance(problem, RowProblem) else features
+        self.batch = int(np.clip(_BATCH_CELLS // (rows * width), 1, _MAX_BATCH))
         none = np.empty(0, np.int64)
-        self.zero = Solution(none, none, np.empty((0, problem.target.width)))
-        features = int(problem.offsets[-1])
+        self.zero = Solution(none, none, np.empty((0, width)))
         cheap = features**2 <= np.clip(rows * self.usable / 2, 1000**2, 8000**2)
-        self.spare = (_ROOM + 2 * int(np.sqrt(self.usable))) * self.usable // max(features, 1) + 1
         small = self.usable <= _FEW_COLUMNS and cheap
         storage = np.float64 if small or tolerance < TOLERANCE else problem.features.storage
-        self.members = WorkingSet(problem, self.weights, storage)
-        self.twins = np.zeros(len(self.weights), np.bool_)  # equal to an earlier column
-        if small:
-            self.spare = self.usable
-            columns = np.flatnonzero(problem.sizes)
-            self._rank(
-                columns, problem.norms(problem.cross(columns), columns, 1), np.array([np.inf])
-            )
-        else:
+        self.working = WorkingSet(problem, self.weights, storage)
+        if small:  # every column is held, so no batch needs a check
+            self.max_inactive, columns = self.usable, np.flatnonzero(problem.sizes)
+            norms = problem.norms(problem.cross(columns), columns, 1)
+            self._score(columns, norms, np.array([np.inf]))
+        else:  # the dearer a pass, the more columns it pays to hold to save one
+            inactive = _INACTIVE_FEATURES + 2 * int(np.sqrt(self.usable))
+            self.max_inactive = inactive * self.usable // max(features, 1) + 1
             self._check([self.zero], np.array([np.inf]))
         self.largest = max(float(self.scores.max(initial=0)), 1e-12)
 
     def along(self, grid: Floats, max_active: int | None) -> Iterator[tuple[Solution, float]]:
         """Each penalty's solution and its gap over all columns."""
         done: list[Solution] = []
-        drafts: list[Solution] = []  # solved, but with a column missing
-        missed = np.empty(0, np.int64)
+        violators = np.empty(0, np.int64)
         while len(done) < len(grid):
             active = (done[-1] if done else self.zero).columns
-            penalties = self._prepare(grid[len(done) :], active, missed)
-            if not len(penalties):  # one penalty at a time needs the fewest columns
-                penalties = self._prepare(grid[len(done) :][:1], active, missed, thrifty=True)
-            if not len(penalties):
-                _stop_for_memory(len(done))
-                return
-            drafts, gaps = self._solve(done, drafts, grid[: len(done) + len(penalties)], max_active)
-            missed, good = missed[:0], len(drafts)
+            penalties, columns = self._plan(grid[len(done) :], active, violators)
+            if not self.working.fits(columns):
+                if self.batch == 1:
+                    _stop_for_memory(len(done))
+                    return
+                self.batch = 1  # which needs the fewest columns
+                continue
+            self.working.update(columns)
+            count = len(penalties) if self._holds_all else min(len(penalties), self.batch)
+            solutions, gaps = self._solve(done, grid[: len(done) + count], max_active)
+            violators, good = violators[:0], len(solutions)
             if not self._holds_all:
-                gaps, missed, good = self._verify(drafts, penalties[: len(drafts)])
+                gaps, violators, good = self._verify(solutions, penalties[: len(solutions)])
             rough = [k for k in range(good) if gaps[k] > self.tolerance]
-            if rough and not self.members.is_precise:  # single precision no longer suffices
-                good, self.members = rough[0], WorkingSet(self.problem, self.weights, np.float64)
-            for solution, gap in zip(drafts[:good], gaps, strict=False):
+            if rough and not self.working.is_precise:  # single precision no longer suffices
+                good, self.working = rough[0], WorkingSet(self.problem, self.weights, np.float64)
+            for solution, gap in zip(solutions[:good], gaps, strict=False):
                 done.append(solution)
                 yield solution, gap
                 if max_active is not None and len(solution.columns) >= max_active:
                     return
-            drafts = drafts[good:]
 
-    def _prepare(self, ahead: Floats, active: Ints, missed: Ints, thrifty: bool = False) -> Floats:
-        """Choose the next penalties, none if memory forbids, and set the working set for them."""
-        members, room = self.members, self._room(len(active))
-        idle = ~np.isin(self.ranked, active)
-        candidates, scores = self.ranked[idle], self.scores[idle]
-        if len(candidates) + len(active) == self.usable and len(candidates) <= room and not thrifty:
-            penalties, wanted = ahead, candidates
-        else:
-            floor = max(scores[room] if room < len(scores) else 0.0, self.horizon)
-            reach = max(int(np.count_nonzero(_MARGIN * ahead > floor)), 1)
-            penalties = ahead[: min(reach + -reach % members.lanes, self.batch)]
-            wanted = candidates[scores >= _MARGIN * penalties[-1]][: 2 * room]
-        needed = np.concatenate([active, missed[: 2 * room]])
-        wanted = np.concatenate([needed, wanted[~np.isin(wanted, needed)]])
-        useful = np.isin(members.columns, wanted)
-        # Nothing leaves while a penalty is being redone, or the two could take turns for ever.
-        if not len(missed) and np.count_nonzero(~useful) > (0 if thrifty else len(useful) // 10):
-            members.keep(useful)
-        fresh = wanted[~np.isin(wanted, members.columns)]
-        if not members.fits(np.concatenate([members.columns, fresh])):
-            return ahead[:0]
-        members.add(fresh)
-        return penalties if self._holds_all else penalties[: self.batch]
+    def _plan(self, penalties: Floats, active: Ints, violators: Ints) -> tuple[Floats, Ints]:
+        """The first few of `penalties`, and a working set for them."""
+        most, inactive = self.max_inactive, ~np.isin(self.ranked, active)
+        candidates, scores = self.ranked[inactive], self.scores[inactive]
+        all_seen = len(candidates) + len(active) == self.usable
+        if not (all_seen and len(candidates) <= most and self.working.fits(self.ranked)):
+            # A batch ends where a column that is not held may enter (1.7x on `sparse` over
+            # batches of 8), or one that the last pass did not score (2.5x on the mice).
+            floor = max(scores[most] if most < len(scores) else 0.0, self.unscored_bound)
+            count = max(int(np.count_nonzero(_MARGIN * penalties > floor)), 1)
+            penalties = penalties[: min(count + -count % self.working.parallel, self.batch)]
+            candidates = candidates[scores >= _MARGIN * penalties[-1]][: 2 * most]
+        # Other columns leave (1.6x on the mice), but not while a penalty is being solved again,
+        # or two sets could take turns for ever.
+        kept = self.working.columns if len(violators) else active
+        columns = np.concatenate([kept, active, violators[: 2 * most], candidates])
+        return penalties, columns[np.sort(np.unique(columns, return_index=True)[1])]
 
     def _solve(
-        self, done: list[Solution], drafts: list[Solution], grid: Floats, max_active: int | None
+        self, done: list[Solution], grid: Floats, max_active: int | None
     ) -> tuple[list[Solution], list[float]]:
-        """Solve the rest of `grid` on the working set, from `drafts` as far as they go."""
-        members, solved, gaps = self.members, list[Solution](), list[float]()
-        recent = [members.place(solution) for solution in [self.zero, self.zero, *done][-2:]]
-        for first in range(len(done), len(grid), members.lanes):
-            penalties, (earlier, last) = grid[first : first + members.lanes], recent[-2:]
-            guesses = [members.place(d) for d in drafts[len(solved) :][: len(penalties)]]
-            for lane, penalty in list(enumerate(penalties))[len(guesses) :]:
-                # The path is nearly straight between neighbouring penalties.
-                before = grid[max(first - 2, 0) : first]
-                steps = (before[1] - penalty) / (before[0] - before[1]) if first > 1 else 0
-                guesses.append(last + (last - earlier) * (last != 0) * min(steps, lane + 1))
-            for solution, gap in members.solve(penalties, guesses, 0.85 * self.tolerance):
-                solved.append(solution)
+        """Solve the rest of `grid` on the working set."""
+        solutions, gaps = list[Solution](), list[float]()
+        earlier, last = map(self.working.place, [self.zero, self.zero, *done][-2:])
+        for k in range(len(done), len(grid), self.working.parallel):
+            penalties = grid[k : k + self.working.parallel]
+            # The path is nearly straight, so a start continues the last step (1.25x on the mice).
+            steps = (grid[k - 1] - penalties) / (grid[k - 2] - grid[k - 1]) if k > 1 else 0
+            steps = np.minimum(steps, np.arange(1, len(penalties) + 1))
+            starts = [last + (last - earlier) * (last != 0) * step for step in steps]
+            # The margin is for the rounding by which the checked gap differs from this one.
+            for solution, gap in self.working.solve(penalties, starts, 0.85 * self.tolerance):
+                solutions.append(solution)
                 gaps.append(gap)
-                recent = [recent[-1], members.place(solution)]
-            if max_active is not None and len(solved[-1].columns) >= max_active:
+                earlier, last = last, self.working.place(solution)
+            if max_active is not None and len(solutions[-1].columns) >= max_active:
                 break
-        return solved, gaps
+        return solutions, gaps
 
-    def _verify(self, drafts: list[Solution], penalties: Floats) -> tuple[list[float], Ints, int]:
-        """The gaps over all columns, the columns missed, and how many drafts missed none."""
-        check = self._check(drafts, penalties)
+    def _verify(
+        self, solutions: list[Solution], penalties: Floats
+    ) -> tuple[list[float], Ints, int]:
+        """The gaps over all columns, the violators, and how many solutions come before any."""
+        check = self._check(solutions, penalties)
         excess = check.norms / (self.weights[check.columns, None] * penalties)
         worst = excess.max(axis=0, initial=1)
         norms = self.problem.norms
         costs = [
-            self.weights[d.columns] @ norms(d.coefficients, d.columns, 1)[:, 0] for d in drafts
+            self.weights[s.columns] @ norms(s.coefficients, s.columns, 1)[:, 0] for s in solutions
         ]
         primal = check.squares / 2 + penalties * costs
         gaps = 1 - (check.products / worst - check.squares / (2 * worst**2)) / primal
-        outside = ~np.isin(check.columns, self.members.columns) & ~self.twins[check.columns]
+        outside = ~np.isin(check.columns, self.working.columns) & ~self.duplicates[check.columns]
         beyond = excess[outside] > np.where(gaps > self.tolerance, 1, 1 + self.tolerance)
         failed = np.flatnonzero(beyond.any(axis=0))
         worst_first = np.argsort(-excess[outside].max(axis=1), kind="stable")
-        missed = check.columns[outside][worst_first][beyond[worst_first].any(axis=1)]
-        return gaps.tolist(), missed, failed[0] if len(failed) else len(drafts)
+        violators = check.columns[outside][worst_first][beyond[worst_first].any(axis=1)]
+        return gaps.tolist(), violators, failed[0] if len(failed) else len(solutions)
 
     def _check(self, solutions: list[Solution], penalties: Floats) -> Check:
-        members, active = self.members, len(solutions[-1].columns)
-        coefficients = np.stack([members.place(solution) for solution in solutions])
-        count = active + 2 * self._room(active)
-        check = self.problem.check(members.columns, coefficients, self.weights, penalties, count)
-        self._rank(check.columns, check.norms[:, -2:], penalties[-2:])
+        """One pass over all columns, which also scores them."""
+        coefficients = np.stack([self.working.place(solution) for solution in solutions])
+        count = len(solutions[-1].columns) + 2 * self.max_inactive
+        held = self.working.columns
+        check = self.problem.check(held, coefficients, self.weights, penalties, count)
+        self._score(check.columns, check.norms[:, -2:], penalties[-2:])
         return check
 
-    def _rank(self, columns: Ints, norms: Floats, penalties: Floats) -> None:
-        """Order the columns by `scores`: where they would enter, going by their last `norms`."""
+    def _score(self, columns: Ints, norms: Floats, penalties: Floats) -> None:
+        """Rank the columns by the penalty at which each would enter, going by their `norms`."""
         history = norms / self.weights[columns, None]
         scores = history[:, -1]
-        self._set_aside_twins(columns, scores)
-        # The columns that a screen left out score less than all it gave.
-        self.horizon = float(scores.min()) if len(columns) < self.usable else 0.0
+        self._drop_duplicates(columns, scores)
+        self.unscored_bound = float(scores.min()) if len(columns) < self.usable else 0.0
         if len(penalties) > 1:
-            # A partner of an active column sinks with the penalty, and may never reach it.
+            # The score of a column in linkage with an active one falls with the penalty, and may
+            # never reach it. So scores are extrapolated (1.3x on `small` and on the mice).
             slopes = ((history[:, 0] - scores) / (penalties[0] - penalties[1])).clip(-0.5, 0.9)
             later = (scores - slopes * penalties[1]) / (1 - slopes / _MARGIN)
             scores = np.where(scores < _MARGIN * penalties[1], later, scores)
         # Rounded, so that the last bits of a sum cannot change the order of descent.
         order = np.lexsort((columns, -scores.astype(np.float32)))
-        order = order[~self.twins[columns[order]]]
+        order = order[~self.duplicates[columns[order]]]
         self.ranked, self.scores = columns[order], scores[order]
 
-    def _set_aside_twins(self, columns: Ints, scores: Floats) -> None:
-        held = self.members.columns
-        order = np.flatnonzero(~self.twins[columns])
-        order = order[np.argsort(-scores[order])][: len(held) + 2 * self._room(len(held))]
-        twins = np.setdiff1d(find_twins(self.problem, columns[order], scores[order]), held)
-        self.twins[twins] = True
-        self.usable -= len(twins)
+    def _drop_duplicates(self, columns: Ints, scores: Floats) -> None:
+        """The lasso may share an effect in any way among columns that say the same, such as SNPs
+        in complete linkage. Using only the first is a solution that rounding cannot change."""
+        held = self.working.columns
+        order = np.flatnonzero(~self.duplicates[columns])
+        order = order[np.argsort(-scores[order])][: len(held) + 2 * self.max_inactive]
+        found = np.setdiff1d(_duplicates(self.problem, columns[order], scores[order]), held)
+        self.duplicates[found] = True
+        self.usable -= len(found)
 
     @property
     def _holds_all(self) -> bool:
         """Whether the working set's gaps are those over all columns, and need no check."""
-        return self.members.is_precise and len(self.members.columns) == self.usable
-
-    def _room(self, active: int) -> int:
-        """How many inactive columns to hold: the dearer a pass, the more it pays to save one."""
-        return self.spare + active // 4
+        return self.working.is_precise and len(self.working.columns) == self.usable
 
 
 def _stop_for_memory(solved: int) -> None:
@@ -314,34 +314,25 @@ def _tabulate(
     return columns, coefficients, table
 
 
-# Columns that say exactly the same, such as SNPs in complete linkage.
-#
-# The lasso may share an effect among them in any way. Using only the first is as good a solution,
-# and one that rounding cannot change.
-
-_TIE, _SAME = 1e-11, 1e-10
-_FEATURES_AT_ONCE, _MOST_FEATURES = 256, 5000
-
-
-def find_twins(problem: Problem, columns: Ints, scores: Floats) -> Ints:
+def _duplicates(problem: Problem, columns: Ints, scores: Floats) -> Ints:
     """Those of `columns`, sorted by falling `scores`, that equal one at an earlier position."""
-    tied = -np.diff(scores) < _TIE * scores[1:]
+    tied = -np.diff(scores) < 1e-11 * scores[1:]
     follows, leads = np.append(False, tied), np.append(tied, False)
     if not tied.any():
         return columns[:0]
     columns, opens = columns[follows | leads], np.flatnonzero(~follows[follows | leads])
-    # Twins tie, so only ties are compared, a few whole runs of them at a time.
-    parts = offsets_of(problem.sizes[columns])[opens] // _FEATURES_AT_ONCE
+    # Duplicates tie, so only ties are compared, a few whole runs of them at a time.
+    parts = offsets_of(problem.sizes[columns])[opens] // _COMPARED
     found = [columns[:0]]
     for part in np.split(columns, opens[1:][np.diff(parts) > 0]):
         part = np.sort(part)
-        part = part[np.cumsum(problem.sizes[part]) <= _MOST_FEATURES]
+        part = part[np.cumsum(problem.sizes[part]) <= _MAX_COMPARED]
         starts = offsets_of(problem.sizes[part])[:-1]
         squares = np.square(problem.gram(part))
-        # The inner products of the columns' projections, which are equal only for twins.
+        # The inner products of the columns' projections, which are equal only for duplicates.
         products = np.add.reduceat(np.add.reduceat(squares, starts), starts, axis=1)
         own = products.diagonal()
-        same = products > (1 - _SAME) * np.maximum.outer(own, own)
+        same = products > (1 - 1e-10) * np.maximum.outer(own, own)
         same &= problem.sizes[part] == problem.sizes[part, None]
         found.append(part[np.tril(same, -1).any(axis=1)])
     return np.concatenate(found)

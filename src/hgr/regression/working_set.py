@@ -5,20 +5,20 @@ from functools import partial
 
 import numpy as np
 
-from hgr.base.arrays import Array, Bools, Floats, Ints, offsets_of, stacked_indices
+from hgr.base.arrays import Array, Floats, Ints, offsets_of, stacked_indices
 from hgr.base.threads import thread_map
 from hgr.regression.descent import append_rows, descend, keep_rows
 from hgr.regression.least_squares import Problem
 
 MAX_GRAM_BYTES = 2_000_000_000
 _STRIP_CELLS = 1 << 21  # of the Gram matrix, computed at a time
-_SMALL_CELLS = 1 << 22
-_PAIRED_WORK = 2_000_000  # multiplications in an epoch
+_PARALLEL_WORK = 2_000_000  # multiplications in an epoch
 _CALL_WORK = 20_000_000  # in one call of the kernel, unless that is under 20 epochs
-_SETTLED_FEATURES, _SETTLING_EPOCHS = 200, 300
 _MAX_EPOCHS = 20_000
-# Work that is too little to notice goes into solving well past the tolerance.
-_SPARE_WORK, _SPARE_EPOCHS, _SPARE_TOLERANCE = 1_000_000, 100, 1e-9
+_SUBPROBLEM_FEATURES, _SUBPROBLEM_EPOCHS = 200, 300
+# Work that is too little to notice goes into solving well past the tolerance, so that a small
+# table's answer does not depend on the route to it.
+_POLISH_WORK, _POLISH_EPOCHS, _TIGHT = 1_000_000, 100, 1e-9
 
 
 @dataclass(frozen=True)
@@ -61,20 +61,20 @@ class WorkingSet:
         sizes = self._problem.sizes[columns]
         return bool(sizes @ np.cumsum(sizes) * self._triangle.itemsize <= MAX_GRAM_BYTES)
 
-    def keep(self, kept: Bools) -> None:
-        """Drop the other columns."""
-        sources = offsets_of(self._lengths)
-        features = np.flatnonzero(kept[self._owners])
-        self._hold(self.columns[kept])
-        keep_rows(self._triangle, sources[features], features, self._lengths)
-
-    def add(self, columns: Ints) -> None:
-        """Append columns that are not in the set."""
-        first = len(self.columns)
-        self._hold(np.concatenate([self.columns, columns]))
-        starts, places = self._starts, offsets_of(self._lengths)
+    def update(self, columns: Ints) -> None:
+        """Hold just these columns. Those held already keep their order, and the rest follow."""
+        kept = np.isin(self.columns, columns)
+        sources, features = offsets_of(self._lengths), np.flatnonzero(kept[self._owners])
+        self._hold(np.concatenate([self.columns[kept], columns[~np.isin(columns, self.columns)]]))
+        if not kept.all():
+            keep_rows(self._triangle, sources[features], features, self._lengths)
+        first, starts, places = int(kept.sum()), self._starts, offsets_of(self._lengths)
         if places[-1] > len(self._triangle):
-            self._grow(places[starts[first]], places[-1])
+            # Memory costs nothing until it is written to, so grow by much and copy seldom.
+            used = self._triangle[: places[starts[first]]]
+            size = min(16 * places[-1], MAX_GRAM_BYTES // used.itemsize)
+            self._triangle = np.empty(size, used.dtype)
+            self._triangle[: len(used)] = used
         while first < len(self.columns):
             room = starts[first] + _STRIP_CELLS // starts[-1]
             last = max(int(np.searchsorted(starts, room, side="right")) - 1, first + 1)
@@ -87,15 +87,6 @@ class WorkingSet:
             )
             first = last
 
-    def _grow(self, used: int, needed: int) -> None:
-        if self._starts[-1] < self._problem.offsets[-1]:
-            # More will follow. Memory costs nothing until it is written to, and a copy is dear.
-            most = MAX_GRAM_BYTES // self._triangle.itemsize
-            needed = most if needed > _SMALL_CELLS else min(16 * needed, most)
-        grown = np.empty(needed, self._triangle.dtype)
-        grown[:used] = self._triangle[:used]
-        self._triangle = grown
-
     def place(self, solution: Solution) -> Floats:
         """The coefficients [feature, component] of this set's columns."""
         out = np.zeros(self._cross.shape[::-1])
@@ -106,45 +97,49 @@ class WorkingSet:
         return out
 
     @property
-    def lanes(self) -> int:
+    def parallel(self) -> int:
         """How many penalties to solve at once. A large set is bound by memory, which two cores
-        read faster than one; the answer is the same on any number of them."""
-        return 2 if self._work > _PAIRED_WORK else 1
+        read faster than one (1.4x on the benchmark `polygenic`). The answer is the same on any
+        number of cores."""
+        return 2 if self._work > _PARALLEL_WORK else 1
 
     def solve(
-        self, penalties: Floats, guesses: list[Floats], tolerance: float
+        self, penalties: Floats, starts: list[Floats], tolerance: float
     ) -> list[tuple[Solution, float]]:
         """The solutions among these columns, with their relative duality gaps."""
-        betas = [np.array(guess.T, self._triangle.dtype, order="C") for guess in guesses]
+        betas = [np.array(start.T, self._triangle.dtype, order="C") for start in starts]
         gaps = [np.inf] * len(betas)
 
-        def improve(tolerance: float, epochs: int, lane: int) -> None:
-            limits, last = penalties[lane] * self._weights, np.empty((2, *self._cross.shape))
-            gaps[lane] = descend(
-                self._triangle, self._starts, self._cross, self._variance, limits, betas[lane],
+        def improve(tolerance: float, epochs: int, k: int) -> None:
+            limits, last = penalties[k] * self._weights, np.empty((2, *self._cross.shape))
+            gaps[k] = descend(
+                self._triangle, self._starts, self._cross, self._variance, limits, betas[k],
                 tolerance, epochs, last,
             )  # fmt: skip
-            if gaps[lane] > tolerance and len(self._features) > 2 * _SETTLED_FEATURES:
-                self._settle(betas[lane], limits, *last)
+            if gaps[k] > tolerance and len(self._features) > 2 * _SUBPROBLEM_FEATURES:
+                self._solve_subproblem(betas[k], limits, *last)
 
-        if (spare := min(_SPARE_WORK // self._work, _SPARE_EPOCHS)) >= 10:
-            improve(min(_SPARE_TOLERANCE, tolerance), spare, 0)
+        if (epochs := min(_POLISH_WORK // self._work, _POLISH_EPOCHS)) >= 10:
+            improve(min(_TIGHT, tolerance), epochs, 0)
         epochs = min(max(_CALL_WORK // self._work, 20), 2000)
         for _ in range(_MAX_EPOCHS // epochs):
-            if not (open_lanes := [lane for lane, gap in enumerate(gaps) if gap > tolerance]):
+            if not (unsolved := [k for k, gap in enumerate(gaps) if gap > tolerance]):
                 break
-            thread_map(partial(improve, tolerance, epochs), open_lanes)
+            thread_map(partial(improve, tolerance, epochs), unsolved)
         return list(zip(map(self._solution, betas), gaps, strict=True))
 
-    def _settle(self, beta: Array, limits: Floats, step: Floats, gradient: Floats) -> None:
+    def _solve_subproblem(
+        self, beta: Array, limits: Floats, step: Floats, gradient: Floats
+    ) -> None:
         """Solve closely for the few columns that still move, with the others held.
 
         Nearly equal columns, such as SNPs in tight linkage, trade weight over hundreds of epochs.
+        This halves the time on the mice.
         """
         sizes = np.diff(self._starts)
         moves = np.bincount(self._owners, np.square(step).sum(axis=0)) / (sizes * limits**2)
         order = np.argsort(-moves, kind="stable")
-        chosen = np.sort(order[np.cumsum(sizes[order]) <= _SETTLED_FEATURES])
+        chosen = np.sort(order[np.cumsum(sizes[order]) <= _SUBPROBLEM_FEATURES])
         if not len(chosen):
             return
         features, starts = stacked_indices(self._starts, chosen), offsets_of(sizes[chosen])
@@ -156,8 +151,8 @@ class WorkingSet:
         # Any variance that keeps the objective positive will do: only the steps matter.
         variance = self._variance + 2 * abs(float(np.vdot(part, cross)))
         descend(
-            triangle, starts, cross, variance, limits[chosen], part, _SPARE_TOLERANCE,
-            _SETTLING_EPOCHS, np.empty((2, *part.shape)),
+            triangle, starts, cross, variance, limits[chosen], part, _TIGHT,
+            _SUBPROBLEM_EPOCHS, np.empty((2, *part.shape)),
         )  # fmt: skip
         beta[:, features] = part
 
