@@ -1,4 +1,4 @@
-"""Starting a local Dask cluster, or joining one that runs."""
+"""Starting a local Dask cluster or joining one that runs, and summing work on it in a tree."""
 
 import logging
 import os
@@ -13,9 +13,13 @@ from hgr.base.threads import one_thread, thread_count
 from hgr.errors import InputError, require
 
 Client = Any  # distributed.Client, which is an optional dependency
+Item = TypeVar("Item")
+Total = TypeVar("Total")
 
 _CONNECT_SECONDS = 3
 _WORKER_SECONDS = 30
+_FAN_IN = 4
+_LONGEST_TASK = 16
 
 
 @contextmanager
@@ -70,9 +74,19 @@ def _leave_interrupts_to_the_parent() -> None:
         os.setpgrp()
 
 
-def _local_cluster(workers: int, threads: int) -> Any:
-    from unittest.mock import patch
+@contextmanager
+def _environment(settings: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in settings if name in os.environ}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name in settings:
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
+
+def _local_cluster(workers: int, threads: int) -> Any:
     import dask
     from distributed import LocalCluster
 
@@ -86,7 +100,7 @@ def _local_cluster(workers: int, threads: int) -> Any:
         "distributed.admin.tick.interval": "1s",
         "distributed.admin.system-monitor.interval": "5s",
     }
-    with patch.dict(os.environ, dict.fromkeys(pools, str(threads))), dask.config.set(quick):
+    with _environment(dict.fromkeys(pools, str(threads))), dask.config.set(quick):
         return LocalCluster(
             n_workers=workers,
             threads_per_worker=threads,
@@ -98,15 +112,6 @@ def _local_cluster(workers: int, threads: int) -> Any:
             dashboard_address=None,
             scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         )
-
-
-# Work done where the data lies, and summed in a tree.
-
-Item = TypeVar("Item")
-Total = TypeVar("Total")
-
-_FAN_IN = 4
-_LONGEST_TASK = 16
 
 
 def sum_on_cluster(

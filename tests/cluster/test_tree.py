@@ -58,6 +58,13 @@ def test_workers_have_the_threads_that_they_were_given(client):
     assert list(client.run(pl.thread_pool_size).values()) == [1, 1]
 
 
+def test_starting_workers_leaves_the_environment_as_it_was(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "7")
+    monkeypatch.delenv("POLARS_MAX_THREADS", raising=False)
+    with connect(workers=1, threads=1):
+        assert os.environ["OMP_NUM_THREADS"] == "7" and "POLARS_MAX_THREADS" not in os.environ
+
+
 def test_an_unreadable_part_is_an_error(client, frame, tmp_path):
     part = write(frame, tmp_path) / "7.parquet"
     whole = part.read_bytes()

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from llvmlite import binding
 
-from hgr import InputError
+from hgr import Genotypes, InputError
 from hgr.genome.contrasts import snp_contrasts
 from hgr.genome.features import SnpFeatures
 from hgr.genome.packed import Bed, PackedDesign, pack
@@ -143,3 +143,21 @@ def test_refusals():
         design.sums(np.full((20, 1), np.nan))
     with pytest.raises(IndexError):
         design.sums(np.ones((20, 1)), [3])
+
+
+def test_views_count_their_own_people_and_snps():
+    design, codes = random_design(60, 9)
+    assert design.sizes.any()  # what is known of the whole must not pass to a part unchanged
+    view = design.keep([7, 0, 3]).take(np.arange(5, 40)).with_min_count(40).keep([2, 1])
+    np.testing.assert_array_equal(view.level_counts, np.eye(4)[codes[[3, 0], 5:40]].sum(axis=1))
+    assert not view.sizes.any() and list(view.names) == ["snp3", "snp0"]
+
+
+@pytest.mark.parametrize("kinds", [1, 3])
+def test_more_principal_components_than_the_rank_are_refused(kinds):
+    rng = np.random.default_rng(0)
+    # Each kind of person is repeated, and SNPs that vary are too far apart to be pruned.
+    copies = np.ones((kinds, 1200), int)
+    copies[1:, ::60] = rng.integers(0, 3, (kinds - 1, 20))
+    with pytest.raises(InputError, match="fewer than 4 principal components"):
+        Genotypes.from_array(copies.repeat(30, axis=0)).principal_components(4)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike
 from hgr.base.arrays import Floats, Ints
 from hgr.core.frames import Labels, Table, take_rows
 from hgr.errors import InputError
+from hgr.genome.packed import COPIES as COPIES
+from hgr.genome.packed import MISSING, Bed, PackedDesign, pack
+from hgr.genome.pca import principal_components
+from hgr.genome.quality import FEMALE as FEMALE
+from hgr.genome.quality import MALE as MALE
 
-if TYPE_CHECKING:
-    from hgr.genome.packed import PackedDesign
-
-COPIES = np.array([0.0, 1.0, 2.0, np.nan])  # of allele A1, at each level of a SNP
-MALE, FEMALE = 1, 2
 VARIANT_SCHEMA = pl.Schema(
     {
         "chromosome": pl.String,
@@ -64,7 +64,7 @@ class Genotypes:
     chromosome, id, position and the alleles a1 and a2, of which a1 is the one counted.
     """
 
-    design: "PackedDesign"
+    design: PackedDesign
     people: pl.DataFrame
     stored_variants: pl.DataFrame  # all that the files hold
     files: tuple[Path, ...] = ()
@@ -76,8 +76,6 @@ class Genotypes:
     @classmethod
     def from_array(cls, copies: ArrayLike) -> "Genotypes":
         """Pack allele counts [person, SNP]: 0, 1, 2 or NaN. The SNPs are named snp0, snp1, ..."""
-        from hgr.genome.packed import MISSING, Bed, PackedDesign, pack
-
         values = np.asarray(copies)
         if values.ndim != 2 or not values.size or values.dtype.kind not in "fiu":
             raise InputError("Expected a 2-D array of allele counts, people by SNPs.")
@@ -169,8 +167,6 @@ class Genotypes:
 
     def principal_components(self, k: int = 10) -> pl.DataFrame:
         """FID, IID and the `k` leading components of ancestry, each of variance 1."""
-        from hgr.genome.pca import principal_components
-
         scores = principal_components(self, replace(self.rules, pcs=k).pcs)
         named = {f"PC{i + 1}": column for i, column in enumerate(scores.T)}
         return self.people.select("FID", "IID", **named)

@@ -3,13 +3,12 @@
 A SNP has four levels: 0, 1 and 2 copies of allele A1, then a missing call.
 """
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,18 +16,18 @@ from numpy.typing import ArrayLike
 from hgr.base.arrays import Array, Bools, Floats, Ints
 from hgr.base.threads import spans, thread_count, thread_map
 from hgr.errors import InputError
-from hgr.genome import bits, sweep
+from hgr.genome import kernels
 from hgr.genome.contrasts import snp_contrasts
 from hgr.genome.screen import Found, Query, screen
 
 LEVELS = 4
 MISSING = 3
+COPIES = np.array([0.0, 1.0, 2.0, np.nan])  # of allele A1, at each level
 _HEADER_BYTES = 3
 _LEVEL_OF_BITS = np.array([2, MISSING, 1, 0], np.uint8)
 _LEVELS_OF_BYTE = _LEVEL_OF_BITS[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3]
 _TASK_BYTES = 1 << 24  # calls in one task: a millisecond or so for each pass
 _PARALLEL_BYTES = 1 << 22  # less work than this does not repay starting threads
-_PER_SNP = ("level_counts", "contrasts", "sizes", "has_gaps")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +41,8 @@ class Bed:
     def readable(self) -> Array:
         """The calls as the kernels take them: contiguous, read-only, and a whole chunk wide."""
         calls = self.calls
-        if calls.shape[1] < sweep.CHUNK:
-            calls = np.pad(calls, ((0, 0), (0, sweep.CHUNK - calls.shape[1])))
+        if calls.shape[1] < kernels.CHUNK:
+            calls = np.pad(calls, ((0, 0), (0, kernels.CHUNK - calls.shape[1])))
         view = np.ascontiguousarray(calls).view(np.ndarray)
         view.flags.writeable = False
         return view
@@ -95,6 +94,9 @@ class PackedDesign:
         n_people: int,
         names: Sequence[str] | None = None,
         min_count: int = 10,
+        people: Ints | None = None,
+        snps: Ints | None = None,
+        level_counts: Ints | None = None,
     ) -> None:
         row_bytes = -(-n_people // 4)
         if any(b.calls.dtype != np.uint8 or b.calls.shape[1:] != (row_bytes,) for b in beds):
@@ -102,11 +104,11 @@ class PackedDesign:
         self.beds = tuple(beds)
         self.n_people = n_people
         self.min_count = min_count
-        self.row_bytes = max(row_bytes, sweep.CHUNK)
+        self.row_bytes = max(row_bytes, kernels.CHUNK)
         self.starts = np.cumsum([0, *(len(bed.calls) for bed in beds)])
-        self.people = np.arange(n_people)
-        self.snps = np.arange(self.starts[-1])
-        self._all_names = names
+        self.people = np.arange(n_people) if people is None else people
+        self.snps = np.arange(self.starts[-1]) if snps is None else snps
+        self._all_names, self._counts = names, level_counts
 
     @property
     def n_rows(self) -> int:
@@ -124,43 +126,41 @@ class PackedDesign:
     def offsets(self) -> Ints:
         return np.arange(self.n_columns + 1) * LEVELS
 
-    def take(self, rows: ArrayLike) -> Self:
+    def take(self, rows: ArrayLike) -> "PackedDesign":
         """The design of these people, in this order."""
         people = self.people[_index(rows)]
         if np.bincount(people).max(initial=0) > 1:
             raise InputError("Packed genotypes can hold each person only once.")
         if np.array_equal(people, self.people):
             return self
-        view = self._without(*_PER_SNP, "_slots", "_kept_bits")
-        view.people = people
-        return view
+        return self._view(self.min_count, people, self.snps, None)
 
-    def keep(self, columns: ArrayLike) -> Self:
+    def keep(self, columns: ArrayLike) -> "PackedDesign":
         """The design of these SNPs, in this order. What has been counted is not counted again."""
         chosen = _index(columns)
-        view = self._without()
-        view.snps = self.snps[chosen]
-        if np.array_equal(view.snps, self.snps):
+        snps = self.snps[chosen]
+        if np.array_equal(snps, self.snps):
             return self
-        vars(view).update({key: vars(self)[key][chosen] for key in _PER_SNP if key in vars(self)})
-        return view
+        counts = None if self._counts is None else self._counts[chosen]
+        return self._view(self.min_count, self.people, snps, counts)
 
-    def with_min_count(self, min_count: int) -> Self:
-        """The same design under another rule for rare genotypes."""
-        view = self._without("contrasts", "sizes")
-        view.min_count = min_count
-        return view
+    def with_min_count(self, min_count: int) -> "PackedDesign":
+        """The same calls under another rule for rare genotypes."""
+        return self._view(min_count, self.people, self.snps, self._counts)
 
-    def _without(self, *cached: str) -> Self:
-        view = copy.copy(self)
-        for key in cached:
-            vars(view).pop(key, None)
-        return view
+    def _view(
+        self, min_count: int, people: Ints, snps: Ints, counts: Ints | None
+    ) -> "PackedDesign":
+        return PackedDesign(
+            self.beds, self.n_people, self._all_names, min_count, people, snps, counts
+        )
 
-    @cached_property
+    @property
     def level_counts(self) -> Ints:
         """People [SNP, level]."""
-        return self._count_levels()
+        if self._counts is None:
+            self._counts = self._count_levels()
+        return self._counts
 
     def _count_levels(self) -> Ints:
         ones = self.as_digits(np.ones((1, self.n_rows), np.int8))
@@ -245,19 +245,19 @@ class PackedDesign:
 
     def as_digits(self, rows: Array) -> Digits:
         """Vectors [k, person] that are signed bytes already."""
-        laid = sweep.lay_out(rows, self._slots, self.row_bytes)
+        laid = kernels.lay_out(rows, self._slots, self.row_bytes)
         count = len(rows)
         return Digits(laid, rows.sum(1, dtype=np.int64), np.arange(count), np.ones(count), count)
 
     @cached_property
     def _slots(self) -> Ints:
-        return sweep.digit_slots(self.people, self.row_bytes)
+        return kernels.digit_slots(self.people, self.row_bytes)
 
     def _sweep(self, digits: Digits, snps: Ints, gaps: Bools, out: Floats | None = None) -> Floats:
         if out is None:
             out = np.zeros((len(snps), LEVELS, digits.n_vectors))
         for calls, rows, span in self._runs(snps):
-            sweep.add_level_sums(
+            kernels.add_level_sums(
                 calls, rows, gaps[span], digits.laid, digits.totals, digits.owners, digits.scales,
                 out[span],
             )  # fmt: skip
@@ -301,7 +301,7 @@ class PackedDesign:
         def add(snps: Ints, share: slice) -> None:
             part = np.ascontiguousarray(values[snps, :, share])
             for calls, rows, run in self._runs(self.snps[chosen[snps]]):
-                bits.add_scores(calls, rows, part[run], out[share])
+                kernels.add_scores(calls, rows, part[run], out[share])
 
         for span in spans(len(used), max(4 * _TASK_BYTES // (self.row_bytes * max(k, 4)), 1)):
             work = len(used[span]) * self.row_bytes * k
@@ -317,12 +317,16 @@ class PackedDesign:
 
     def planes(self, columns: Ints, depth: int) -> Array:
         """Bit rows [SNP, depth, word] of levels 0, 1 and missing; SNPs are padded to a BLOCK."""
-        shape = (-(-len(columns) // bits.BLOCK) * bits.BLOCK, depth, len(self._kept_bits) // 2)
+        shape = (
+            -(-len(columns) // kernels.BLOCK) * kernels.BLOCK,
+            depth,
+            len(self._kept_bits) // 2,
+        )
         spare = np.zeros(np.prod(shape) + 8, np.uint64)
         skip = -spare.ctypes.data % 64 // 8  # aligned loads are twice as fast
         planes = spare[skip : skip + len(spare) - 8].reshape(shape)
         for calls, rows, run in self._runs(self.snps[columns]):
-            bits.fill_planes(calls, rows, self._kept_bits, planes[run])
+            kernels.fill_planes(calls, rows, self._kept_bits, planes[run])
         return planes
 
     def counts(self, left: ArrayLike, right: ArrayLike | None = None) -> Floats:
@@ -331,8 +335,8 @@ class PackedDesign:
         a, b = self.planes(rows, 3), self.planes(columns, 3)
         pairs = np.empty((len(a), 3, len(b), 3), np.int32)
         thread_map(
-            lambda span: bits.overlaps(a[span], b, pairs[span]),
-            spans(len(a), 16 * bits.BLOCK),
+            lambda span: kernels.overlaps(a[span], b, pairs[span]),
+            spans(len(a), 16 * kernels.BLOCK),
         )
         out = np.zeros((len(rows), LEVELS, len(columns), LEVELS))
         for u, level in enumerate((0, 1, MISSING)):

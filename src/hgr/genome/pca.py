@@ -1,6 +1,7 @@
 """Principal components of ancestry, from common, roughly unlinked autosomal SNPs."""
 
-import warnings
+from itertools import count
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -8,26 +9,29 @@ from hgr.base.arrays import Bools, Floats, Ints
 from hgr.base.fork import check_polars_threads
 from hgr.base.progress import track
 from hgr.base.threads import one_blas_thread, spans, thread_map
-from hgr.errors import ConvergenceWarning, InputError
-from hgr.genome.genotypes import COPIES, Genotypes
-from hgr.genome.packed import LEVELS, MISSING, Bed, PackedDesign, pack
+from hgr.errors import InputError
+from hgr.genome.packed import COPIES, LEVELS, MISSING, Bed, PackedDesign, pack
 from hgr.genome.quality import allele_frequencies, call_rates, on_sex_chromosomes
+
+if TYPE_CHECKING:
+    from hgr.genome.genotypes import Genotypes
 
 MAX_SNPS = 20_000
 MIN_MAF = 0.05
 MAX_LINKAGE = 0.2  # r² within a window; denser regions would make components of their own
 _WINDOW = 50
 _PRUNING_PEOPLE = 2000
-_MAX_STEPS = 30
-_TOLERANCE = 1e-3  # the gain in any eigenvalue, relative, at which another step is not worth it
+_TOLERANCE = 3e-3  # of each residual, relative to its eigenvalue
 _DIGITS = 3
 
 
 @one_blas_thread()
-def principal_components(genotypes: Genotypes, k: int) -> Floats:
-    """Scores [person, k] of variance 1, by block Lanczos on standardised allele counts."""
+def principal_components(genotypes: "Genotypes", k: int) -> Floats:
+    """Scores [person, k] of variance 1, by Lanczos on standardised allele counts."""
     if k == 0:
         return np.empty((len(genotypes), 0))
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
     check_polars_threads()
     design = genotypes.design.keep(informative_snps(genotypes))
     n, p = design.n_rows, design.n_columns
@@ -37,35 +41,26 @@ def principal_components(genotypes: Genotypes, k: int) -> Floats:
             "autosomal SNPs that there are."
         )
     z = _Standardised(design)
+    steps = iter(track(count(), "Principal components", None))
+
+    def times(vector: Floats) -> Floats:
+        next(steps)
+        return z.transposed_times(z.times(vector.reshape(n, 1)))
+
     # A start made of SNPs turned to their minor allele depends on neither row order nor coding.
-    block = np.random.default_rng(0).standard_normal((p, min(k + 6, n - 1, p)))
-    basis, projected = np.empty((n, 0)), np.empty((0, 0))
-    direction, before = z.transposed_times(block), np.zeros(k)
-    for _ in track(range(_MAX_STEPS), "Principal components", None):
-        fresh = _orthonormal(direction, basis)
-        if not fresh.shape[1]:
-            break
-        direction, basis = z.transposed_times(z.times(fresh)), np.hstack([basis, fresh])
-        projected = np.pad(projected, (0, fresh.shape[1]))
-        projected[-fresh.shape[1] :] = direction.T @ basis
-        eigenvalues, vectors = np.linalg.eigh(projected, "L")
-        leading = eigenvalues[::-1][:k]
-        if len(leading) < k:
-            raise InputError(f"The genotypes have fewer than {k} principal components.")
-        if np.all(leading - before <= _TOLERANCE * leading):
-            break
-        before = leading
-    else:
-        warnings.warn(
-            f"The principal components had not settled after {_MAX_STEPS} steps.",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
-    scores: Floats = basis @ vectors[:, ::-1][:, :k] * np.sqrt(n)
+    start = z.transposed_times(np.random.default_rng(0).standard_normal((p, 1)))[:, 0]
+    operator = LinearOperator((n, n), times, dtype=np.float64)
+    too_few = InputError(f"The genotypes have fewer than {k} principal components.")
+    if not z.values[design.level_counts > 0].any():
+        raise too_few
+    values, vectors = eigsh(operator, k, v0=start, tol=_TOLERANCE)
+    if values[0] < 1e-6 * values[-1]:
+        raise too_few
+    scores: Floats = vectors[:, ::-1] * np.sqrt(n)
     return scores * np.where((scores**3).sum(axis=0) < 0, -1, 1)
 
 
-def informative_snps(genotypes: Genotypes) -> Ints:
+def informative_snps(genotypes: "Genotypes") -> Ints:
     """Up to `MAX_SNPS` evenly spread, common and well-called SNPs, pruned for linkage."""
     counts = genotypes.design.level_counts
     frequency = allele_frequencies(counts)
@@ -137,13 +132,3 @@ class _Standardised:
         if self.design.has_gaps.any():
             product -= self.turned.sums(starts, digits=_DIGITS).reshape(shape)[:, MISSING]
         return product
-
-
-def _orthonormal(block: Floats, basis: Floats) -> Floats:
-    """An orthonormal basis for what `block` adds to `basis`, rounding errors apart."""
-    size = np.linalg.norm(block)
-    for _ in range(2):
-        block = block - basis @ (basis.T @ block)
-    vectors, lengths, _ = np.linalg.svd(block, full_matrices=False)
-    kept: Floats = vectors[:, lengths > 1e-5 * size]
-    return kept

@@ -1,12 +1,17 @@
 """Filters on SNPs and people, and which SNPs lie on the sex chromosomes."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 import polars as pl
 
 from hgr.base.arrays import Array, Bools, Floats, Ints
-from hgr.genome.genotypes import MALE, Genotypes
 from hgr.genome.packed import LEVELS, MISSING
 
+if TYPE_CHECKING:
+    from hgr.genome.genotypes import Genotypes
+
+MALE, FEMALE = 1, 2
 _LAST_HUMAN_CODE = 26  # PLINK numbers X, Y, XY and MT from 23
 
 
@@ -34,7 +39,7 @@ def chromosome_names(chromosomes: pl.Series) -> dict[str, str]:
 
 
 def on_sex_chromosomes(
-    genotypes: Genotypes, kinds: tuple[str, ...] = ("X", "Y", "Z", "W")
+    genotypes: "Genotypes", kinds: tuple[str, ...] = ("X", "Y", "Z", "W")
 ) -> Bools:
     """Which SNPs lie on these chromosomes."""
     runs = genotypes.stored_variants["chromosome"].rle().struct.unnest()
@@ -44,7 +49,7 @@ def on_sex_chromosomes(
     return flags
 
 
-def person_call_rates(genotypes: Genotypes) -> Floats:
+def person_call_rates(genotypes: "Genotypes") -> Floats:
     """Each person's share of called SNPs. Y is left out, since females have none."""
     design = genotypes.design
     counted = ~on_sex_chromosomes(genotypes, ("Y", "W"))
@@ -54,7 +59,7 @@ def person_call_rates(genotypes: Genotypes) -> Floats:
     return rates
 
 
-def snp_faults(genotypes: Genotypes, sex_linked: Bools) -> tuple[Array, list[str]]:
+def snp_faults(genotypes: "Genotypes", sex_linked: Bools) -> tuple[Array, list[str]]:
     """Why each SNP is dropped, as an index into the reasons: the first that applies, or 0."""
     rules, design = genotypes.rules, genotypes.design
     counts, sex = design.level_counts, genotypes.people["SEX"]

@@ -14,7 +14,7 @@ import numpy as np
 from hgr.base.arrays import Array, Bools, Floats, Ints
 from hgr.base.jit import vector_kernel
 from hgr.base.threads import thread_map
-from hgr.genome.sweep import PASS
+from hgr.genome.kernels import PASS
 
 if TYPE_CHECKING:
     from hgr.genome.packed import PackedDesign

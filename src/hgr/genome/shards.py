@@ -33,56 +33,45 @@ class _Shard:
 class ShardedDesign(PackedDesign):
     """Work on all SNPs is done by the workers, and work on chosen SNPs here."""
 
-    _client: Client
-    _shards: list[_Shard]
+    def __init__(self, design: PackedDesign, client: Client, shards: list[_Shard]) -> None:
+        super().__init__(
+            design.beds, design.n_people, design._all_names, design.min_count, design.people,
+            design.snps, design._counts,
+        )  # fmt: skip
+        self._client, self._shards = client, shards
 
     @classmethod
     def of(cls, design: PackedDesign, client: Client) -> Self:
         """Share the SNPs evenly among the workers' threads."""
         check_workers(client)
         threads = [worker for worker, count in client.nthreads().items() for _ in range(count)]
-        self = cls.__new__(cls)
-        vars(self).update(vars(design), _client=client)
-        self._shards = []
-        size = max(-(-design.n_columns // len(threads)), 1)
+        size, shards = max(-(-design.n_columns // len(threads)), 1), []
         for worker, span in zip(threads, spans(design.n_columns, size), strict=False):
             columns = np.arange(span.start, span.stop)
-            self._shards.append(
-                _Shard(self._submit(worker, _opener(design, columns)), worker, columns)
+            shards.append(
+                _Shard(_submit(client, worker, _opener(design, columns)), worker, columns)
             )
-        return self
+        return cls(design, client, shards)
 
-    def take(self, rows: ArrayLike) -> Self:
-        view = super().take(rows)
-        if view is not self:
-            people = np.arange(self.n_rows)[np.asarray(rows)]
-            view._shards = [
-                self._derive(s, partial(PackedDesign.take, rows=people)) for s in self._shards
-            ]
-        return view
+    def take(self, rows: ArrayLike) -> PackedDesign:
+        if (view := super().take(rows)) is self:
+            return self
+        job = partial(PackedDesign.take, rows=np.arange(self.n_rows)[np.asarray(rows)])
+        return ShardedDesign(view, self._client, [self._derive(s, job) for s in self._shards])
 
-    def keep(self, columns: ArrayLike) -> Self:
-        view = super().keep(columns)
-        if view is not self:
-            chosen = np.arange(self.n_columns)[np.asarray(columns)]
-            view._shards = []
-            owners, places = np.empty((2, self.n_columns), np.int64)
-            for index, shard in enumerate(self._shards):
-                owners[shard.columns], places[shard.columns] = index, np.arange(len(shard.columns))
-            owners = owners[chosen]
-            for index, shard in enumerate(self._shards):
-                if len(mine := np.flatnonzero(owners == index)):
-                    derived = self._derive(
-                        shard, partial(_keep, runs=_as_runs(places[chosen[mine]]))
-                    )
-                    view._shards.append(replace(derived, columns=mine))
-        return view
-
-    def with_min_count(self, min_count: int) -> Self:
-        view = super().with_min_count(min_count)
-        change = partial(PackedDesign.with_min_count, min_count=min_count)
-        view._shards = [self._derive(shard, change) for shard in self._shards]
-        return view
+    def keep(self, columns: ArrayLike) -> PackedDesign:
+        if (view := super().keep(columns)) is self:
+            return self
+        chosen, shards = np.arange(self.n_columns)[np.asarray(columns)], []
+        owners, places = np.empty((2, self.n_columns), np.int64)
+        for index, shard in enumerate(self._shards):
+            owners[shard.columns], places[shard.columns] = index, np.arange(len(shard.columns))
+        owners = owners[chosen]
+        for index, shard in enumerate(self._shards):
+            if len(mine := np.flatnonzero(owners == index)):
+                job = partial(_keep, runs=_as_runs(places[chosen[mine]]))
+                shards.append(replace(self._derive(shard, job), columns=mine))
+        return ShardedDesign(view, self._client, shards)
 
     def _count_levels(self) -> Ints:
         return self._by_snp(self._ask([_level_counts] * len(self._shards)), np.int64)
@@ -108,7 +97,7 @@ class ShardedDesign(PackedDesign):
         if query.digits.nbytes * count <= _DIRECT_BYTES:
             parts = self._ask([partial(PackedDesign.screen, query=query)] * count)
         else:  # one copy leaves the client, and the workers pass it on
-            shared = self._submit(self._shards[0].worker, partial(replace, query))
+            shared = _submit(self._client, self._shards[0].worker, partial(replace, query))
             parts = self._ask([PackedDesign.screen] * count, shared)
         found = [
             replace(part, columns=shard.columns[part.columns])
@@ -126,23 +115,20 @@ class ShardedDesign(PackedDesign):
             )
         return out
 
-    def _submit(self, worker: str, job: Callable[..., Any], *futures: Any) -> Any:
-        # Inside a partial, Dask does not search the arguments for its own collections.
-        return self._client.submit(
-            partial(_alone, job), *futures, pure=False, workers=[worker], allow_other_workers=True
-        )
-
     def _derive(self, shard: _Shard, job: Callable[[PackedDesign], PackedDesign]) -> _Shard:
-        return replace(shard, future=self._submit(shard.worker, job, shard.future))
+        return replace(shard, future=_submit(self._client, shard.worker, job, shard.future))
 
     def _ask(self, jobs: Sequence[Callable[..., Any]], *shared: Any) -> list[Any]:
         """Each shard's answer to its job. The first error ends the round."""
         pairs = zip(self._shards, jobs, strict=True)
-        return list(
-            self._client.gather(
-                [self._submit(s.worker, job, s.future, *shared) for s, job in pairs]
-            )
-        )
+        futures = [_submit(self._client, s.worker, job, s.future, *shared) for s, job in pairs]
+        return list(self._client.gather(futures))
+
+
+def _submit(client: Client, worker: str, job: Callable[..., Any], *futures: Any) -> Any:
+    # Inside a partial, Dask does not search the arguments for its own collections.
+    task = partial(_alone, job)
+    return client.submit(task, *futures, pure=False, workers=[worker], allow_other_workers=True)
 
 
 def _alone(job: Callable[..., Any], *arguments: Any) -> Any:
@@ -165,7 +151,7 @@ def _open(beds: list[Any], n_people: int, min_count: int, people: Ints, runs: In
         opened = [make(*arguments) for make, arguments in beds]
     except OSError as error:
         raise InputError(f"A worker cannot read {error.filename}: {error.strerror}.") from error
-    return _keep(PackedDesign(opened, n_people, None, min_count).take(people), runs)
+    return _keep(PackedDesign(opened, n_people, None, min_count, people), runs)
 
 
 def _keep(design: PackedDesign, runs: Ints) -> PackedDesign:
