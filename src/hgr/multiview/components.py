@@ -1,6 +1,5 @@
 """What the views' features share, whichever model made them."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral
@@ -8,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
+from scipy.special import ndtr
 
 from hgr.base.arrays import Bools, Floats
 from hgr.base.stats import holm
@@ -119,9 +119,8 @@ def agreement(scores: Iterable[Floats], weights: Floats | None = None) -> Agreem
     # Else at most one view varies, and the rest is rounding.
     varies = (pairs > 1e-10 * own) & (own > 1e-12 * weights.sum())
     z = ratio(summed, np.sqrt(weights @ products**2) * varies)
-    p_values = np.array([math.erfc(value / math.sqrt(2)) / 2 for value in z])
     correlation = np.clip(ratio(summed, pairs * varies), -1, 1)
-    return Agreement(correlation, holm(p_values), float(weights.sum()))
+    return Agreement(correlation, holm(ndtr(-z)), float(weights.sum()))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -14,10 +14,17 @@ from hgr.base.threads import spans
 from hgr.multiview.features import Features
 
 MAX_FORMED = 4000  # features: 128 MB
-# The default ridge is a rule of thumb: light for a narrow view, where it would hide real shared
-# directions, and heavy for a wide one, whose leading axes are the ones that can be trusted.
-_RIDGE = 0.01
 _SKETCH = 500
+
+
+def default_shrinkage(width: int, n: float, scale: float = 0.01, power: float = 1.5) -> float:
+    """None with 50 rows a feature, and heavy for a wide view, which then leads with its main axes.
+
+    benchmarks/shrinkage.py compares the constants. Under the lighter OAS rule the views agree more
+    on new rows, but on minor directions: mfeat's digits are told apart 3 to 10 points worse.
+    """
+    ridge = scale * width**power * min(max(width / n - 0.02, 0), 1)
+    return float(ridge / (1 + ridge))
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +45,7 @@ class Covariance:
     """B, from `products` (the features' covariance) if they are given, and else from the rows.
 
     `shrinkage` moves the covariance within each view of several columns toward independence of
-    those columns, before it is whitened. By default it is none while a view has 50 rows for each
-    feature, and grows as they get fewer and the view wider.
+    those columns, before it is whitened.
     """
 
     def __init__(
@@ -51,8 +57,7 @@ class Covariance:
         n_columns = np.bincount(features.owners)
         for view in np.unique(self.view_of[n_columns[self.view_of] > 1]):
             index = np.flatnonzero(self.view_of == view)
-            ridge = _RIDGE * len(index) ** 1.5 * min(max(len(index) / n - 0.02, 0), 1)
-            amount = ridge / (1 + ridge) if shrinkage is None else shrinkage
+            amount = default_shrinkage(len(index), n) if shrinkage is None else shrinkage
             if products is None:
                 values, axes = _spectrum(self._parts[view])
             else:

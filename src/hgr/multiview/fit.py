@@ -6,16 +6,23 @@ from typing import Any, Literal
 
 import numpy as np
 
-from hgr.base.arrays import Floats
+from hgr.base.arrays import Floats, Ints
 from hgr.base.linalg import fixed_signs, top_eigenpairs
 from hgr.core.encoding import Types
+from hgr.core.folds import draw_folds, row_order
 from hgr.core.frames import Table
 from hgr.core.marginals import Marginals
 from hgr.errors import ConvergenceWarning, InputError
-from hgr.multiview.components import Agreement, Components, ViewMoments, check_components, ratio
+from hgr.multiview.components import (
+    Agreement,
+    Components,
+    ViewMoments,
+    agreement,
+    check_components,
+    ratio,
+)
 from hgr.multiview.covariance import MAX_FORMED, Covariance
 from hgr.multiview.features import Features, Numeric, make_features
-from hgr.multiview.held_out import held_out_agreement
 from hgr.multiview.model import AdditiveViews
 from hgr.multiview.penalised import penalised_factor
 from hgr.multiview.views import pair_penalties
@@ -23,6 +30,7 @@ from hgr.multiview.views import pair_penalties
 Correction = Literal["benzecri", "greenacre"] | None
 
 _NEGLIGIBLE = 1e-9  # of the first eigenvalue
+_MAX_HELD_OUT = 10_000
 
 
 def fit_views(
@@ -74,9 +82,7 @@ def fit_views(
         held_out = Agreement.unknown(k)
         notes.append("Counts have no rows to hold out, so the components are not tested.")
     else:
-        held_out = held_out_agreement(
-            features, products, shrinkage, lambda b: _factor(b, k, penalty)[0], coefficients
-        )
+        held_out = _held_out_agreement(features, products, shrinkage, penalty, coefficients)
     summary = Components(tuple(views), eigenvalues, explained, moments, held_out, n, tuple(notes))
     coded, slopes = np.split(coefficients, [features.whitening.offsets[-1]])
     return AdditiveViews(
@@ -165,3 +171,74 @@ def _corrected_shares(
     shares = (eigenvalues - 1).clip(0) ** 2 / max(total, _NEGLIGIBLE)
     n_views = len(np.unique(covariance.view_of))
     return np.asarray(shares if correction == "benzecri" else shares * n_views / (n_views - 1))
+
+
+def _held_out_agreement(
+    features: Features,
+    products: Floats | None,
+    shrinkage: float | None,
+    penalty: float | Floats | None,
+    coefficients: Floats,
+) -> Agreement:
+    """Fit again without half of the rows (10,000 at most), and test the components on those."""
+    design, k = features.design, coefficients.shape[1]
+    held = _held_weights(features)
+    rows, n_left = np.flatnonzero(held), design.n - held.sum()
+    if held.sum() < 3 or n_left < 1:
+        return Agreement.unknown(k)
+    test = features.take(rows, held[rows])
+    if products is None:
+        left = (1 if design.weights is None else design.weights) - held
+        kept = np.flatnonzero(left > 0)
+        trial = Covariance(features.take(kept, left[kept]), n_left, None, shrinkage)
+    else:
+        mean = test.means(np.ones((len(rows), 1))) * held.sum() / n_left
+        rest = (design.n * products - held.sum() * test.products()) / n_left - mean @ mean.T
+        trial = Covariance(features, n_left, rest, shrinkage)
+    both = np.hstack([coefficients, trial.whiten(_factor(trial, k, penalty)[0])])
+    scores = [
+        test.of_view(view).scores(both[features.view_of == view])
+        for view in np.unique(features.view_of)
+    ]
+    # Components of similar strength may swap places between the two fits.
+    total = np.sum(scores, axis=0) * np.sqrt(held[rows])[:, None]
+    total = ratio(total, np.linalg.norm(total, axis=0))
+    match = k + _pair_off(np.abs(total[:, :k].T @ total[:, k:]))
+    again = agreement((part[:, match] for part in scores), held[rows])
+    # A component that rests on a few rows must not borrow the result of its match.
+    itself = agreement((part[:, :k] for part in scores), held[rows])
+    return Agreement(
+        np.minimum(again.correlation, itself.correlation),
+        np.maximum(again.p_values, itself.p_values),
+        again.n,
+    )
+
+
+def _pair_off(likeness: Floats) -> Ints:
+    """A different column for each row, the most alike first.
+
+    SciPy's optimal assignment would add 0.06 s of imports to every command.
+    """
+    match = np.zeros(len(likeness), np.int64)
+    for _ in match:
+        row, column = np.unravel_index(likeness.argmax(), likeness.shape)
+        match[row] = column
+        likeness[row] = likeness[:, column] = -1
+    return match
+
+
+def _held_weights(features: Features) -> Floats:
+    """The held-out part of each row's weight: a seeded draw that ignores the order of the rows."""
+    design, weights = features.design, features.design.weights
+    if features.lines:  # values have no codes to hash, but a random projection tells them apart
+        direction = np.random.default_rng(0).standard_normal((len(features.lines), 1))
+        key = features.lines.scores(direction)[:, 0]
+        order = row_order(design, key) if len(design.schema) else np.argsort(key)
+    else:
+        order = row_order(design)
+    units = design.n if weights is None or not (weights % 1).any() else design.n_rows
+    share = min(0.5, _MAX_HELD_OUT / units)
+    rows, own = draw_folds(order, weights, (share, 1 - share))[0]
+    held = np.zeros(design.n_rows)
+    held[rows] = 1 if own is None else own
+    return held

@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 
 from hgr.base.arrays import Array, Bools, Floats, Ints
+from hgr.base.linalg import top_eigenpairs
+from hgr.core.folds import Fold, draw_folds
 from hgr.errors import ConvergenceWarning, InputError
 from hgr.multiview.components import Agreement, Components, ViewMoments, agreement, check_components
 from hgr.nn.inputs import Inputs
@@ -105,16 +107,23 @@ def split_rows(
     The test gets rows of its own, since stopping where the validation rows agree best would
     flatter it. Sorting by content first makes the split independent of the order of the rows.
     """
-    rows = np.argsort(cells.view(f"V{cells[0].nbytes}")[:, 0])
-    if weights is not None:
-        # Whole weights repeat a row exactly; fractions are carried over to the next row.
-        ends = np.cumsum(weights[rows]) * min(1, max(_MAX_REPEATS, len(rows)) / weights.sum())
-        rows = np.repeat(rows, np.diff(ends.round(), prepend=0).astype(np.int64))
-    if len(rows) < MIN_ROWS:
-        raise InputError(f"Training needs at least {MIN_ROWS} rows, not n_samples={len(rows)}.")
-    rows = random.permutation(rows)
-    held = min(max(round(fraction * len(rows)), 2), _MAX_HELD_OUT) if fraction else 0
-    return rows[2 * held :], rows[:held], rows[held : 2 * held]
+    order = np.argsort(cells.view(f"V{cells[0].nbytes}")[:, 0])
+    weights = np.ones(len(order)) if weights is None else weights[order]
+    order, weights = order[weights > 0], weights[weights > 0]
+    units = len(order) if (weights % 1).any() else int(weights.sum())
+    if units < MIN_ROWS:
+        raise InputError(f"Training needs at least {MIN_ROWS} rows, not n_samples={units}.")
+    share = min(max(round(fraction * units), 2), _MAX_HELD_OUT) / units if fraction else 0
+
+    def repeated(fold: Fold, most: int) -> Ints:
+        """Whole weights repeat a row exactly; fractions are carried over to the next row."""
+        rows, own = fold[0], np.asarray(fold[1])
+        ends = np.cumsum(own / own.sum()) * max(min(own.sum(), most), len(rows))
+        return random.permutation(order[rows].repeat(np.diff(ends.round(), prepend=0).astype(int)))
+
+    training, *held = draw_folds(np.arange(len(order)), weights, (1 - 2 * share, share, share))
+    validation, test = (repeated(fold, _MAX_HELD_OUT) for fold in held)
+    return repeated(training, _MAX_REPEATS), validation, test
 
 
 def fit_networks(
@@ -218,18 +227,18 @@ def _in_order(
     centred = (outputs - means[:, None]) * has
     k = centred.shape[2]
     stacked, total = centred.reshape(-1, k), centred.sum(axis=0)
-    strengths, mixing = np.linalg.eigh(stacked.T @ stacked / len(cells))
-    alive = strengths > _NEGLIGIBLE * np.clip(strengths[-1], 1e-6, 1)
+    strengths, mixing = top_eigenpairs(stacked.T @ stacked / len(cells), k, k)
+    alive = strengths > _NEGLIGIBLE * np.clip(strengths[0], 1e-6, 1)
     if gamma is None:
         _refuse_collapse(alive, "ask for fewer, since the views may have too few levels")
         # The best linear map for eq. 45 is known, and takes away the error left in the last layer.
         mixing /= np.sqrt(strengths)
-        eigenvalues, axes = np.linalg.eigh((total @ mixing).T @ (total @ mixing) / len(cells))
+        white = total @ mixing
+        eigenvalues, axes = top_eigenpairs(white.T @ white / len(cells), k, k)
         mixing = mixing @ axes * np.sqrt(eigenvalues.clip(0))
     else:
         alive &= _repay_penalty(centred @ mixing, gamma)
         _refuse_collapse(alive, "raise gamma, use gamma=None, or ask for fewer")
-    mixing = mixing[:, ::-1]
     # The longer tail of each shared score is the positive one.
     mixing = mixing * np.where(((total @ mixing) ** 3).sum(axis=0) < 0, -1, 1)
     return NeuralViews(inputs, networks, means, mixing), ViewMoments.of(list(centred @ mixing))
