@@ -107,9 +107,13 @@ def split_rows(
     The test gets rows of its own, since stopping where the validation rows agree best would
     flatter it. Sorting by content first makes the split independent of the order of the rows.
     """
-    order = np.argsort(cells.view(f"V{cells[0].nbytes}")[:, 0])
-    weights = np.ones(len(order)) if weights is None else weights[order]
-    order, weights = order[weights > 0], weights[weights > 0]
+    weights = np.ones(len(cells)) if weights is None else weights
+    order = np.argsort(keys := cells.view(f"V{cells[0].nbytes}")[:, 0])
+    order = order[weights[order] > 0]
+    # Equal rows move together, as one row with their weight would.
+    distinct = np.cumsum(np.append(False, keys[order[1:]] != keys[order[:-1]]))
+    order = order[np.argsort(random.permutation(distinct[-1] + 1)[distinct])]
+    weights = weights[order]
     units = len(order) if (weights % 1).any() else int(weights.sum())
     if units < MIN_ROWS:
         raise InputError(f"Training needs at least {MIN_ROWS} rows, not n_samples={units}.")

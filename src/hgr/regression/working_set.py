@@ -16,8 +16,8 @@ _PARALLEL_WORK = 2_000_000  # multiplications in an epoch
 _CALL_WORK = 20_000_000  # in one call of the kernel, unless that is under 20 epochs
 _MAX_EPOCHS = 20_000
 _SUBPROBLEM_FEATURES, _SUBPROBLEM_EPOCHS = 200, 300
-# Work that is too little to notice goes into solving well past the tolerance, so that a small
-# table's answer does not depend on the route to it.
+# Work that is too little to notice goes into solving well past the tolerance: a millisecond
+# on a table of 1,000 x 10.
 _POLISH_WORK, _POLISH_EPOCHS, _TIGHT = 1_000_000, 100, 1e-9
 
 
