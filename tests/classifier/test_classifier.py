@@ -161,7 +161,7 @@ def test_names_and_identifiers_stay_out_of_the_model():
         X.with_columns(name=pl.Series(names), id=pl.int_range(300).cast(str)), y
     )
     assert "identifier" in model.left_out["id"]
-    assert model.schema["name"].levels == ("person 1",)
+    assert "name" not in model.columns
 
 
 def test_effects_add_up_to_h_and_are_drawn_as_text():
@@ -203,7 +203,7 @@ def test_many_levels_give_the_same_fit_by_gradients_as_by_factorising(
     np.testing.assert_allclose(
         iterated.predict_proba(data), factorised.predict_proba(data), atol=tolerance
     )
-    np.testing.assert_allclose(iterated.intercept, factorised.intercept, atol=tolerance)
+    np.testing.assert_allclose(iterated.model.intercept, factorised.model.intercept, atol=tolerance)
 
 
 def test_marginals_with_too_many_features_are_refused(monkeypatch):

@@ -136,7 +136,7 @@ def classifier_of(
             numeric=False, classes=problem.classes, counts=fit.counts, link=fit.link,
             pairs=fit.pairs,
         )  # fmt: skip
-        converged = getattr(fit, "converged", True)
+        converged = fit.converged
     model = model if calibrate else replace(model, link=None)
     return Classifier(model, problem.n, problem.left_out, problem.notes, converged)
 

@@ -13,8 +13,9 @@ from hgr.base.state import check
 from hgr.core.covariates import Covariates, CovariatesLike, covariate_names, covariate_table
 from hgr.core.frames import Labels, Numbers, Table, Values, as_table, find_name, read_column
 from hgr.errors import InputError
-from hgr.genome.genotypes import MALE, Genotypes
+from hgr.genome.genotypes import Genotypes
 from hgr.genome.people import columns_by_id, has_ids, in_order_of
+from hgr.genome.quality import MALE
 
 StudyCovariates = CovariatesLike | os.PathLike[str]
 MAX_TERMS = 1000

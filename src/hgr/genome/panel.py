@@ -24,9 +24,9 @@ from hgr.genome.covariates import (
     is_known,
     sex_labels,
 )
-from hgr.genome.genotypes import COPIES, VARIANT_SCHEMA, Genotypes
+from hgr.genome.genotypes import VARIANT_SCHEMA, Genotypes
 from hgr.genome.linkage import linkage_partners
-from hgr.genome.packed import LEVELS, MISSING, PackedDesign
+from hgr.genome.packed import COPIES, LEVELS, MISSING, PackedDesign
 from hgr.genome.quality import allele_frequencies
 from hgr.genome.study import Study
 

@@ -12,7 +12,7 @@ import polars as pl
 
 from hgr.core.frames import Numbers, Table, as_labels, as_table
 from hgr.errors import InputError
-from hgr.genome.genotypes import FEMALE, MALE
+from hgr.genome.quality import FEMALE, MALE
 from hgr.io.delimited import read_blocks
 from hgr.io.options import ReadOptions, pick
 from hgr.io.paths import is_parquet

@@ -1,6 +1,5 @@
 """What the views' features share, whichever model made them."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral
@@ -8,8 +7,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
+from scipy.special import ndtr
 
 from hgr.base.arrays import Bools, Floats
+from hgr.base.state import check, is_finite
 from hgr.base.stats import holm
 from hgr.base.text import text_table
 from hgr.errors import InputError
@@ -119,9 +120,8 @@ def agreement(scores: Iterable[Floats], weights: Floats | None = None) -> Agreem
     # Else at most one view varies, and the rest is rounding.
     varies = (pairs > 1e-10 * own) & (own > 1e-12 * weights.sum())
     z = ratio(summed, np.sqrt(weights @ products**2) * varies)
-    p_values = np.array([math.erfc(value / math.sqrt(2)) / 2 for value in z])
     correlation = np.clip(ratio(summed, pairs * varies), -1, 1)
-    return Agreement(correlation, holm(p_values), float(weights.sum()))
+    return Agreement(correlation, holm(ndtr(-z)), float(weights.sum()))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -193,26 +193,10 @@ class Components:
         title = f"Components of {len(self.views)} views, n = {self.n:,.0f}"
         return "\n".join([title, text_table(self.to_frame(), 50), *self.notes])
 
-    def to_state(self) -> dict[str, Any]:
-        return vars(self) | {"moments": vars(self.moments), "held_out": vars(self.held_out)}
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        views = tuple(map(str, state["views"]))
-        k = len(state["eigenvalues"])
-
-        def shaped(values: Any, *shape: int) -> Floats:
-            return np.asarray(values, np.float64).reshape(*shape, k)
-
-        moments, held_out = state["moments"], state["held_out"]
-        return cls(
-            views,
-            shaped(state["eigenvalues"]),
-            shaped(state["explained_ratio"]),
-            ViewMoments(*(shaped(moments[key], len(views)) for key in ("variance", "with_total"))),
-            Agreement(
-                shaped(held_out["correlation"]), shaped(held_out["p_values"]), float(held_out["n"])
-            ),
-            float(state["n"]),
-            tuple(map(str, state["notes"])),
+    def validate(self) -> None:
+        k, moments, held_out = len(self.eigenvalues), self.moments, self.held_out
+        each = (self.eigenvalues, self.explained_ratio, held_out.correlation, held_out.p_values)
+        by_view = (
+            is_finite(part, len(self.views), k) for part in (moments.variance, moments.with_total)
         )
+        check(all(part.shape == (k,) for part in each) and all(by_view), "the components differ")

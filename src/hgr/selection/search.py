@@ -153,12 +153,10 @@ class Ranking:
         return np.array([part.T @ part for part in parts]).reshape(len(parts), width, width)
 
 
-def search(regression: Regression, k: int | None, *, fair: bool, thorough: bool) -> Ranking:
+def search(regression: Regression, k: int | None, *, fair: bool) -> Ranking:
     """The best `k` columns, or without `k` all those that pass a test against chance.
 
-    `fair` makes every column pay for its width. `thorough` also starts from the lasso path and
-    from other first columns.
-    """
+    `fair` makes every column pay for its width."""
     weights = penalty_weights(regression)
     chance = weights**2
     if not fair:
@@ -186,8 +184,11 @@ def search(regression: Regression, k: int | None, *, fair: bool, thorough: bool)
             break
         crowded = pool.sizes.sum() > MAX_POOL_FEATURES // 4
         columns = np.union1d(ranking.columns if crowded else columns, likely)
-    others = _other_starts(regression, subsets, chosen, weights[columns], thorough)
-    chosen = subsets.ranked(subsets.best([chosen, *others]) if others else chosen)
+    if 1 < len(chosen) < len(columns) and len(pool.gram) <= min(
+        _SMALL_POOL_FEATURES, regression.n / 2
+    ):
+        chosen = subsets.best([chosen, subsets.backward(len(chosen))])
+    chosen = subsets.ranked(chosen)
     if k is None:  # swaps may have made a column redundant
         chosen = _significant(regression, pool, subsets, chosen)
     return Ranking.of(subsets, pool, chosen)
@@ -247,23 +248,6 @@ def _first_fit(
         subsets = replace(subsets, costs=chance * min(total, (left + used * total)) / per_row)
         chosen = _significant(regression, pool, subsets) if k is None else subsets.greedy(k)
     return subsets, chosen
-
-
-def _other_starts(
-    regression: Regression, subsets: Subsets, chosen: list[int], weights: Floats, thorough: bool
-) -> list[list[int]]:
-    """Sets as large as `chosen` from which swaps may reach a better one."""
-    size, starts = len(chosen), []
-    if not 1 < size < len(weights):
-        return []
-    if thorough:
-        entered = subsets.lasso_entrants(size, weights, float(regression.variance.trace()))
-        starts.append(subsets.greedy(size, entered))
-    if len(subsets.gram) <= min(_SMALL_POOL_FEATURES, regression.n / 2):
-        starts.append(subsets.backward(size))
-        if thorough and len(weights) <= 20:
-            starts += [subsets.greedy(size, [j]) for j in range(len(weights)) if j not in chosen]
-    return starts
 
 
 def _significant(

@@ -90,10 +90,10 @@ def select_columns(
             "classes, mark it categorical."
         )
     regression = regression_of(problem, smooth, _rare_classes(problem, notes))
-    ranking, curve = search(regression, k, fair=k is None, thorough=k is not None), None
+    ranking, curve = search(regression, k, fair=k is None), None
     if k is None and len(ranking.columns):
         curve = _curve(regression, ranking, fair=True)
-        ranking = search(regression, curve.worthwhile_size(), fair=True, thorough=True)
+        ranking = search(regression, curve.worthwhile_size(), fair=True)
     size = len(ranking.columns)
     if k is not None and size < k:
         notes.append(f"Only {size} columns can be used, fewer than the {k} asked for.")

@@ -13,7 +13,6 @@ import numpy as np
 from hgr.base.arrays import Floats, Ints
 from hgr.base.jit import vector_kernel
 from hgr.base.linalg import inverse_root
-from hgr.regression.descent import descend
 
 # Keeps duplicate and nested columns solvable, and gives them a gain of 0.
 _JITTER = 1e-8
@@ -21,7 +20,6 @@ _JITTER = 1e-8
 _TIE = 1e-10
 # Multiplications spent on swaps from one start. It binds only beyond about a hundred columns.
 _SWAP_WORK = 5_000_000_000
-_PATH = np.geomspace(0.8, 1e-3, 30)  # the lasso's penalties, as shares of the largest
 
 
 @dataclass(frozen=True)
@@ -107,23 +105,6 @@ class Subsets:
         seen: set[frozenset[int]] = set()
         ends = [self.swapped(columns, seen) for columns in starting_sets]
         return ends[_first_best(np.array([self.value(columns) for columns in ends]))]
-
-    def lasso_entrants(self, k: int, weights: Floats, variance: float) -> list[int]:
-        """The k largest columns where the group-lasso path first holds that many."""
-        ends = np.repeat(self.starts[1:], np.diff(self.starts))
-        triangle = self.gram[np.arange(len(ends)) < ends[:, None]]
-        cross = np.ascontiguousarray(self.cross.T)
-        coefficients, spare = np.zeros_like(cross), np.empty((2, *cross.shape))
-
-        def norms(by_feature: Floats) -> Floats:
-            return np.sqrt(np.add.reduceat((by_feature**2).sum(axis=0), self.starts[:-1]))
-
-        for penalty in max((norms(cross) / weights).max(), 1e-12) * _PATH:
-            limits = penalty * weights
-            descend(triangle, self.starts, cross, variance, limits, coefficients, 1e-3, 100, spare)
-            if np.count_nonzero(sizes := norms(coefficients)) >= k:
-                break
-        return [int(j) for j in np.argsort(-sizes, kind="stable")[:k] if sizes[j]]
 
     def backward(self, k: int) -> list[int]:
         """The k columns left by dropping the least useful one at a time.

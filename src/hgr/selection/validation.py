@@ -68,7 +68,7 @@ def held_out_curve(regression: RowRegression, size: int, fair: bool) -> Curve:
     folds, n, scores = [fold for fold in folds if len(fold[0])], 0.0, []
     for rows, row_weights in track(folds, "Checking on held-out rows", len(folds)):
         train, test = regression.split(rows, row_weights)
-        ranking = search(train, size, fair=fair, thorough=False)
+        ranking = search(train, size, fair=fair)
         reached = np.minimum(sizes, len(ranking.columns))
         stack = np.stack([ranking.coefficients(m) for m in reached])
         predicted = test.predict(train, ranking.columns, stack).reshape(len(rows), len(sizes), -1)
