@@ -128,8 +128,16 @@ def lasso_path(
         client: A Dask client, whose workers read the files or share out the SNPs.
     """
     require_target(data, target)
+    # The objective is that of the table's own levels, and the penalty shrinks the rare ones.
     problem = prepare(
-        data, target, covariates, weights=weights, types=types, client=client, packed=True
+        data,
+        target,
+        covariates,
+        weights=weights,
+        types=types,
+        client=client,
+        min_count=0,
+        packed=True,
     )
     regression = regression_of(problem, smooth)
     given = None if penalties is None else np.asarray(penalties, np.float64)
