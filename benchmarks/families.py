@@ -137,11 +137,59 @@ def binned_gaussian(rho, rows, columns):
     return table(make_joint)
 
 
+def rare_mode(levels, share, strong, weak):
+    """Many weak modes, and one rare label that meets its match with chance `strong`."""
+
+    def make_joint(_):
+        joint = np.full((levels + 1, levels + 1), share * (1 - strong) / levels)
+        joint[1:, 1:] = (weak * np.eye(levels) + (1 - weak) / levels) / levels
+        joint[0, 0] = share * strong
+        return joint
+
+    return table(make_joint)
+
+
 def with_typo(family):
     def draw(rng, n):
         x, y, truth = family(rng, n)
         x[0] = y[0] = "?"
         return x, y, truth
+
+    return draw
+
+
+def as_codes(family):
+    """Labels written as whole numbers, whose order means nothing."""
+
+    def draw(rng, n):
+        x, y, truth = family(rng, n)
+        return x.astype(int), y.astype(int), truth
+
+    return draw
+
+
+def rounded(rho, levels):
+    """A Gaussian pair on a rating scale."""
+    edges, z = np.linspace(-2, 2, levels + 1)[1:-1], ndtri((np.arange(4000) + 0.5) / 4000)
+    cells = np.diff(ndtr((edges - rho * z[:, None]) / np.sqrt(1 - rho**2)), prepend=0, append=1)
+    truth = second_singular_value(np.eye(levels)[np.digitize(z, edges)].T @ cells)
+
+    def draw(rng, n):
+        x, y, _ = gaussian(rho)(rng, n)
+        return np.digitize(x, edges), np.digitize(y, edges), truth
+
+    return draw
+
+
+def group_means(levels, spread, tail, kind):
+    """A number whose mean depends on a label, which is written as `kind`."""
+    shares, means = margin(levels, tail), spread * np.random.default_rng(0).normal(size=levels)
+    edges = np.linspace(means.min() - 4, means.max() + 4, 300)
+    truth = second_singular_value(shares[:, None] * np.diff(ndtr(edges - means[:, None])))
+
+    def draw(rng, n):
+        x = rng.choice(levels, n, p=shares)
+        return rng.permutation(levels).astype(kind)[x], means[x] + rng.normal(size=n), truth
 
     return draw
 
@@ -185,6 +233,45 @@ CATEGORICAL = {
     "random 15 x 20": random_table(15, 20, 0.3),
     "binned Gaussian, 20 x 8": binned_gaussian(0.7, 20, 8),
 }
+
+
+def variants(count):
+    """Families like those above with random parameters, so that no constant fits one family."""
+    rng = np.random.default_rng(0)
+    numbers, labels, mixed = [], [], []
+    for k in range(count):
+        rho, levels = rng.uniform(0.2, 0.9), round(3 * 30 ** rng.random())
+        strong, weak, _ = rng.dirichlet([1, 1, 1.5])
+        tail, blocks = rng.choice([0, 0, 0.7, 1.2]), min(rng.integers(2, 6), levels)
+        numbers.append(
+            [
+                gaussian(rho),
+                gaussian(rho, rotated),
+                gaussian(rho, np.square, power=2),
+                zigzag(rho, 1 + k % 2),
+                function(lambda x, k=k: np.sin((2 + k % 7) * x), 1.1 - rho),
+            ][k % 5]
+        )
+        labels.append(
+            [
+                modes(levels, rho, tail=tail, blocks=blocks),
+                modes(levels * (8 if tail > 1 else 1), weak=rho - 0.1, tail=tail),
+                modes(levels, strong, weak, tail),
+                random_table(2 + levels // 3, rng.integers(3, 16), 1.5 * (1 - rho)),
+                binned_gaussian(rho, levels, rng.integers(3, 16)),
+                rare_mode(2 + levels // 4, 0.01 + 0.04 * weak, 0.5 + rho / 2, rho / 2),
+            ][k % 6]
+        )
+        mixed.append(
+            [
+                as_codes(labels[k // 4]),
+                group_means(levels, rho, tail, str),
+                group_means(levels, rho, tail, int),
+                rounded(rho, rng.integers(3, 12)),
+            ][k % 4]
+        )
+    return numbers, labels, mixed
+
 
 # Families that had no part in setting the estimate's constants.
 NEW_NUMERIC = {

@@ -5,8 +5,7 @@ from statistics import NormalDist
 import numpy as np
 import scipy.linalg  # noqa: F401  # the kernels use its BLAS, which must be loaded to be limited
 
-from hgr.association.kernel import ROWS, SHAPES
-from hgr.association.kernel.tile import estimate_pairs
+from hgr.association.kernel import ROWS, SHAPES, Constants, estimate_pairs
 from hgr.base.arrays import Floats, Ints, offsets_of, stacked_indices
 from hgr.base.threads import one_blas_thread, thread_map
 from hgr.core.basis import smooth_shapes
@@ -22,7 +21,7 @@ def estimate_all(source: Pairwise, left: Columns, right: Columns | None = None) 
 
     Without `right`, the columns are paired with each other, and the diagonal is NaN.
     """
-    shapes = {j: _shapes(source, j) for j in {*left, *(() if right is None else right)}}
+    shapes = {j: shapes_of(source, j) for j in {*left, *(() if right is None else right)}}
     rows = _tiles(source, left)
     columns = rows if right is None else _tiles(source, right)
     row_at, column_at = (offsets_of([len(t) for t in tiles]) for tiles in (rows, columns))
@@ -50,7 +49,7 @@ def estimate_one(source: Pairwise, i: int, j: int, counts: Floats) -> tuple[Floa
     """One pair's result from its counts, with f and g at each code but the one for missing."""
     split = source.schema[i].size
     functions = np.full(split + source.schema[j].size, np.nan)
-    shapes = {c: _shapes(source, c) for c in (i, j)}
+    shapes = {c: shapes_of(source, c) for c in (i, j)}
     result = _estimate_tile(source, shapes, np.array([i]), np.array([j]), counts, functions)
     return result[0, 0], functions[:split], functions[split:]
 
@@ -67,7 +66,8 @@ def why_no_estimate(rows: float) -> str:
     return "too few rows differ from the commonest value, or repeat a label"
 
 
-def _shapes(source: Pairwise, j: int) -> Floats:
+def shapes_of(source: Pairwise, j: int) -> Floats:
+    """(codes, SHAPES) smooth functions of a numeric column, and zeros for labels."""
     counts = source.level_counts[source.offsets[j] : source.offsets[j + 1] - 1]
     shapes = np.zeros((len(counts) + 1, SHAPES))
     if source.schema[j].kind == "numeric" and (n := counts.sum()) >= 4:
@@ -103,6 +103,7 @@ def _estimate_tile(
         np.array([source.schema[j].kind == "numeric" for j in both], dtype=np.int64),
         len(left),
         left is right,
+        Constants(),
         out,
         functions,
     )

@@ -10,7 +10,7 @@ from hgr.association.crosstab import MAX_DENSE_CELLS, Crosstab, as_crosstab, che
 from hgr.base.arrays import Array, Floats
 from hgr.base.jit import vector_kernel
 from hgr.base.linalg import fixed_signs
-from hgr.base.text import text_table
+from hgr.base.text import listed, text_table
 from hgr.base.threads import one_blas_thread, spans, thread_map
 from hgr.core.frames import Label
 from hgr.errors import InputError
@@ -170,8 +170,7 @@ class Modes:
         ]
         for side, points in (("rows", self.rows), ("columns", self.columns)):
             if empty := points.empty:
-                more = " and more" if len(empty) > 10 else ""
-                lines.append(f"Empty {side}: {', '.join(map(repr, empty[:10]))}{more}")
+                lines.append(f"Empty {side}: {listed(empty, 10)}")
         return "\n".join(lines)
 
 

@@ -132,7 +132,7 @@ def _adjusted(data: Any, target: Any, covariates: Any, weights: Any, types: Type
     """Partial canonical correlations after the covariates, tested by Pillai's trace."""
     from scipy.special import betaincc
 
-    from hgr.association.kernel.spectrum import despiked
+    from hgr.association.kernel import despiked
     from hgr.regression.problem import make_problem
 
     problem = make_problem(data, target, covariates, weights=weights, types=types)

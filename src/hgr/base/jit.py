@@ -1,8 +1,6 @@
 """The one way kernels are compiled."""
 
-import zlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -48,14 +46,6 @@ def kernel(function: Function) -> Function:
 def vector_kernel(function: Function) -> Function:
     """A `kernel` whose sums may be reordered, so that they vectorise. NaN keeps its meaning."""
     return _compile(function, fastmath=_REORDER)
-
-
-def folder_kernel(function: Function) -> Function:
-    """A `kernel` whose cache follows every file of its folder, so it may call into any of them."""
-    files = sorted(Path(function.__code__.co_filename).parent.glob("*.py"))
-    # The cache's entries are named after the function.
-    function.__qualname__ += f"_{zlib.crc32(b''.join(map(Path.read_bytes, files))):08x}"
-    return _compile(function)
 
 
 def subroutine(function: Function) -> Function:

@@ -9,7 +9,7 @@ import polars as pl
 from scipy.linalg import solve_triangular
 from scipy.special import betaincc, chdtrc
 
-from hgr.association.kernel.spectrum import despiked
+from hgr.association.kernel import despiked
 from hgr.base.arrays import Floats, Ints, offsets_of
 from hgr.base.linalg import least_squares, pivoted_root
 from hgr.base.text import shorten
