@@ -1,3 +1,4 @@
+import itertools
 import time
 
 import numpy as np
@@ -8,8 +9,8 @@ from scipy.optimize import linprog
 from scipy.stats import entropy
 
 import hgr
-from hgr.information.products import Products
-from hgr.information.proof import largest_profit
+from hgr.information.mixtures import anneal
+from hgr.information.products import Products, largest_profit
 
 
 def flipped_bits(a):
@@ -148,6 +149,19 @@ def test_stops_at_the_time_limit_with_honest_bounds(information, size, limit):
     assert not result.converged
     assert information(joint) - 1e-12 <= result.lower < result.upper <= np.log(size)
     check_mixture(result, joint)
+
+
+def test_annealing_gives_the_same_mixtures_however_slow_the_clock(monkeypatch):
+    joint = random_joint(0, (6, 6))
+    unhurried = list(itertools.islice(anneal(joint, np.inf), 4))
+    monkeypatch.setattr(time, "monotonic", itertools.count().__next__)  # a second a round
+    hurried = list(anneal(joint, 1000))
+    monkeypatch.undo()
+    assert len(hurried) == 3
+    for one, other in zip(hurried, unhurried, strict=False):
+        np.testing.assert_array_equal(one.weights, other.weights)
+        np.testing.assert_allclose(one.joint(), joint, rtol=1e-9)
+    assert unhurried[-1].information() == pytest.approx(hgr.wyner(joint).upper, rel=0.05)
 
 
 @pytest.mark.parametrize("function", [hgr.wyner, hgr.local_common_information])

@@ -11,12 +11,11 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, cast
 
 import numpy as np
 from scipy.linalg import block_diag
 
-from hgr.base.arrays import Floats, Ints
+from hgr.base.arrays import Array, Floats, Ints
 from hgr.multiview.blocks import Blocks
 
 _MAX_STEPS, _MAX_INNER_STEPS = 300, 200
@@ -47,6 +46,7 @@ def _orthonormal(blocks: Blocks, matrix: Floats) -> Floats:
 
 
 def _power(stack: Floats, exponent: float, floor: float) -> Floats:
+    """A symmetric power of each matrix. Any other whitener would also rotate the blocks of Y."""
     values, vectors = np.linalg.eigh(stack)
     return np.asarray(vectors * (np.abs(values) + floor)[:, None, :] ** exponent @ vectors.mT)
 
@@ -141,8 +141,9 @@ def _newton_step(
 ) -> tuple[Floats, bool]:
     """Conjugate gradients, cut short at the radius (Steihaug): the step, and if it lies inside."""
     # The step need only be right to a few digits, and single precision is twice as fast.
-    inverse: Any = [_power(stack, -1, 1e-3).astype(np.float32) for stack in diagonal]
-    gram, point, slope = cast(Any, [a.astype(np.float32) for a in (gram, point, slope)])
+    inverse: list[Array] = [_power(stack, -1, 1e-3).astype(np.float32) for stack in diagonal]
+    single: list[Array] = [a.astype(np.float32) for a in (gram, point, slope)]
+    gram, point, slope = single
     move, residual, direction = np.zeros_like(point), -slope, np.zeros_like(point)
     length = overlap = reach = 0.0  # <move, move>, <move, direction>, <direction, direction>
     previous, goal = math.inf, enough * np.linalg.norm(slope)
@@ -154,14 +155,14 @@ def _newton_step(
         carry = energy / previous
         direction = eased + carry * direction
         overlap, reach = carry * overlap, energy + carry**2 * reach
-        bend = _tangent(blocks, point, gram @ direction)
-        curvature = float(np.vdot(direction, bend))
+        curved = _tangent(blocks, point, gram @ direction)
+        curvature = float(np.vdot(direction, curved))
         to_edge = (math.sqrt(overlap**2 + reach * max(radius**2 - length, 0)) - overlap) / reach
         if energy >= to_edge * curvature:
             return move + to_edge * direction, False
         step = energy / curvature
         move += step * direction
-        residual -= step * bend
+        residual -= step * curved
         length += step * (2 * overlap + step * reach)
         overlap, previous = overlap + step * reach, energy
         if np.linalg.norm(residual) < goal or time.monotonic() > deadline:

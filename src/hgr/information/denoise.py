@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from hgr.association.kernel import despiked
 from hgr.base.arrays import Bools, Floats, Ints
 from hgr.core.basis import Whitening
 from hgr.multiview.features import Features
@@ -48,11 +49,11 @@ def _without_noise(between: Floats, features: Features, n_both: Floats) -> Float
         real = values * np.sqrt(n) > edge
         needed = np.where(values * np.sqrt(n) > 1.5 * edge, min(edge, _FEW_ROWS), edge)
         _drop_coincidences(real, features, i, j, u, vt, needed)
-        # Invert y² = (x² + a·v)(x² + b·v) / x², where v is the noise that the mode leaves.
-        noise = (1 - values**2) / n
-        lifted = values**2 - (a + b - 1) * noise
-        spread = np.sqrt((lifted**2 - 4 * (a - 0.5) * (b - 0.5) * noise**2).clip(0))
-        cleaned[rows, columns] = u * (real * np.sqrt((lifted + spread).clip(0) / 2))[:, None] @ vt
+        strengths = np.zeros_like(values)
+        for pair, mode in np.argwhere(real):
+            square = values[pair, mode] ** 2
+            strengths[pair, mode] = math.sqrt(despiked(square, a, b, n[pair, 0], square))
+        cleaned[rows, columns] = u * strengths[:, None] @ vt
     return cleaned + cleaned.T
 
 

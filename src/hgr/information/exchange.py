@@ -15,8 +15,8 @@ from scipy.linalg import cho_solve, solve_triangular
 from scipy.optimize import nnls
 
 from hgr.base.arrays import Bools, Floats
-from hgr.information.distributions import Mixture, entropy, marginal, surprise
-from hgr.information.exact_mixture import make_exact, slices
+from hgr.information.distributions import entropy, entropy_terms, marginal
+from hgr.information.mixtures import Mixture, make_exact, slices
 from hgr.information.products import Products
 
 _MAX_ATTEMPTS, _MAX_ROUNDS = 8, 100
@@ -140,7 +140,7 @@ class Exchange:
         """
         profits = self.space.profit(peaks, prices)
         order = np.argsort(-profits)
-        distances = -peaks @ np.log(self.centre) - surprise(peaks).sum(axis=1)
+        distances = -peaks @ np.log(self.centre) - entropy_terms(peaks).sum(axis=1)
         filled = np.cumsum(3 * self.scale / np.maximum(distances[order], 1e-300)).clip(max=1)
         filled[-1] = 1
         return float(prices @ self.space.target + np.diff(filled, prepend=0) @ profits[order])

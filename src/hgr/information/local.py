@@ -21,10 +21,10 @@ from hgr.core.frames import Label, as_table
 from hgr.core.marginals import Marginals
 from hgr.core.schema import MAX_REPEATED_VALUES, Column
 from hgr.errors import ConvergenceWarning, InputError
-from hgr.information.auxiliary import LocalAuxiliary, pairwise_joint
 from hgr.information.completion import Completion, least_trace
 from hgr.information.denoise import sample_blocks
-from hgr.information.distributions import as_joint, marginal, nats_per_unit
+from hgr.information.distributions import as_joint, marginal, nats_per_unit, pairwise_joint
+from hgr.information.mixtures import LocalAuxiliary
 from hgr.multiview.features import make_features
 
 if TYPE_CHECKING:

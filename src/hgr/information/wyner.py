@@ -4,27 +4,21 @@ import math
 import time
 import warnings
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from hgr.base.arrays import Floats
+from hgr.base.arrays import Floats, Ints
 from hgr.base.text import unit_name
 from hgr.errors import ConvergenceWarning, InputError
-from hgr.information.distributions import (
-    Mixture,
-    as_joint,
-    entropy,
-    marginal,
-    nats_per_unit,
-    unfold,
-)
-from hgr.information.exact_mixture import anneal, join, slices
+from hgr.information.distributions import as_joint, entropy, marginal, nats_per_unit, unfold
 from hgr.information.exchange import Exchange
-from hgr.information.proof import AFFORDABLE_SLACK, dimension, largest_profit
+from hgr.information.mixtures import Mixture, anneal, join, slices
+from hgr.information.products import AFFORDABLE_SLACK, dimension, largest_profit
 
 MAX_CELLS = 100_000
 _MAX_EXCHANGE_CELLS, _MAX_EXCHANGE_LEVELS = 1024, 256
@@ -79,7 +73,11 @@ class _Bounds(NamedTuple):
 
 
 def wyner(
-    pmf: Any, *, base: float | None = None, tolerance: float | None = None, time_limit: float = 20.0
+    pmf: ArrayLike,
+    *,
+    base: float | None = None,
+    tolerance: float | None = None,
+    time_limit: float = 20.0,
 ) -> WynerInformation:
     """The least I(W; X_1, ..., X_d) over all W that make the variables independent.
 
@@ -129,7 +127,7 @@ def _solve(joint: Floats, tolerance: float | None, deadline: float) -> _Bounds:
     return _Bounds(join(weights, factors), lower, converged)
 
 
-def _blocks(joint: Floats) -> list[tuple[Floats, list[Any]]]:
+def _blocks(joint: Floats) -> list[tuple[Floats, list[coo_array]]]:
     """The connected parts of the joint, with levels that say the same about the rest merged.
 
     Each comes with a sparse matrix a variable, which spreads a merged level over its members.
@@ -144,10 +142,10 @@ def _blocks(joint: Floats) -> list[tuple[Floats, list[Any]]]:
         members = [np.flatnonzero(part == label) for part in np.split(labels, starts[1:-1])]
         block, spreads = joint[np.ix_(*members)], []
         for axis, levels in enumerate(members):
-            lines = unfold(block, axis).T
-            masses = lines.sum(axis=1)
+            rows = unfold(block, axis).T
+            masses = rows.sum(axis=1)
             # Logarithms, so that a tiny cell is never confused with an empty or another tiny one.
-            profiles = np.round(np.log(np.maximum(lines / masses[:, None], 1e-300)), 11) + 0.0
+            profiles = np.round(np.log(np.maximum(rows / masses[:, None], 1e-300)), 11) + 0.0
             seen: dict[bytes, int] = {}
             group = np.array([seen.setdefault(row.tobytes(), len(seen)) for row in profiles])
             shares = masses / np.bincount(group, masses)[group]
@@ -157,7 +155,7 @@ def _blocks(joint: Floats) -> list[tuple[Floats, list[Any]]]:
     return blocks
 
 
-def _merge(joint: Floats, axis: int, group: Any) -> Floats:
+def _merge(joint: Floats, axis: int, group: Ints) -> Floats:
     order = np.argsort(group, kind="stable")
     firsts = np.flatnonzero(np.diff(group[order], prepend=-1))
     return np.asarray(np.add.reduceat(joint.take(order, axis), firsts, axis))
@@ -186,7 +184,7 @@ def _solve_block(joint: Floats, tolerance: float | None, deadline: float) -> _Bo
         lower = max(lower, whole - proved)
         found.append(exchange.best)
     if not converged:
-        found.append(anneal(joint, deadline))
+        found.extend(anneal(joint, deadline))
     return _Bounds(max(found, key=lambda mixture: mixture.conditional_entropy), lower, converged)
 
 
