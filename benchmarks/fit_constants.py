@@ -93,14 +93,14 @@ def loss(constants, name):
 
 
 def fit():
-    """Coordinate search. A move must gain 0.3%, so the constants stay put on a flat loss."""
+    """Coordinate search. A move must gain 0.5%, so the constants stay put on a flat loss."""
     best, moved = Constants(), True
     while moved:
         before = best
         for name in best._fields:
             for factor in (1.25, 0.8):
                 trial = best._replace(**{name: float(f"{getattr(best, name) * factor:.2g}")})
-                if loss(trial, name) < loss(best, name) - 0.003:
+                if loss(trial, name) < loss(best, name) - 0.005:
                     best = trial
                     break
         print(best, flush=True)

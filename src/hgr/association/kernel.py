@@ -29,6 +29,9 @@ SHAPES = 32  # the most smooth functions of one column
 _RARE = 5.0  # fewer rows than this cannot carry a mode of their own
 _POOL_UNDER = (2.0, _RARE, 15.0, 50.0, 150.0, 500.0)
 _MOST_RESOLUTIONS = 8
+# Undamped, the last thousandths below 1 would pay for any roughness, and no resolution could be
+# skipped: near copies of a number then take 3.6 times as long.
+_DAMPING = 0.85
 
 
 class Constants(NamedTuple):
@@ -612,8 +615,8 @@ def choose(
 
 @subroutine
 def _deviance(square: float, n: float) -> float:
-    """Twice the Gaussian log-likelihood ratio of this σ² against none, kept finite at 1."""
-    return -n * math.log(max(1 - square, 1 / n))
+    """Twice the Gaussian log-likelihood ratio of this σ² against none, damped near 1."""
+    return -n * math.log(1 - _DAMPING * square)
 
 
 @subroutine

@@ -15,10 +15,10 @@ _REORDER = {"reassoc", "contract", "nsz"}
 
 
 class _Compiling(event.Listener):  # type: ignore[misc]
-    def on_start(self, _: Any) -> None:
+    def on_start(self, _: event.Event) -> None:
         announce("Compiling for this machine; only the first run waits for this.")
 
-    def on_end(self, _: Any) -> None:
+    def on_end(self, _: event.Event) -> None:
         pass
 
 
