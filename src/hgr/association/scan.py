@@ -7,8 +7,7 @@ import numpy as np
 import polars as pl
 
 from hgr.association.estimate import estimate_all, why_no_estimate
-from hgr.association.kernel import P_VALUE, ROWS, VALUE
-from hgr.association.kernel.spectrum import despiked
+from hgr.association.kernel import P_VALUE, ROWS, VALUE, despiked
 from hgr.base.arrays import Floats, blocks_of
 from hgr.base.linalg import whitener
 from hgr.base.stats import LEVEL, holm, pillai_p_value

@@ -160,7 +160,8 @@ class Table:
         values = read_column(vector, role)
         if len(values) != self.n_rows:
             raise InputError(
-                f"There are {len(values):,} values for {self.n_rows:,} {rows} in {role}."
+                f"{role.capitalize()} has {len(values):,} values and the data has "
+                f"{self.n_rows:,} {rows}."
             )
         check_same_order(self.index, _index_of(vector), role)
         return values

@@ -114,7 +114,8 @@ def prepare(
         left_out={name: why for name, why in reasons if why},
     )  # fmt: skip
     if problem.has_target and (why := problem.target.why_unusable(counts[-1])):
-        raise InputError(f"The target {problem.target.key!r} cannot be used: {why} (one class).")
+        why += ", so it is constant (one class)" * (not problem.target.identifier)
+        raise InputError(f"The target {problem.target.key!r} cannot be used: {why}.")
     if given is None or not isinstance(source, TableDesign):
         return problem
     kinds = {
