@@ -22,6 +22,7 @@ NULL_SAMPLES = 500
 GROUPS = ("Numbers", "Labels", "Codes and mixed", "Independent")
 SHARES = np.array([1, 1, 1, 4])  # in the error, since most pairs of a wide table are independent
 INTERVAL = ("width", "mode_error", "binning", "weak_evidence")
+FOR_REAL_TABLES = ("self_meeting",)  # guards against what the families hardly have
 OFF = {"cap": 1e9, "codes_score": 1e9, "width": 1.96}  # every other term is off at 0
 
 
@@ -97,7 +98,7 @@ def fit():
     best, moved = Constants(), True
     while moved:
         before = best
-        for name in best._fields:
+        for name in (name for name in best._fields if name not in FOR_REAL_TABLES):
             for factor in (1.25, 0.8):
                 trial = best._replace(**{name: float(f"{getattr(best, name) * factor:.2g}")})
                 if loss(trial, name) < loss(best, name) - 0.005:

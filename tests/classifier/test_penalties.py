@@ -4,8 +4,7 @@ from scipy.optimize import minimize
 
 from hgr.classifier import penalties
 from hgr.classifier.penalties import MAIN, SMOOTH, tune
-from hgr.classifier.ridge import Dual, Primal
-from hgr.classifier.rows import Rows
+from hgr.classifier.ridge import Dual, Primal, Rows
 from hgr.core.basis import Whitening
 from hgr.core.encoding import encode
 

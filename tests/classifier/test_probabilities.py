@@ -5,7 +5,7 @@ from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, softmax
 
 import hgr
-from hgr.model.calibration import link_from_rows
+from hgr.model.link import link_from_rows
 
 
 def log_loss(probabilities, y):

@@ -46,6 +46,7 @@ class Constants(NamedTuple):
     kurtosis: float = 0.8  # minus the log of its kurtosis, since luck favours a few levels
     # The choice of resolutions.
     roughness: float = 8.0  # deviance, for the root of a number's degrees of freedom
+    self_meeting: float = 3.0  # its power of how far rows that meet themselves make the energy
     rare_level: float = 0.3  # correlation, over the root of the rarest label's rows
     codes_score: float = 6.0  # numbers are codes if Σσ² is this many standard errors above 0,
     codes_share: float = 0.84  # and is spread over this share of the modes
@@ -83,6 +84,7 @@ class Tests(NamedTuple):
 
     p_values: Floats
     energies: Floats  # Σσ² of the sample, which is χ²/n
+    own: Floats  # the part of that which rows give by meeting themselves
     unbiased: Floats  # Σσ² of the population
     errors: Floats  # the standard error of that, under independence
     p_value: float
@@ -396,7 +398,6 @@ def masses_of(side: Side, r: int) -> Floats:
 @subroutine
 def run_tests(table: Floats, matrix: Floats, x: Side, y: Side, n: float) -> Tests:
     """Test every pair of resolutions, given the groups' counts and the features' covariances."""
-    # The part of the energy that rows give by meeting themselves.
     own = np.dot(np.dot(x.leverage, table), y.leverage.T)
     p_values, energies = np.zeros(own.shape), np.zeros(own.shape)
     unbiased, errors = np.zeros(own.shape), np.zeros(own.shape)
@@ -414,7 +415,7 @@ def run_tests(table: Floats, matrix: Floats, x: Side, y: Side, n: float) -> Test
     i, j = best[0] * x.numeric, best[1] * y.numeric  # of labels, the finest
     squares = max(unbiased[i, j], 0)
     ceiling = min(math.sqrt(squares + 2 * math.sqrt(errors[i, j] ** 2 + 4 * squares / n)), 1.0)
-    return Tests(p_values, energies, unbiased, errors, min(p_value, 1.0), best, ceiling)
+    return Tests(p_values, energies, own, unbiased, errors, min(p_value, 1.0), best, ceiling)
 
 
 @subroutine
@@ -598,6 +599,10 @@ def choose(
             ):
                 continue
             penalty = constants.roughness * math.sqrt((a - 1) * x.numeric + (b - 1) * y.numeric)
+            # Rough functions can single out a few rows that are extreme in both columns. The
+            # simulated families have few such, but without this mpg's `cty` and `fl` read 0.73
+            # where held-out rows give 0.44.
+            penalty *= min(tests.own[i, j] * n / (a * b), 2.0) ** constants.self_meeting
             # Skip what cannot win. A refinement of the leader adds no more to σ² than to Σσ².
             bound = tests.energies[i, j]
             if leader.value and x.numeric and y.numeric and i >= best[0] and j >= best[1]:

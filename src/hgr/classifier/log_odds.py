@@ -17,7 +17,7 @@ from hgr.classifier.penalties import SMOOTH
 from hgr.classifier.ridge import Factor
 from hgr.core.basis import Whitening
 from hgr.core.schema import Column
-from hgr.model.calibration import softmax_and_log_sum
+from hgr.model.link import softmax_and_log_sum
 
 # Multiples of the penalties of h, which must curve toward 0 and 1 where the log-odds need not.
 _ON_MAIN, _ON_SMOOTH = 4, 10

@@ -11,15 +11,13 @@ from hgr.classifier.clipping import fit_clipped
 from hgr.classifier.interactions import pair_terms
 from hgr.classifier.log_odds import log_odds
 from hgr.classifier.penalties import CONSTANT, MAIN, PAIR, SMOOTH, tune
-from hgr.classifier.ridge import FEW_ROWS, MOST_LEVERAGE, Dual, Iterative, Primal, Ridge
-from hgr.classifier.rows import Rows
+from hgr.classifier.ridge import FEW_ROWS, MOST_LEVERAGE, Dual, Iterative, Primal, Ridge, Rows
 from hgr.classifier.terms import Term, cosines_allowed, sparse_term, term
 from hgr.core.basis import Whitening
 from hgr.core.design import TableDesign
 from hgr.core.marginals import Marginals, Pairwise
 from hgr.errors import ConvergenceWarning, InputError
-from hgr.model.calibration import link_from_rows
-from hgr.model.link import Link
+from hgr.model.link import Link, link_from_rows
 from hgr.model.pairs import Pairs, no_pairs
 
 MAX_FACTORISED = 10_000

@@ -103,6 +103,8 @@ def _codes_among_numbers(source: Pairwise, count: int, has_target: bool) -> set[
 
 def _is_code(design: TableDesign, j: int) -> bool:
     """Whether some other column tells apart a stretch of this one's values."""
+    if np.median(design.level_counts[design.offsets[j] : design.offsets[j + 1]]) < MIN_ROWS:
+        return False  # a measure that is heaped on a few values
     first = np.uint16((design.schema[j].size - _STRETCH) // 2)
     rows = np.flatnonzero(design.codes[j] - first < _STRETCH)
     part = design.take(rows)

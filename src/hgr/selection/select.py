@@ -9,6 +9,7 @@ from typing import cast
 import numpy as np
 
 from hgr.base.arrays import Bools, Ints, offsets_of
+from hgr.base.stats import LEVEL
 from hgr.base.text import listed
 from hgr.cluster import Client
 from hgr.core.encoding import Types, Weights
@@ -16,14 +17,13 @@ from hgr.core.frames import Name
 from hgr.errors import InputError
 from hgr.genome.covariates import StudyCovariates
 from hgr.model.additive import AdditiveModel
-from hgr.model.calibration import link_from_rows
-from hgr.model.link import Link
+from hgr.model.link import Link, link_from_rows
 from hgr.prepare.inputs import Data, Target, prepare, require_target
 from hgr.prepare.problem import Problem
 from hgr.prepare.targets import may_be_classes, order_means_nothing
 from hgr.regression.least_squares import CountedRegression, Regression, RowRegression, regression_of
 from hgr.selection.result import Evidence, Findings, Selection
-from hgr.selection.search import FALSE_DISCOVERIES, Ranking, own_p_values, p_values, search
+from hgr.selection.search import Ranking, own_p_values, p_values, search
 from hgr.selection.validation import Curve, corrected_curve, held_out_curve, top_correlations
 
 MAX_K = 1_000
@@ -163,7 +163,7 @@ def _why_left_out(regression: Regression, ranking: Ranking) -> dict[Name, str]:
     others = np.setdiff1d(np.flatnonzero(regression.sizes), ranking.columns)
     if not len(others):
         return reasons
-    level = FALSE_DISCOVERIES / len(regression.sizes)
+    level = LEVEL / len(regression.sizes)
     related = own_p_values(regression, others) < level
     reasons |= {names[j]: "no sign of an effect on the target" for j in others[~related].tolist()}
     if related.any():

@@ -6,7 +6,7 @@ target's components.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class Subsets:
     cross: Floats
     starts: Ints
     costs: Floats
+    cut_short: list[int] = field(default_factory=list)  # sizes of sets whose swaps ran out of work
 
     def features(self, columns: Sequence[int]) -> Ints:
         spans = [np.arange(self.starts[j], self.starts[j + 1]) for j in columns]
@@ -98,6 +99,8 @@ class Subsets:
             if trial_value <= value + _TIE:
                 break
             best, value = trial, trial_value
+        else:
+            self.cut_short.append(len(best))
         return best
 
     def best(self, starting_sets: Iterable[Sequence[int]]) -> list[int]:

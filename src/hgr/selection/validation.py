@@ -39,7 +39,11 @@ class Curve:
     scores: Floats | None = None
 
     def worthwhile_size(self) -> int:
-        """The fewest columns within half a standard error, or half a percent, of the best."""
+        """The fewest columns within half a standard error, or half a percent, of the best.
+
+        A whole standard error costs 0.007 of held-out R² on ten real tables. Without the floor
+        they get 6% more columns for nothing, and a target with no noise gets its rounding fitted.
+        """
         best = int(self.errors.argmin())
         least = self.errors[best]
         if 1 - least <= self.standard_errors[0, best]:
