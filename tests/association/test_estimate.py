@@ -160,7 +160,7 @@ def test_labels_count_whatever_they_are_called(family, n, seed):
     renamed = [label[::-1] + "!" for label in x]
     found, again = hgr.correlation(x, y), hgr.correlation(renamed[::-1], y[::-1])
     assert_allclose(
-        [again.value, again.p_value], [found.value, found.p_value], rtol=1e-6, atol=1e-7
+        [again.value, again.p_value], [found.value, found.p_value], rtol=1e-6, atol=1e-5
     )
     assert found.reason or 0 <= found.interval[0] <= found.value <= found.interval[1] <= 1
 

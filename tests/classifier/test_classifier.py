@@ -6,7 +6,7 @@ from scipy.optimize import minimize
 from scipy.special import expit, softmax
 
 import hgr
-from hgr.classifier import clipping, penalties, rows, training
+from hgr.classifier import clipping, penalties, ridge, training
 from hgr.core.encoding import encode
 from hgr.plots.charts import to_svg
 
@@ -69,7 +69,7 @@ def test_clipped_h_is_the_least_dependent_conditional_with_the_marginals():
 @pytest.mark.parametrize("clip", [False, True])
 @pytest.mark.parametrize(
     ("module", "name", "value", "n"),
-    [(rows, "_DENSE_WORK", 0, 1500), (training, "_is_wide", lambda *_: True, 400)],
+    [(ridge, "_DENSE_WORK", 0, 1500), (training, "_is_wide", lambda *_: True, 400)],
     ids=["counted", "dual"],
 )
 def test_every_factorised_route_gives_the_same_fit(monkeypatch, module, name, value, n, clip):

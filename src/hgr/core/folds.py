@@ -21,6 +21,8 @@ def draw_folds(order: Ints, weights: Floats | None, shares: Sequence[float]) -> 
     random, count = np.random.default_rng(0), len(shares)
 
     def draw(size: int) -> Array:
+        if all(share == 1 / count for share in shares):
+            return random.permutation(np.resize(np.arange(count, dtype=np.int8), size))
         sizes = np.diff(np.round(np.cumsum(shares) * size).astype(np.int64), prepend=0, append=size)
         return random.permutation(np.arange(count + 1, dtype=np.int8).repeat(sizes))
 
@@ -45,6 +47,10 @@ def row_order(design: TableDesign, strata: Array | None = None) -> Ints:
     A row's key is a sum over its cells. A column enters by its counts and a label by its rank in
     frequency, so no name, order of columns or constant column moves the rows.
     """
+    if strata is not None and strata.dtype.kind == "f":
+        order = np.argsort(strata)
+        if np.diff(strata[order]).all():  # no tie is left to break
+            return order
     counts, starts, widths = design.level_counts, design.offsets[:-1], np.diff(design.offsets)
     owner = np.repeat(np.arange(len(widths)), widths)
     labelled = np.array([column.kind == "categorical" for column in design.schema])[owner]

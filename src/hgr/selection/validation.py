@@ -179,14 +179,14 @@ def top_correlations(regression: Regression, fitted: Floats) -> Floats:
 def _row_order(regression: RowRegression) -> Ints:
     """Rows by target, and within one value in an order that follows from their content."""
     y, design = regression.y, regression.design
-    strata: Array = y[:, 0]
+    target: Array = y[:, 0]
     if regression.problem.has_classes:
         # Classes by frequency, so that their names do not move the rows.
         y = np.column_stack([1 - y[:, 0], y]) if y.shape[1] == 1 else y
         counts = y.sum(axis=0) if regression.weights is None else regression.weights @ y
-        strata = (y @ np.argsort(np.argsort(-counts, kind="stable"))).astype(np.int16)
+        target = (y @ np.argsort(np.argsort(-counts, kind="stable"))).astype(np.int16)
     if isinstance(design, PackedDesign):  # as labels, which no swap of alleles changes
         snps = np.arange(0, design.n_columns, design.n_columns // _TELLING_SNPS + 1)
         schema = Schema((Column("", "categorical", (0, 1)),) * len(snps))
         design = TableDesign(schema, design.codes(snps).astype(np.uint16))
-    return row_order(cast(TableDesign, design), strata)
+    return row_order(cast(TableDesign, design), target)
