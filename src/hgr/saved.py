@@ -85,5 +85,8 @@ def _classifier(state: State) -> State:
 
 
 def _views(state: State) -> State:
-    lines = [dict(zip(("name", "unit", "mean", "scale"), x, strict=True)) for x in state["lines"]]
-    return state | {"lines": lines}
+    fields = ("name", "unit", "mean", "scale")
+    linear = [dict(zip(fields, column, strict=True)) for column in state["lines"]]
+    intercept = [0.0] * len(state["summary"]["eigenvalues"])
+    coded = _only(state, "schema counts") | {"values": state["effects"], "intercept": intercept}
+    return _only(state, "views slopes summary") | {"coded": coded, "linear": linear}

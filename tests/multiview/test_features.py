@@ -316,9 +316,39 @@ def test_weights_that_sum_to_one_are_shares():
 
 def test_a_file_of_the_first_format_still_loads():
     model = hgr.load(Path(__file__).parents[1] / "saved" / "v1" / "CommonFeatures.hgr")
-    np.testing.assert_allclose(
-        model.transform(hgr.example()[:1]), [[1.0888799, 0.1467538]], atol=1e-6
-    )
+    released = [  # the second row has no measurements, and the third no sex
+        [1.088879929, 0.146753795],
+        [1.029776096, -0.304338148],
+        [1.269987913, -0.724494939],
+        [-1.314610095, -1.3289725],
+        [-0.143281377, 0.785990397],
+    ]
+    scores = model.transform(hgr.example()[[0, 3, 8, 200, 300]])
+    np.testing.assert_allclose(scores, released, atol=1e-8)
+
+
+def test_strong_private_factors_do_not_hide_what_wide_views_share():
+    random, n, width = np.random.default_rng(0), 1200, 100
+    shared = random.normal(size=(n, 1))
+    parts = [
+        shared @ random.normal(0, 0.3, (1, width))
+        + random.normal(size=(n, 5)) @ random.normal(0, 2, (5, width))
+        + random.normal(size=(n, width))
+        for _ in range(2)
+    ]
+    train, test = np.split(np.hstack(parts), 2)
+    model = CommonFeatures(1, [slice(width), slice(width, None)], numeric="linear")
+    assert abs(np.corrcoef(model.fit(train).transform(test).T, shared[600:].T)[0, 1]) > 0.9
+    assert "light shrinkage" in model.summary_.notes[0]
+    assert model.set_params(shrinkage=0.6).fit(train).score(test) < 0.3
+
+
+def test_a_fit_that_stops_early_says_so(survey, monkeypatch):
+    assert CommonFeatures(2, gamma=20).fit(survey()).summary_.converged
+    monkeypatch.setattr("hgr.multiview.penalised._MAX_STEPS", 1)
+    with pytest.warns(hgr.ConvergenceWarning):
+        summary = CommonFeatures(2, gamma=20).fit(survey()).summary_
+    assert not summary.converged and "not converged" in repr(summary)
 
 
 def test_plots_name_the_views_and_the_groups():

@@ -18,7 +18,7 @@ from hgr.estimators.multiview import MultiViewTransformer
 from hgr.multiview.components import Components
 from hgr.multiview.features import Numeric
 from hgr.multiview.fit import Correction, fit_views
-from hgr.multiview.lines import ArrayTable
+from hgr.multiview.linear import ArrayTable
 from hgr.multiview.model import AdditiveViews
 from hgr.multiview.views import Views
 from hgr.prepare.inputs import Data
@@ -45,7 +45,8 @@ class CommonFeatures(MultiViewTransformer):
         number of rows allows; a count fixes how many. "linear" takes the values as they are.
     shrinkage
         From 0 to 1: how far the covariance within a view of several columns is moved toward
-        independence. By default none while there are 50 rows a feature, and more with fewer.
+        independence. By default none while there are 50 rows a feature, and more with fewer;
+        or the lighter OAS rule, if a component then agrees twice as well on held-out rows.
     min_count
         Levels with fewer rows count as average. By default 5, or 1% of the rows if that is less.
     correction
@@ -58,7 +59,7 @@ class CommonFeatures(MultiViewTransformer):
     eigenvalues_
         Of ΦΦᵀ. With `gamma=None` they are B's: 1 for unrelated views and up to their number.
     summary_
-        Shares by component and view, held-out correlations, p-values and notes.
+        Shares by component and view, held-out correlations, p-values, notes and `converged`.
     """
 
     _counts: Marginals

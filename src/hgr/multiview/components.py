@@ -135,6 +135,7 @@ class Components:
     held_out: Agreement
     n: float
     notes: tuple[str, ...] = ()
+    converged: bool = True  # False if the solver or the training stopped at its limit of steps
 
     @property
     def names(self) -> list[str]:
@@ -191,6 +192,7 @@ class Components:
 
     def __repr__(self) -> str:
         title = f"Components of {len(self.views)} views, n = {self.n:,.0f}"
+        title += "" if self.converged else " (not converged)"
         return "\n".join([title, text_table(self.to_frame(), 50), *self.notes])
 
     def validate(self) -> None:

@@ -3,6 +3,7 @@
 It is a matrix while that fits, and otherwise two passes over the rows for each product.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,8 +17,13 @@ from hgr.multiview.features import Features
 MAX_FORMED = 4000  # features: 128 MB
 _SKETCH = 500
 
+# A view's shrinkage, from the eigenvalues of its covariance, its width and the number of rows.
+Shrinkage = Callable[[Floats, int, float], float]
 
-def default_shrinkage(width: int, n: float, scale: float = 0.01, power: float = 1.5) -> float:
+
+def heavy_shrinkage(
+    values: Floats, width: int, n: float, scale: float = 0.01, power: float = 1.5
+) -> float:
     """None with 50 rows a feature, and heavy for a wide view, which then leads with its main axes.
 
     benchmarks/shrinkage.py compares the constants. Under the lighter OAS rule the views agree more
@@ -25,6 +31,12 @@ def default_shrinkage(width: int, n: float, scale: float = 0.01, power: float = 
     """
     ridge = scale * width**power * min(max(width / n - 0.02, 0), 1)
     return float(ridge / (1 + ridge))
+
+
+def oas_shrinkage(values: Floats, width: int, n: float) -> float:
+    """The oracle approximating shrinkage of Chen, Wiesel, Eldar and Hero."""
+    trace, squares = values.sum(), values @ values
+    return float(min((squares + trace**2) / ((n + 1) * max(squares - trace**2 / width, 1e-12)), 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,22 +61,24 @@ class Covariance:
     """
 
     def __init__(
-        self, features: Features, n: float, products: Floats | None, shrinkage: float | None
+        self, features: Features, n: float, products: Floats | None, shrinkage: Shrinkage
     ) -> None:
         self.features, self.view_of = features, features.view_of
         self.size = len(self.view_of)
         self.whiteners: dict[int, _Whitener] = {}
+        self.beyond_oas = False  # whether some view is shrunk more than OAS would
         n_columns = np.bincount(features.owners)
         for view in np.unique(self.view_of[n_columns[self.view_of] > 1]):
             index = np.flatnonzero(self.view_of == view)
-            amount = default_shrinkage(len(index), n) if shrinkage is None else shrinkage
             if products is None:
                 values, axes = _spectrum(self._parts[view])
             else:
                 values, axes = np.linalg.eigh(products[np.ix_(index, index)])
+            amount = shrinkage(values, len(index), n)
             self.whiteners[view] = _whitener(index, values, axes, amount)
-        self.alone = n_columns[self.view_of] == 1  # features that are white as they come
-        self.trace = self.alone.sum() + sum(w.trace for w in self.whiteners.values())
+            self.beyond_oas |= amount > oas_shrinkage(values, len(index), n)
+        alone = n_columns[self.view_of] == 1  # features that are white as they come
+        self.trace = alone.sum() + sum(w.trace for w in self.whiteners.values())
         self.matrix = None
         if products is not None:
             self.matrix = self.whiten(self.whiten(products).T)

@@ -18,7 +18,7 @@ from hgr.core.frames import Numbers, Table
 from hgr.core.marginals import Marginals, Pairwise
 from hgr.core.schema import MIN_ROWS, Column, Schema
 from hgr.errors import InputError
-from hgr.multiview.lines import ArrayTable, Line, Lines, centre, whole_array
+from hgr.multiview.linear import ArrayTable, LinearColumn, LinearFeatures, centre, whole_array
 from hgr.prepare.inputs import as_counts, prepare
 
 Numeric = Literal["smooth", "linear"] | int
@@ -29,20 +29,20 @@ _CHUNK = 4_000_000
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """Features of the coded columns in `source`, and after them one for each of the `lines`.
+    """Features of the coded columns in `source`, and after them the `linear` ones.
 
-    `owners` is the view of each coded column and then of each line.
+    `owners` is the view of each coded column and then of each linear one.
     """
 
     source: Pairwise
     whitening: Whitening
-    lines: Lines
+    linear: LinearFeatures
     owners: Ints
 
     @cached_property
     def view_of(self) -> Ints:
         """The view of each feature."""
-        widths = np.append(np.diff(self.whitening.offsets), np.ones(len(self.lines), np.int64))
+        widths = np.append(np.diff(self.whitening.offsets), np.ones(len(self.linear), np.int64))
         return np.repeat(self.owners, widths)
 
     @property
@@ -51,34 +51,34 @@ class Features:
         return self.source
 
     def of_view(self, view: int) -> "Features":
-        coded, lines = np.split(self.owners == view, [len(self.source.schema)])
+        coded, linear = np.split(self.owners == view, [len(self.source.schema)])
         columns = np.flatnonzero(coded).tolist()
         return Features(
             self.source.select(columns),
             Whitening([self.whitening.bases[j] for j in columns]),
-            self.lines.select(lines),
+            self.linear.select(linear),
             self.owners[self.owners == view],
         )
 
     def take(self, rows: Ints, weights: Floats) -> "Features":
         """Some rows, with new weights."""
         design = replace(self.design.take(rows), weights=None if (weights == 1).all() else weights)
-        return replace(self, source=design, lines=self.lines.take(rows))
+        return replace(self, source=design, linear=self.linear.take(rows))
 
     def scores(self, coefficients: Floats) -> Floats:
         """(features, k) to (rows, k)."""
         coded, slopes = np.split(coefficients, [self.whitening.offsets[-1]])
         if not len(coded):
-            return self.lines.scores(slopes)
+            return self.linear.scores(slopes)
         scores = self.design.scores(self.whitening.expand(coded))
-        return scores + self.lines.scores(slopes) if self.lines else scores
+        return scores + self.linear.scores(slopes) if self.linear else scores
 
     def means(self, vectors: Floats) -> Floats:
         """The mean product of each feature with each vector: (rows, k) to (features, k)."""
         design = self.design
         weighted = vectors if design.weights is None else vectors * design.weights[:, None]
         coded = self.whitening.project(design.sums(vectors))
-        return np.vstack([coded, self.lines.sums(weighted)]) / design.n
+        return np.vstack([coded, self.linear.sums(weighted)]) / design.n
 
     def products(self) -> Floats:
         """The mean products of all features."""
@@ -87,10 +87,10 @@ class Features:
         binned = np.array(
             [c.kind == "numeric" and c.size > _FEW_VALUES for c in source.schema], np.bool_
         )
-        if isinstance(source, Marginals) or not (self.lines or binned.any()):
+        if isinstance(source, Marginals) or not (self.linear or binned.any()):
             return whitening.gram(source, range(len(binned)))
         if not len(binned) and source.weights is None:
-            return self.lines.products() / source.n
+            return self.linear.products() / source.n
         counted = np.flatnonzero(~binned)
         by_count = stacked_indices(whitening.offsets, counted)
         dense = np.setdiff1d(np.arange(len(self.view_of)), by_count)
@@ -99,7 +99,7 @@ class Features:
         }
         square, cross = np.zeros((len(dense), len(dense))), np.zeros((len(by_count), len(dense)))
         for span in spans(source.n_rows, _CHUNK // len(dense) + 1):
-            block = self.lines.block(span)
+            block = self.linear.block(span)
             if shapes:
                 looked_up = [own.take(source.codes[j, span], axis=1) for j, own in shapes.items()]
                 block = np.vstack([*looked_up, block])
@@ -129,27 +129,25 @@ def make_features(
     if numeric not in ("smooth", "linear") and not (isinstance(numeric, Integral) and numeric > 0):
         raise InputError(f"numeric must be 'smooth', 'linear' or a count, not {numeric!r}.")
     owner = {name: number for number, own in enumerate(views.values()) for name in own}
-    names, lines = list(owner), None
+    names, linear = list(owner), None
     if isinstance(data, Table):
-        if "ignore" in map(read_types(data, types).get, names):
+        if "ignore" in map((kinds := read_types(data, types)).get, names):
             raise InputError("A column that is in a view cannot have the type 'ignore'.")
         if (weights := read_weights(data, weights)) is not None:
             data, weights = data.take(rows := np.flatnonzero(weights)), as_counts(weights[rows])
         if not (n := data.n_rows if weights is None else weights.sum()):
             raise InputError("The table has no rows.")
         if numeric == "linear":
-            names, lines = _linear(data, names, weights, read_types(data, types))
+            names, linear = _linear(data, names, weights, kinds)
+    else:
+        n = data.n
     # One typo that sits in two columns of a row would otherwise be a perfect component.
-    least = (
-        min(MIN_ROWS, (n if isinstance(data, Table) else data.n) / 100)
-        if min_count is None
-        else min_count
-    )
+    least = min(MIN_ROWS, n / 100) if min_count is None else min_count
     if names or isinstance(data, Marginals):
         source = prepare(data, weights=weights, types=types, columns=names, min_count=least).source
     else:
         source = encode(data, Schema(()), weights)
-    lines = lines or Lines((), np.empty((0, getattr(source, "n_rows", 0))), np.zeros(0))
+    linear = linear or LinearFeatures((), np.empty((0, getattr(source, "n_rows", 0))), np.zeros(0))
     size = _smooth_size(source) if isinstance(numeric, str) else numeric
     n_columns = [len(own) for own in views.values()]
     bases, notes, thinned = [], [], []
@@ -174,16 +172,14 @@ def make_features(
             reason = column.why_unusable(counts) or "too few rows share its values"
             notes.append(f"Column {column.key!r} is left out: {reason}.")
     notes += [
-        f"Column {x.name!r} is left out: it does not vary." for x in lines.lines if not x.scale
+        f"Column {x.name!r} is left out: it does not vary." for x in linear.columns if not x.scale
     ]
     if thinned:
         notes.append(
             f"Levels of under {math.ceil(least)} rows count as average in {listed(thinned, 5)}."
         )
-    owners = np.array(
-        [owner[name] for name in (*source.names, *(line.name for line in lines.lines))]
-    )
-    return Features(source, Whitening(bases), lines, owners), notes
+    owners = np.array([owner[column.name] for column in (*source.schema, *linear.columns)])
+    return Features(source, Whitening(bases), linear, owners), notes
 
 
 def _smooth_size(source: Pairwise) -> int:
@@ -209,14 +205,14 @@ def _centres(column: Column, counts: Floats) -> Floats:
 
 def _linear(
     table: Table, names: list[str], weights: Floats | None, kinds: dict[str, str]
-) -> tuple[list[str], Lines]:
+) -> tuple[list[str], LinearFeatures]:
     """The columns of labels, and the others as linear features."""
     plain = weights is None and not kinds and tuple(names) == table.names
     if plain and isinstance(table, ArrayTable) and (whole := whole_array(table)):
         return [], whole
     values = np.empty((len(names), table.n_rows))  # pages left untouched cost nothing
 
-    def read(j: int) -> Line | None:
+    def read(j: int) -> LinearColumn | None:
         column = as_kind(table.column(names[j]), kinds.get(names[j]), names[j])
         if not isinstance(column, Numbers):
             return None
@@ -225,7 +221,7 @@ def _linear(
         )
 
     found = thread_map(read, range(len(names)), parallel=table.n_rows > 20_000)
-    labels = [name for name, line in zip(names, found, strict=True) if line is None]
-    lines = tuple(filter(None, found))
-    values = values[[line is not None for line in found]] if labels else values
-    return labels, Lines(lines, values, np.zeros(len(lines)))
+    labels = [name for name, feature in zip(names, found, strict=True) if feature is None]
+    columns = tuple(filter(None, found))
+    values = values[[feature is not None for feature in found]] if labels else values
+    return labels, LinearFeatures(columns, values, np.zeros(len(columns)))

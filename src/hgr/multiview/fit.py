@@ -2,7 +2,7 @@
 
 import warnings
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from hgr.core.folds import draw_folds, row_order
 from hgr.core.frames import Table
 from hgr.core.marginals import Marginals
 from hgr.errors import ConvergenceWarning, InputError
+from hgr.model.additive import AdditiveModel
 from hgr.multiview.components import (
     Agreement,
     Components,
@@ -21,7 +22,13 @@ from hgr.multiview.components import (
     check_components,
     ratio,
 )
-from hgr.multiview.covariance import MAX_FORMED, Covariance
+from hgr.multiview.covariance import (
+    MAX_FORMED,
+    Covariance,
+    Shrinkage,
+    heavy_shrinkage,
+    oas_shrinkage,
+)
 from hgr.multiview.features import Features, Numeric, make_features
 from hgr.multiview.model import AdditiveViews
 from hgr.multiview.penalised import penalised_factor
@@ -31,6 +38,18 @@ Correction = Literal["benzecri", "greenacre"] | None
 
 _NEGLIGIBLE = 1e-9  # of the first eigenvalue
 _MAX_HELD_OUT = 10_000
+_SURE = 0.001  # so low that trying two rules on one set of rows leaves the p-values all but exact
+
+
+class _Fit(NamedTuple):
+    """`factor` is Φ, and `pull` the top eigenvalue of the penalised off-diagonal blocks."""
+
+    covariance: Covariance
+    factor: Floats
+    pull: float
+    converged: bool
+    coefficients: Floats
+    held_out: Agreement
 
 
 def fit_views(
@@ -62,10 +81,27 @@ def fit_views(
         size <= MAX_FORMED and (correction is not None or size <= max(1000, 2 * data.n_rows))
     )
     products = features.products() if formed else None
-    covariance = Covariance(features, n, products, shrinkage)
-    factor = _checked_factor(covariance, k, penalty)
-    coefficients = covariance.whiten(factor)
-    coefficients *= fixed_signs(coefficients.round(7))  # rounded, so that near ties are ties
+
+    def fit_with(rule: Shrinkage) -> _Fit:
+        covariance = Covariance(features, n, products, rule)
+        factor, pull, converged = _factor(covariance, k, penalty)
+        coefficients = covariance.whiten(factor)
+        coefficients *= fixed_signs(coefficients.round(7))  # rounded, so that near ties are ties
+        held_out = Agreement.unknown(k)
+        if isinstance(data, Table) and factor.any():
+            held_out = _held_out_agreement(features, products, rule, penalty, coefficients)
+        return _Fit(covariance, factor, pull, converged, coefficients, held_out)
+
+    fit = fit_with(heavy_shrinkage if shrinkage is None else lambda *_: shrinkage)
+    # Heavy shrinkage misses what the views share where their main axes are private to each.
+    # Only a correlation under a half can be doubled, so a good fit pays for no second one.
+    if shrinkage is None and fit.covariance.beyond_oas and fit.held_out.correlation.min() < 0.5:
+        light = fit_with(oas_shrinkage)
+        if _doubles(light.held_out, fit.held_out):
+            fit = light
+            notes.append("The views agree far better under light shrinkage (OAS), so it is used.")
+    _check_fit(fit, penalty)
+    covariance, factor = fit.covariance, fit.factor
 
     def by_view(terms: Floats) -> Floats:
         sums = [np.bincount(features.view_of, column, len(views)) for column in terms.T]
@@ -79,21 +115,22 @@ def fit_views(
     if correction:
         explained = _corrected_shares(covariance, eigenvalues, correction)
     if isinstance(data, Marginals):
-        held_out = Agreement.unknown(k)
         notes.append("Counts have no rows to hold out, so the components are not tested.")
-    else:
-        held_out = _held_out_agreement(features, products, shrinkage, penalty, coefficients)
-    summary = Components(tuple(views), eigenvalues, explained, moments, held_out, n, tuple(notes))
-    coded, slopes = np.split(coefficients, [features.whitening.offsets[-1]])
-    return AdditiveViews(
-        views,
-        features.source.schema,
-        features.whitening.expand(coded),
-        features.source.level_counts,
-        features.lines.lines,
-        slopes * features.lines.scale[:, None],
-        summary,
+    summary = Components(
+        tuple(views), eigenvalues, explained, moments, fit.held_out, n, tuple(notes), fit.converged
     )
+    source, linear = features.source, features.linear
+    coded, slopes = np.split(fit.coefficients, [features.whitening.offsets[-1]])
+    values = features.whitening.expand(coded)
+    model = AdditiveModel(source.schema, np.zeros(k), values, source.level_counts)
+    return AdditiveViews(views, model, linear.columns, slopes * linear.scale[:, None], summary)
+
+
+def _doubles(new: Agreement, old: Agreement) -> bool:
+    """Whether, rank for rank, some component that is surely real agrees twice as well."""
+    order = np.argsort(new.correlation)
+    doubled = new.correlation[order] > 2 * np.sort(old.correlation)
+    return bool((doubled & (new.p_values[order] < _SURE)).any())
 
 
 def _check_options(shrinkage: Any, min_count: Any) -> None:
@@ -105,7 +142,7 @@ def _check_options(shrinkage: Any, min_count: Any) -> None:
 
 def _check_size(features: Features, k: int, correction: Correction, notes: list[str]) -> None:
     varies = np.ones(len(features.view_of), np.bool_)
-    varies[features.whitening.offsets[-1] :] = features.lines.scale > 0
+    varies[features.whitening.offsets[-1] :] = features.linear.scale > 0
     if len(np.unique(features.view_of[varies])) < 2:
         n = features.source.n
         cause = notes[0] if n > 1 else f"There is too little data (n_samples={n:g})."
@@ -130,16 +167,18 @@ def _factor(
 ) -> tuple[Floats, float, bool]:
     """The minimiser Φ of eq. 45 or 43, and what `penalised_factor` says about it."""
     if penalty is not None:
-        return penalised_factor(covariance.between(penalty), covariance.view_of, penalty, k)
-    operator = covariance.times if covariance.matrix is None else covariance.matrix
-    values, vectors = top_eigenpairs(operator, covariance.size, k)
-    return vectors * np.sqrt(values.clip(0)), np.inf, True
-
-
-def _checked_factor(covariance: Covariance, k: int, penalty: float | Floats | None) -> Floats:
-    factor, pull, converged = _factor(covariance, k, penalty)
+        between = covariance.between(penalty)
+        factor, pull, converged = penalised_factor(between, covariance.view_of, penalty, k)
+    else:
+        operator = covariance.times if covariance.matrix is None else covariance.matrix
+        values, vectors = top_eigenpairs(operator, covariance.size, k)
+        factor, pull, converged = vectors * np.sqrt(values.clip(0)), np.inf, True
     strengths = (factor**2).sum(axis=0)
-    found = int((strengths > _NEGLIGIBLE * strengths[0]).sum())
+    return factor * (strengths > _NEGLIGIBLE * strengths[0]), pull, converged
+
+
+def _check_fit(fit: _Fit, penalty: float | Floats | None) -> None:
+    k, found, pull = fit.factor.shape[1], int(fit.factor.any(axis=0).sum()), fit.pull
     if penalty is None and found < k:
         raise _above_rank(k, found)
     if pull < _NEGLIGIBLE:
@@ -148,13 +187,11 @@ def _checked_factor(covariance: Covariance, k: int, penalty: float | Floats | No
         needed = f"above {penalty / pull:.4g}" if isinstance(penalty, float) else "larger"
         raise InputError(f"Every feature is zero at this gamma: it must be {needed}.")
     if found < k:
-        factor[:, found:] = 0
         message = f"Only {found} of the {k} components are not zero at this gamma."
         warnings.warn(message, stacklevel=5)
-    if not converged:
+    if not fit.converged:
         message = "The penalised fit stopped before it converged; a smaller gamma is easier."
         warnings.warn(message, ConvergenceWarning, stacklevel=5)
-    return factor
 
 
 def _corrected_shares(
@@ -176,7 +213,7 @@ def _corrected_shares(
 def _held_out_agreement(
     features: Features,
     products: Floats | None,
-    shrinkage: float | None,
+    shrinkage: Shrinkage,
     penalty: float | Floats | None,
     coefficients: Floats,
 ) -> Agreement:
@@ -230,9 +267,9 @@ def _pair_off(likeness: Floats) -> Ints:
 def _held_weights(features: Features) -> Floats:
     """The held-out part of each row's weight: a seeded draw that ignores the order of the rows."""
     design, weights = features.design, features.design.weights
-    if features.lines:  # values have no codes to hash, but a random projection tells them apart
-        direction = np.random.default_rng(0).standard_normal((len(features.lines), 1))
-        key = features.lines.scores(direction)[:, 0]
+    if features.linear:  # values have no codes to hash, but a random projection tells them apart
+        direction = np.random.default_rng(0).standard_normal((len(features.linear), 1))
+        key = features.linear.scores(direction)[:, 0]
         order = row_order(design, key) if len(design.schema) else np.argsort(key)
     else:
         order = row_order(design)

@@ -13,27 +13,26 @@ from hgr.base.threads import spans, thread_map
 from hgr.core.encoding import encode_new, read_numbers
 from hgr.core.frames import Table, take_rows
 from hgr.core.schema import Schema
+from hgr.model.additive import AdditiveModel
 from hgr.multiview.components import Components, ratio
-from hgr.multiview.lines import Line, refuse_infinities
+from hgr.multiview.linear import LinearColumn, refuse_infinities
 
 
 @dataclass(frozen=True, eq=False)
 class AdditiveViews:
-    """`effects` (levels x k) and `counts` follow `schema`; `slopes` (lines x k) follow `lines`."""
+    """`coded` has an output for each component; `slopes` (columns x k) follow `linear`."""
 
     views: dict[str, list[str]]
-    schema: Schema
-    effects: Floats
-    counts: Floats
-    lines: tuple[Line, ...]
+    coded: AdditiveModel
+    linear: tuple[LinearColumn, ...]
     slopes: Floats
     summary: Components
 
     @cached_property
     def _places(self) -> dict[str, int]:
-        """Each column's position among the coded columns, or from there on among the lines."""
-        names = (*self.schema.names, *(line.name for line in self.lines))
-        return {name: place for place, name in enumerate(names)}
+        """Each column's position among the coded columns, or from there on among the linear."""
+        columns = (*self.coded.schema, *self.linear)
+        return {column.name: place for place, column in enumerate(columns)}
 
     @cached_property
     def _view_of(self) -> dict[str, str]:
@@ -44,30 +43,31 @@ class AdditiveViews:
         members = [
             (self._places[name], v) for v, view in enumerate(views) for name in self.views[view]
         ]
-        coded = [(place, v) for place, v in members if place < len(self.schema)]
-        lines = [(place - len(self.schema), v) for place, v in members if place >= len(self.schema)]
+        schema = self.coded.schema
+        coded = [(place, v) for place, v in members if place < len(schema)]
+        linear = [(place - len(schema), v) for place, v in members if place >= len(schema)]
         present = np.zeros((len(views), table.n_rows), np.bool_)
         columns = [place for place, _ in coded]
-        levels = stacked_indices(self.schema.offsets, columns)
-        design = encode_new(table, self.schema.select(columns), self.counts[levels])
-        total = design.scores(self.effects[levels])
+        levels = stacked_indices(schema.offsets, columns)
+        design = encode_new(table, schema.select(columns), self.coded.counts[levels])
+        total = design.scores(self.coded.values[levels])
         for column, codes, (_, v) in zip(design.schema, design.codes, coded, strict=True):
             present[v] |= codes != column.size
 
         def centred(place: int) -> Floats:
-            line = self.lines[place]
-            return read_numbers(line.column, table.column(line.name)) - line.mean
+            column = self.linear[place]
+            return read_numbers(column.reading, table.column(column.name)) - column.mean
 
-        for span in spans(len(lines), 64):
-            chosen = [place for place, _ in lines[span]]
+        for span in spans(len(linear), 64):
+            chosen = [place for place, _ in linear[span]]
             parallel = table.n_rows > 20_000
             values = np.array(thread_map(centred, chosen, parallel=parallel))
             known = np.isfinite(values)
-            for row, (_, v) in zip(known, lines[span], strict=True):
+            for row, (_, v) in zip(known, linear[span], strict=True):
                 present[v] |= row
             if not known.all():
                 for place, row in zip(chosen, values, strict=True):
-                    refuse_infinities(self.lines[place].name, row)
+                    refuse_infinities(self.linear[place].name, row)
                 values[~known] = 0
             total += values.T @ self.slopes[chosen]
         return total, present.T
@@ -75,7 +75,7 @@ class AdditiveViews:
     @property
     def reads(self) -> Schema:
         """The columns that new rows must have."""
-        return Schema((*self.schema, *(line.column for line in self.lines)))
+        return Schema((*self.coded.schema, *(column.reading for column in self.linear)))
 
     def transform(self, table: Table) -> Floats:
         """The shared scores, from all views."""
@@ -83,36 +83,33 @@ class AdditiveViews:
 
     def affine(self, names: Sequence[str]) -> tuple[Floats, Floats] | None:
         """The shared scores of complete rows as `rows @ matrix - offset`, if they are that."""
-        plain = all(x.unit == "number" and x.is_near_zero for x in self.lines)
-        if len(self.schema) or not plain:
+        plain = all(x.unit == "number" and x.is_near_zero for x in self.linear)
+        if len(self.coded.schema) or not plain:
             return None
         slopes = ratio(self.slopes, np.sqrt(self.summary.moments.total_variance))
         padded = np.vstack([slopes, np.zeros(slopes.shape[1])])
         matrix = padded[[self._places.get(name, -1) for name in names]]
-        return matrix, np.array([line.mean for line in self.lines]) @ slopes
+        return matrix, np.array([column.mean for column in self.linear]) @ slopes
 
     def to_frame(self) -> pl.DataFrame:
         """What each level adds to its view's features. A linear column has one row, its slope."""
-        keys = [(column.name, str(label)) for column in self.schema for label in column.labels]
-        keys += [(line.name, "(slope)") for line in self.lines]
-        names, labels = zip(*keys, strict=True)
-        counts = np.append(self.counts, np.full(len(self.lines), self.summary.n))
-        values = dict(
-            zip(self.summary.names, np.vstack([self.effects, self.slopes]).T, strict=True)
-        )
-        described = {
-            "view": [self._view_of[name] for name in names],
-            "column": names,
-            "level": labels,
-        }
-        return take_rows(pl.DataFrame(described | {"n": counts} | values), np.flatnonzero(counts))
+        keys = [
+            (column.name, str(label)) for column in self.coded.schema for label in column.labels
+        ]
+        keys += [(column.name, "(slope)") for column in self.linear]
+        rows = [(self._view_of[name], name, label) for name, label in keys]
+        counts = np.append(self.coded.counts, np.full(len(self.linear), self.summary.n))
+        described = map(pl.Series, ("view", "column", "level"), zip(*rows, strict=True))
+        values = map(pl.Series, self.summary.names, np.vstack([self.coded.values, self.slopes]).T)
+        frame = pl.DataFrame([*described, pl.Series("n", counts), *values])
+        return take_rows(frame, np.flatnonzero(counts))
 
     def leading_columns(self, most: int = 8) -> pl.DataFrame:
         """For each component, the columns whose terms have the largest standard deviation."""
-        squares = self.counts[:, None] * self.effects**2 / self.summary.n
-        coded = np.sqrt([part.sum(axis=0) for part in np.split(squares, self.schema.offsets[1:])])
-        scales = np.array([line.scale or 1 for line in self.lines])
-        spreads = np.vstack([coded[:-1], np.abs(self.slopes) / scales[:, None]])
+        squares = self.coded.counts[:, None] * self.coded.values**2 / self.summary.n
+        coded = np.sqrt(np.add.reduceat(squares, self.coded.schema.offsets[:-1]))
+        scales = np.array([column.scale or 1 for column in self.linear])
+        spreads = np.vstack([coded, np.abs(self.slopes) / scales[:, None]])
         names = list(self._places)
         rows = [
             (component, self._view_of[names[j]], names[j], own[j])
@@ -122,12 +119,11 @@ class AdditiveViews:
         return pl.DataFrame(rows, schema=["component", "view", "column", "sd"], orient="row")
 
     def validate(self) -> None:
-        k, levels = len(self.summary.eigenvalues), self.schema.offsets[-1]
+        k = len(self.summary.eigenvalues)
         named = [name for own in self.views.values() for name in own]
         sound = (
-            is_finite(self.effects, levels, k)
-            and is_finite(self.counts, levels)
-            and is_finite(self.slopes, len(self.lines), k)
+            self.coded.values.shape == (self.coded.schema.offsets[-1], k)
+            and is_finite(self.slopes, len(self.linear), k)
             and tuple(self.views) == self.summary.views
             and sorted(named) == sorted(self._places)
         )

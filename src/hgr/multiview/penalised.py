@@ -74,15 +74,15 @@ def _descend(
         slope = blocks.each_times(factor, metric) - pull
         if np.linalg.norm(slope) <= tolerance * np.linalg.norm(factor):
             return factor, True
-        if (bend := float(np.vdot(move, slope - last_slope))) > 0:
-            memory.append((move, slope - last_slope, bend))
+        if (curvature := float(np.vdot(move, slope - last_slope))) > 0:
+            memory.append((move, slope - last_slope, curvature))
         direction, shares = -slope, []
-        for step, change, bend in reversed(memory):
-            shares.append(np.vdot(step, direction) / bend)
+        for step, change, curvature in reversed(memory):
+            shares.append(np.vdot(step, direction) / curvature)
             direction -= shares[-1] * change
         direction = blocks.each_times(direction, np.linalg.inv(metric).astype(np.float64))
-        for (step, change, bend), share in zip(memory, reversed(shares), strict=True):
-            direction += (share - np.vdot(change, direction) / bend) * step
+        for (step, change, curvature), share in zip(memory, reversed(shares), strict=True):
+            direction += (share - np.vdot(change, direction) / curvature) * step
         push = between(direction)
         linear, square = blocks.grams(factor, direction), blocks.grams(direction, direction)
         linear = linear + linear.mT

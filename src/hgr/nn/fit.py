@@ -192,7 +192,7 @@ def fit_networks(
         order = np.argsort(doubtful, kind="stable")
         model = replace(model, mixing=model.mixing[:, order])
         moments = ViewMoments(moments.variance[:, order], moments.with_total[:, order])
-    if len(validation) and not record.converged:
+    if not (converged := record.converged or not len(validation)):
         message = f"The validation loss was still falling at step {record.steps}: raise max_steps."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     held_out = Agreement.unknown(settings.n_components)
@@ -208,7 +208,7 @@ def fit_networks(
     # B has no finite trace over all functions, so the shares are of what the k components hold.
     shares = eigenvalues / eigenvalues.sum()
     summary = Components(tuple(inputs.views), eigenvalues, shares, moments, held_out, n, (*notes,))
-    return model, summary, record
+    return model, replace(summary, converged=converged), record
 
 
 def _noise_by_column(inputs: Inputs, chosen: float | None, n_rows: int) -> Array:

@@ -15,7 +15,7 @@ from hgr.errors import InputError
 
 
 @dataclass(frozen=True)
-class Line:
+class LinearColumn:
     """The feature (value - mean) · scale. A constant has a scale of 0."""
 
     name: str
@@ -25,7 +25,7 @@ class Line:
     notation: Notation | None = None
 
     @property
-    def column(self) -> Column:
+    def reading(self) -> Column:
         """How its values are read."""
         return Column(
             self.name, "numeric", centres=np.zeros(1), unit=self.unit, notation=self.notation
@@ -45,25 +45,25 @@ class ArrayTable(Table):
 
 
 @dataclass(frozen=True, eq=False)
-class Lines:
-    """The features (values - shift) · scale of some rows. `values` is lines x rows."""
+class LinearFeatures:
+    """The features (values - shift) · scale of some rows. `values` is columns x rows."""
 
-    lines: tuple[Line, ...]
+    columns: tuple[LinearColumn, ...]
     values: Floats
     shift: Floats
 
     def __len__(self) -> int:
-        return len(self.lines)
+        return len(self.columns)
 
     @cached_property
     def scale(self) -> Floats:
-        return np.array([line.scale for line in self.lines])
+        return np.array([column.scale for column in self.columns])
 
-    def select(self, chosen: Bools) -> "Lines":
-        lines = tuple(self.lines[j] for j in np.flatnonzero(chosen))
-        return Lines(lines, self.values[chosen], self.shift[chosen])
+    def select(self, chosen: Bools) -> "LinearFeatures":
+        columns = tuple(self.columns[j] for j in np.flatnonzero(chosen))
+        return LinearFeatures(columns, self.values[chosen], self.shift[chosen])
 
-    def take(self, rows: Ints) -> "Lines":
+    def take(self, rows: Ints) -> "LinearFeatures":
         by_row = self.values.flags.f_contiguous
         return replace(self, values=self.values.T[rows].T if by_row else self.values.take(rows, 1))
 
@@ -90,8 +90,8 @@ class Lines:
         return square * np.outer(self.scale, self.scale)
 
 
-def whole_array(table: ArrayTable) -> Lines | None:
-    """Every column as a line, in place. None if values are missing or far from zero."""
+def whole_array(table: ArrayTable) -> LinearFeatures | None:
+    """Every column as a linear feature, in place. None if values are missing or far from zero."""
     array = table.array
 
     def moments(rows: slice) -> Any:
@@ -102,11 +102,12 @@ def whole_array(table: ArrayTable) -> Lines | None:
         means, squares = np.sum(thread_map(moments, chunks), axis=0) / len(array)
         scales = (squares - means**2) ** -0.5
     described = zip(table.names, means.tolist(), scales.tolist(), strict=True)
-    lines = tuple(Line(name, "number", mean, scale) for name, mean, scale in described)
-    return Lines(lines, array.T, means) if all(line.is_near_zero for line in lines) else None
+    columns = tuple(LinearColumn(name, "number", mean, scale) for name, mean, scale in described)
+    plain = all(column.is_near_zero for column in columns)
+    return LinearFeatures(columns, array.T, means) if plain else None
 
 
-def centre(name: str, column: Numbers, weights: Floats | None, out: Floats) -> Line:
+def centre(name: str, column: Numbers, weights: Floats | None, out: Floats) -> LinearColumn:
     """Write a column less its mean, with 0 where it is missing."""
 
     def total(*vectors: Floats) -> float:
@@ -128,10 +129,10 @@ def centre(name: str, column: Numbers, weights: Floats | None, out: Floats) -> L
         raise InputError(f"Column {name!r} has values too large for linear features.")
     if spread < 1e-9 * abs(mean):  # the rounding of a constant's mean must not pass for spread
         spread *= np.ptp(filled[known if weights is None else known & (weights > 0)]) > 0
-    return Line(name, column.unit, mean, 1 / spread if spread else 0.0)
+    return LinearColumn(name, column.unit, mean, 1 / spread if spread else 0.0)
 
 
 def refuse_infinities(name: str, values: Floats) -> None:
     """Linear features have no bound, so infinity cannot be one."""
     if np.isinf(values).any():
-        raise InputError(f"Column {name!r} holds infinity, which cannot be a linear feature.")
+        raise InputError(f"Column {name!r} holds infinity, which cannot be a linear column.")
