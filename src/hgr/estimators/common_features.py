@@ -46,7 +46,7 @@ class CommonFeatures(MultiViewTransformer):
     shrinkage
         From 0 to 1: how far the covariance within a view of several columns is moved toward
         independence. By default none while there are 50 rows a feature, and more with fewer;
-        or the lighter OAS rule, if a component then agrees twice as well on held-out rows.
+        or the lighter OAS rule, if a component then agrees far better on held-out rows.
     min_count
         Levels with fewer rows count as average. By default 5, or 1% of the rows if that is less.
     correction

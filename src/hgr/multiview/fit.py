@@ -38,6 +38,9 @@ Correction = Literal["benzecri", "greenacre"] | None
 
 _NEGLIGIBLE = 1e-9  # of the first eigenvalue
 _MAX_HELD_OUT = 10_000
+# Held-out correlations. Private factors leave under 0.2, and OAS then gains over 0.7. On mfeat,
+# where OAS makes worse scores, it gains under 0.3.
+_MISSED, _FAR_BETTER = 0.25, 0.4
 _SURE = 0.001  # so low that trying two rules on one set of rows leaves the p-values all but exact
 
 
@@ -94,10 +97,9 @@ def fit_views(
 
     fit = fit_with(heavy_shrinkage if shrinkage is None else lambda *_: shrinkage)
     # Heavy shrinkage misses what the views share where their main axes are private to each.
-    # Only a correlation under a half can be doubled, so a good fit pays for no second one.
-    if shrinkage is None and fit.covariance.beyond_oas and fit.held_out.correlation.min() < 0.5:
+    if shrinkage is None and fit.covariance.beyond_oas and fit.held_out.correlation.min() < _MISSED:
         light = fit_with(oas_shrinkage)
-        if _doubles(light.held_out, fit.held_out):
+        if _agrees_far_better(light.held_out, fit.held_out):
             fit = light
             notes.append("The views agree far better under light shrinkage (OAS), so it is used.")
     _check_fit(fit, penalty)
@@ -126,11 +128,11 @@ def fit_views(
     return AdditiveViews(views, model, linear.columns, slopes * linear.scale[:, None], summary)
 
 
-def _doubles(new: Agreement, old: Agreement) -> bool:
-    """Whether, rank for rank, some component that is surely real agrees twice as well."""
+def _agrees_far_better(new: Agreement, old: Agreement) -> bool:
+    """Whether some component that is surely real does, with the components paired by rank."""
     order = np.argsort(new.correlation)
-    doubled = new.correlation[order] > 2 * np.sort(old.correlation)
-    return bool((doubled & (new.p_values[order] < _SURE)).any())
+    gains = new.correlation[order] - np.sort(old.correlation)
+    return bool(((gains > _FAR_BETTER) & (new.p_values[order] < _SURE)).any())
 
 
 def _check_options(shrinkage: Any, min_count: Any) -> None:

@@ -12,6 +12,8 @@ import matplotlib as mpl
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 
+from hgr.base.arrays import Floats
+
 BLUE, ORANGE, GREY, INK = "#2166ac", "#d95f02", "#9aa3ad", "#1c2430"
 
 _STYLE: dict[Any, Any] = {
@@ -47,6 +49,17 @@ def new_figure(width: float, height: float, layout: Any = "constrained") -> Iter
     """A figure, in inches. Draw inside the block: the style applies to what is made there."""
     with _STYLE_LOCK, mpl.rc_context(_STYLE):
         yield Chart(figsize=(width, height), layout=layout)
+
+
+def correlation_bars(names: list[str], values: Floats, label: str) -> Figure:
+    """A labelled bar for each name, from the top down."""
+    with new_figure(6.5, 0.8 + 0.24 * max(len(names), 2)) as figure:
+        axes = figure.add_subplot()
+        bars = axes.barh(range(len(names)), values, 0.65, color=BLUE)
+        axes.bar_label(bars, fmt="%.3f", padding=3)
+        axes.set_yticks(range(len(names)), names)
+        axes.set(xlim=(0, 1.08), ylim=(max(len(names), 1) - 0.4, -0.6), xlabel=label)
+    return figure
 
 
 def to_svg(figure: Figure) -> str:

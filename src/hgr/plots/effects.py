@@ -1,4 +1,4 @@
-"""Plots of fitted models: each column's effect, and the correlation as columns are added."""
+"""Plots of fitted models: effects, the correlation as columns are added, and lasso paths."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator
 
 from hgr.base.text import shorten
-from hgr.core.frames import Name, find_name
+from hgr.core.frames import Name, find_name, take_rows
 from hgr.core.schema import MISSING
-from hgr.plots.charts import BLUE, GREY, new_figure
+from hgr.plots.charts import GREY, correlation_bars, new_figure
 
 if TYPE_CHECKING:
     from hgr.regression.path import LassoPath
@@ -30,7 +30,7 @@ def plot_effects(effects: pl.DataFrame, columns: Sequence[Name] | None = None) -
     if "class" in effects.columns:  # SNPs list their classes down the table
         named = effects.with_columns(pl.format("effect on {}", "class").alias("class"))
         effects = named.pivot("class", index=["column", "level"], values="effect")
-    names = effects["column"].unique(maintain_order=True).to_list()
+    names = list(dict.fromkeys(effects["column"]))
     if isinstance(columns, Name):
         columns = [columns]
     shown = [find_name(name, names) for name in columns] if columns else names[:_MOST_PANELS]
@@ -41,10 +41,9 @@ def plot_effects(effects: pl.DataFrame, columns: Sequence[Name] | None = None) -
         for place, name in enumerate(shown):
             axes = figure.add_subplot(down, across, place + 1)
             axes.set_title(shorten(name, 36), loc="left")
-            levels = effects.filter(pl.col("column") == name)
-            (_curve if "value" in levels and levels["value"].count() > 4 else _dots)(
-                axes, levels, outputs
-            )
+            levels = take_rows(effects, np.flatnonzero(effects["column"] == name))
+            draw = _curve if "value" in levels and levels["value"].count() > 4 else _dots
+            draw(axes, levels, outputs)
         if not shown:
             figure.text(0.5, 0.5, "No column was selected", ha="center")
         elif len(outputs) > 1:
@@ -58,20 +57,14 @@ def plot_effects(effects: pl.DataFrame, columns: Sequence[Name] | None = None) -
 def plot_steps(steps: pl.DataFrame, label: str) -> Figure:
     """The `correlation` reached as each `column` is added."""
     steps = steps.head(_MOST_STEPS)
-    with new_figure(6.5, 0.8 + 0.24 * max(steps.height, 2)) as figure:
-        axes = figure.add_subplot()
-        places = np.arange(steps.height)
-        bars = axes.barh(places, steps["correlation"], 0.65, color=BLUE)
-        axes.bar_label(bars, fmt="%.3f", padding=3)
-        names = [("+ " if i else "") + shorten(name, 36) for i, name in enumerate(steps["column"])]
-        axes.set_yticks(places, names)
-        axes.set(xlim=(0, 1.08), ylim=(max(steps.height, 1) - 0.4, -0.6), xlabel=label)
-    return figure
+    names = [("+ " if i else "") + shorten(name, 36) for i, name in enumerate(steps["column"])]
+    return correlation_bars(names, steps["correlation"].to_numpy(), label)
 
 
 def _curve(axes: Axes, levels: pl.DataFrame, outputs: list[str]) -> None:
     """A numeric column's bins, evenly spaced so that a long tail cannot squash the rest."""
-    bins, missing = levels.drop_nulls("value"), levels.filter(pl.col("level") == MISSING)
+    bins = take_rows(levels, np.flatnonzero(levels["value"].is_not_null()))
+    missing = take_rows(levels, np.flatnonzero(levels["level"] == MISSING))
     lines = [axes.plot(bins[output].to_numpy(), linewidth=1.6)[0] for output in outputs]
     count = 4 - missing.height - (len(bins["level"][0]) > 7)
     ticks = np.linspace(0, bins.height - 1, count).round().astype(int).tolist()
@@ -91,8 +84,9 @@ def _dots(axes: Axes, levels: pl.DataFrame, outputs: list[str]) -> None:
     """The commonest levels, each with a dot at its effect."""
     shown = levels
     if "share" in levels:  # genotypes come in their own order
-        shown = levels.sort("share", descending=True, maintain_order=True).head(_MOST_LEVELS)
-        shown = shown.sort("value" if levels["value"].count() else outputs[0], nulls_last=True)
+        commonest = np.argsort(-levels["share"].to_numpy(), kind="stable")[:_MOST_LEVELS]
+        key = levels["value" if levels["value"].count() else outputs[0]].to_numpy()
+        shown = take_rows(levels, commonest[np.argsort(key[commonest], kind="stable")])
     places = np.arange(shown.height)
     for output in outputs:
         axes.plot(shown[output].to_numpy(), places, "o", markersize=4.5)
@@ -102,9 +96,6 @@ def _dots(axes: Axes, levels: pl.DataFrame, outputs: list[str]) -> None:
     axes.axvline(0, color=GREY, linewidth=0.6)
     hidden = levels.height - shown.height
     axes.set_xlabel(f"effect ({hidden} rarer levels not shown)" if hidden else "effect")
-
-
-# The picture of a lasso path.
 
 
 def plot_path(path: "LassoPath", named: int) -> Figure:

@@ -1,5 +1,6 @@
 """Manhattan and QQ plots."""
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,28 +10,28 @@ from matplotlib.figure import Figure
 from scipy.special import betaincinv
 
 from hgr.base.arrays import Floats, Ints
+from hgr.base.fork import check_polars_threads
 from hgr.base.stats import GENOME_WIDE
 from hgr.base.text import shorten
 from hgr.plots.charts import BLUE, GREY, INK, ORANGE, new_figure
 
 if TYPE_CHECKING:
-    from collections.abc import Collection
-
     from hgr.genome.scan import GenomeScan
 
 _CELLS = (900, 250)  # points that share a cell of this grid would cover each other
 _P_LABEL = "−log₁₀ p"
 
 
-def plot_scan(scan: "GenomeScan", marked: "Collection[str]" = ()) -> Figure:
+def plot_scan(scan: "GenomeScan", marked: Collection[str] = ()) -> Figure:
     """The Manhattan plot, with the `marked` SNPs ringed, beside the QQ plot."""
+    check_polars_threads()
     with new_figure(11, 3.4, layout=None) as figure:
         _manhattan(figure.add_axes((0.06, 0.15, 0.66, 0.75)), scan, marked)
         _quantiles(figure.add_axes((0.79, 0.15, 0.195, 0.75)), scan)
     return figure
 
 
-def _manhattan(axes: Axes, scan: "GenomeScan", marked: "Collection[str]") -> None:
+def _manhattan(axes: Axes, scan: "GenomeScan", marked: Collection[str]) -> None:
     x, chromosome, names, edges = _along_genome(scan.variants)
     y = scan.log10_p
     tested = np.flatnonzero(np.isfinite(y))
@@ -92,9 +93,8 @@ def _visible(x: Floats, y: Floats) -> Ints:
     """One point of each cell that has any, for coordinates from 0 to 1."""
     across, up = _CELLS
     occupant = np.full((across + 1) * (up + 1), -1)
-    occupant[(x * across).astype(np.int64) * (up + 1) + (y * up).astype(np.int64)] = np.arange(
-        len(x)
-    )
+    cells = (x * across).astype(np.int64) * (up + 1) + (y * up).astype(np.int64)
+    occupant[cells] = np.arange(len(x))
     return occupant[occupant >= 0]
 
 

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from hgr.base.arrays import Ints
 from hgr.base.text import printable, shorten
 from hgr.errors import InputError
-from hgr.plots.charts import BLUE, GREY, ORANGE, new_figure
+from hgr.plots.charts import BLUE, GREY, ORANGE, correlation_bars, new_figure
 
 if TYPE_CHECKING:
     from hgr.association.correlation import Correlation, Function
@@ -37,15 +37,11 @@ def plot_pair(pair: "Correlation") -> Figure:
 
 def plot_scan(scan: "Scan") -> Figure:
     """The strongest columns as bars."""
-    top = scan.to_frame().drop_nans("correlation").head(_MOST_BARS)
-    with new_figure(6.5, 0.8 + 0.24 * max(top.height, 2)) as figure:
-        axes = figure.add_subplot()
-        bars = axes.barh(range(top.height), top["correlation"], 0.65, color=BLUE)
-        axes.bar_label(bars, fmt="%.3f", padding=3)
-        axes.set_yticks(range(top.height), [shorten(name, 36) for name in top["column"]])
-        axes.set(xlim=(0, 1.08), xlabel=f"maximal correlation with {shorten(scan.target, 36)}")
-        axes.invert_yaxis()
-    return figure
+    ranked = scan.to_frame()
+    values = ranked["correlation"].to_numpy()
+    values = values[~np.isnan(values)][:_MOST_BARS]  # columns with no estimate come last
+    names = [shorten(name, 36) for name in ranked["column"][: len(values)]]
+    return correlation_bars(names, values, f"maximal correlation with {shorten(scan.target, 36)}")
 
 
 def _shown(function: "Function") -> Ints:
@@ -79,20 +75,16 @@ def _plot_joint(axes: Axes, pair: "Correlation") -> None:
         for f, shown in ((pair.f, xs), (pair.g, ys))
     ]
     seen = np.add.reduceat(np.add.reduceat(pair.counts[np.ix_(xs, ys)], starts[0]), starts[1], 1)
-    by_x, by_y = (
-        np.add.reduceat(pair.f.counts[xs], starts[0]),
-        np.add.reduceat(pair.g.counts[ys], starts[1]),
-    )
+    by_x = np.add.reduceat(pair.f.counts[xs], starts[0])
+    by_y = np.add.reduceat(pair.g.counts[ys], starts[1])
     lift = (seen + 0.5) / (np.outer(by_x, by_y) / pair.n + 0.5)
     extent = (-0.5, len(xs) - 0.5, -0.5, len(ys) - 0.5)
     axes.imshow(
         np.sqrt(lift.T), "Blues", aspect="auto", origin="lower", extent=extent, interpolation="none"
     )
     labels = pair.f.column.kind == "categorical"
-    slant: dict[str, Any] = (
-        {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if labels else {}
-    )
-    axes.set_xticks(*_ticks(pair.f, xs), fontsize=8, **slant)
+    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    axes.set_xticks(*_ticks(pair.f, xs), fontsize=8, **(slant if labels else {}))
     axes.set_yticks(*_ticks(pair.g, ys), fontsize=8)
     if not labels:
         axes.set_xlabel(shorten(pair.f.column.name, 24))
