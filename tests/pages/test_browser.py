@@ -56,9 +56,9 @@ def test_the_example_shows_every_part(open_report):
     ]  # fmt: skip
     assert "Kristen Gorman" in page.locator("header").inner_text()
     assert page.locator(".heat td").count() == 64
-    assert page.locator(".cards svg").count() == 8
-    assert page.locator(".cards h3").first.inner_text() == "flipper_length_mm and species"
-    assert page.locator(".cards svg").first.bounding_box()["width"] > 400
+    assert page.locator(".panels svg").count() == 8
+    assert page.locator(".panels h3").first.inner_text() == "flipper_length_mm and species"
+    assert page.locator(".panels svg").first.bounding_box()["width"] > 400
 
 
 def test_two_hundred_columns_stay_readable_and_cluster(open_report):

@@ -5,9 +5,11 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from hgr.cli.inputs import ClusterOptions, TableOptions
-from hgr.cli.options import Json, Threads
-from hgr.cli.output import check_output, note, print_json, say
+from hgr.cli.options import (
+    Json,
+    Options,
+)
+from hgr.cli.output import check_output, note, show
 from hgr.core.marginals import Marginals
 from hgr.core.schema import MIN_ROWS, Schema
 from hgr.counting.count import count_files
@@ -28,40 +30,29 @@ def count(
     output: Saved,
     schema: Path | None = None,
     min_count: MinCount = MIN_ROWS,
-    json: Json = False,
-    threads: Threads = None,
-    reading: TableOptions = TableOptions(),
-    cluster: ClusterOptions = ClusterOptions(),
+    options: Options = Options(),
 ) -> None:
     """Save a table's pairwise counts, without its rows. Counts are not anonymous.
 
-    Parameters
-    ----------
-    paths
-        The table: CSV, Parquet or workbook files, a folder or a glob.
-    schema
-        Count under the levels and bins of this file from `hgr schema` or `hgr count`.
+    Args:
+        paths: The table: CSV, Parquet or workbook files, a folder or a glob.
+        schema: Count under the levels and bins of this file from `hgr schema` or `hgr count`.
     """
     files = table_files(paths)
     check_output(output, [*files, *filter(None, [schema])])
     agreed = None if schema is None else schema_of(schema)
-    counts = count_table(files, agreed, min_count, reading, cluster)
+    counts = _count(files, agreed, min_count, options)
     if agreed is not None:
         _note_unlisted(counts)
-    save_and_tell(counts, output, json)
+    _save(counts, output, options.json)
 
 
-def count_table(
-    files: list[Path],
-    schema: Schema | None,
-    min_count: int,
-    reading: TableOptions,
-    cluster: ClusterOptions,
-) -> Marginals:
+def _count(files: list[Path], schema: Schema | None, min_count: int, options: Options) -> Marginals:
     """The files' marginals, as they are saved."""
     if is_saved(files[0]):
         raise InputError(f"{files[0]} is counted already: `hgr merge` adds such files.")
-    with cluster.connect() as client:
+    reading = options.reading
+    with options.cluster.connect() as client:
         counts = count_files(
             files, reading, schema, reading.weights, None, client, min_count, reading.stream
         )
@@ -73,15 +64,13 @@ def count_table(
     return shareable(counts)
 
 
-def save_and_tell(saved: Marginals | Schema, output: Path, json: bool) -> None:
+def _save(saved: Marginals | Schema, output: Path, json: bool) -> None:
     """Write the file and print what it holds."""
     save(saved, output)
     rows = {"n": saved.n} if isinstance(saved, Marginals) else {}
-    if json:
-        print_json({"output": output, **rows, "columns": saved.names, "levels": saved.offsets[-1]})
-    else:
-        what = f"the counts of {rows['n']:,.0f} rows in" if rows else "the levels and bins of"
-        say(f"Saved {what} {len(saved.names):,} columns to {output}.")
+    facts = {"output": output, **rows, "columns": saved.names, "levels": saved.offsets[-1]}
+    what = f"the counts of {rows['n']:,.0f} rows in" if rows else "the levels and bins of"
+    show(f"Saved {what} {len(saved.names):,} columns to {output}.", facts, json)
 
 
 def _note_unlisted(counts: Marginals) -> None:
@@ -99,38 +88,31 @@ def _note_unlisted(counts: Marginals) -> None:
 def merge(*paths: Path, output: Saved, json: Json = False) -> None:
     """Add up counts that were saved under one schema.
 
-    Parameters
-    ----------
-    paths
-        Files from `hgr count` or `hgr merge`, a folder of them, or a glob.
+    Args:
+        paths: Files from `hgr count` or `hgr merge`, a folder of them, or a glob.
     """
     files = table_files(paths)
     check_output(output, files)
     if not is_saved(files[0]):
         raise InputError(f"{files[0]} is a table: `hgr count` makes the files that this adds up.")
-    save_and_tell(load_counts(files, ReadOptions()), output, json)
+    _save(load_counts(files, ReadOptions()), output, json)
 
 
 def schema(
     *paths: Path,
     output: Saved,
     min_count: MinCount = MIN_ROWS,
-    json: Json = False,
-    threads: Threads = None,
-    reading: TableOptions = TableOptions(),
-    cluster: ClusterOptions = ClusterOptions(),
+    options: Options = Options(),
 ) -> None:
     """Save a table's levels and bins, with no counts, or join several sites' into one schema.
 
-    Parameters
-    ----------
-    paths
-        A table, or the .hgr files that the sites made with this command.
+    Args:
+        paths: A table, or the .hgr files that the sites made with this command.
     """
     files = table_files(paths)
     check_output(output, files)
     if is_saved(files[0]):
         found = join_schemas(files)
     else:
-        found = count_table(files, None, min_count, reading, cluster).schema
-    save_and_tell(found, output, json)
+        found = _count(files, None, min_count, options).schema
+    _save(found, output, options.json)

@@ -20,19 +20,23 @@ if TYPE_CHECKING:
 _HARMLESS = r"^([+-]|[+-][0-9.,]+([eE][+-]?[0-9]+)?)$"
 
 
-def say(text: str = "") -> None:
-    """Print a result."""
-    print("\n".join(map(printable, text.split("\n"))))
-
-
-def note(text: str) -> None:
-    """Print a remark, on standard error."""
-    print(printable(text), file=sys.stderr)
+def note(*remarks: str) -> None:
+    """Print remarks, on standard error."""
+    for remark in remarks:
+        print(printable(remark), file=sys.stderr)
 
 
 def print_json(value: object) -> None:
     """Print JSON from plain values, arrays and frames (as lists of rows). NaN becomes null."""
     print(json.dumps(_plain(value), indent=2, default=str))
+
+
+def show(text: str, facts: object, json: bool) -> None:
+    """Print a command's result, as text or as JSON."""
+    if json:
+        print_json(facts)
+    else:
+        print("\n".join(map(printable, text.split("\n"))))
 
 
 def _plain(value: Any) -> Any:
@@ -55,6 +59,12 @@ def check_output(output: Path | None, inputs: Iterable[str | os.PathLike[str]]) 
         raise InputError(f"Cannot write {output}: the folder {output.parent} does not exist.")
     if output.exists() and any(Path(path).exists() and output.samefile(path) for path in inputs):
         raise InputError(f"{output} is an input of this command: choose another output.")
+
+
+def write_page(page: str, output: Path) -> None:
+    """Write an HTML page, whole or not at all."""
+    with atomic_write(output) as file:
+        file.write(page.encode())
 
 
 def write_csv(parts: "Iterable[pl.DataFrame]", output: Path | None, raw: bool = False) -> None:

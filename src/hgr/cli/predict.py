@@ -8,8 +8,13 @@ import polars as pl
 
 from hgr.base.text import split_names
 from hgr.classifier.classifier import Classifier
-from hgr.cli.inputs import StudyOptions, TableOptions, open_genotypes
-from hgr.cli.options import Json, Output, Raw, Threads
+from hgr.cli.options import (
+    Output,
+    Raw,
+    ReadingOptions,
+    StudyOptions,
+    open_genotypes,
+)
 from hgr.cli.output import check_output, note, print_json, write_csv
 from hgr.core.frames import as_table
 from hgr.errors import InputError
@@ -31,37 +36,31 @@ def predict(
     output: Output = None,
     keep: list[str] | None = None,
     raw: Raw = False,
-    json: Json = False,
-    threads: Threads = None,
-    reading: TableOptions = TableOptions(),
+    options: ReadingOptions = ReadingOptions(),
     study: StudyOptions = StudyOptions(),
 ) -> None:
     """Apply a saved model to new rows or another cohort, and write CSV with a line for each.
 
-    Parameters
-    ----------
-    model
-        A file from `hgr fit`, `hgr select -o` or `hgr.save`.
-    paths
-        A table, or genotype files.
-    keep
-        Columns to copy beside the predictions, such as an ID: a,b or the option repeated.
+    Args:
+        model: A file from `hgr fit`, `hgr select -o` or `hgr.save`.
+        paths: A table, or genotype files.
+        keep: Columns to copy beside the predictions, such as an ID: a,b or the option repeated.
     """
     if not paths:
         raise InputError("Name the table or genotypes to predict for, after the model.")
-    if json and output is not None:
+    if options.json and output is not None:
         raise InputError("--json prints the predictions and -o writes them as CSV: choose one.")
     fitted = _predictor(model)
     kept = split_names(keep)
     if is_genotypes(paths):
-        genotypes = open_genotypes(paths, study, reading)
+        genotypes = open_genotypes(paths, study, options.reading)
         check_output(output, [model, *genotypes.files])
         parts = iter([_for_cohort(fitted, genotypes, kept)])
     else:
         study.refuse_for_tables()
         check_output(output, [model, *table_files(paths)])
-        parts = _for_table(fitted, paths, reading, kept)
-    if json:
+        parts = _for_table(fitted, paths, options.reading, kept)
+    if options.json:
         print_json({"predictions": pl.concat(parts)})
     else:
         write_csv(parts, output, raw)
@@ -92,8 +91,7 @@ def _for_cohort(fitted: Model, genotypes: Genotypes, kept: list[str]) -> pl.Data
         raise InputError("This model was fitted on a table, so it needs a table.")
     with warnings.catch_warnings(action="ignore"):  # predicting gives the same warnings below
         cohort = panel.match(genotypes)
-    for sentence in cohort.notes:
-        note(sentence)
+    note(*cohort.notes)
     # The SNPs' part alone, which is what the exported score files add up to.
     scores = cohort.scores(fitted.model.values)
     names = ["score"] if scores.shape[1] == 1 else [f"score({c})" for c in fitted.classes or ()]

@@ -7,22 +7,19 @@ import numpy as np
 from cyclopts import Parameter
 
 import hgr
-from hgr.base.text import split_names
-from hgr.cli.inputs import (
-    ClusterOptions,
+from hgr.cli.options import (
+    Size,
     Source,
-    StudyOptions,
     TableOptions,
+    TargetOptions,
     open_source,
 )
-from hgr.cli.options import Covariates, Json, Size, Target, Threads
-from hgr.cli.output import check_output, note, print_json, say
+from hgr.cli.output import check_output, note, show, write_page
 from hgr.cli.select import describe_selection
 from hgr.core.frames import Table
 from hgr.data import CREDIT, PENGUINS
 from hgr.errors import InputError
 from hgr.genome.genotypes import Genotypes
-from hgr.io.atomic import atomic_write
 from hgr.io.crosstabs import looks_like_counts, read_counts
 from hgr.io.paths import table_files
 from hgr.selection.result import Selection
@@ -36,44 +33,33 @@ Findings = tuple[str, str, dict[str, Any]]
 
 def report(
     *paths: Path,
-    target: Target = None,
+    options: TargetOptions = TargetOptions(),
     k: Size = None,
-    covariates: Covariates = None,
     output: Annotated[Path | None, Parameter(name=["--output", "-o"])] = None,
     example: bool = False,
     counts: bool = False,
-    json: Json = False,
-    threads: Threads = None,
-    reading: TableOptions = TableOptions(),
-    study: StudyOptions = StudyOptions(),
-    cluster: ClusterOptions = ClusterOptions(),
 ) -> None:
     """Show what depends on what, and which columns predict a target.
 
-    Parameters
-    ----------
-    paths
-        A table, its saved counts, or genotype files.
-    output
-        The page to write. By default, report.html.
-    example
-        Use the bundled table of penguins.
-    counts
-        The file is a table of counts, with row labels in its first column.
+    Args:
+        paths: A table, its saved counts, or genotype files.
+        output: The page to write. By default, report.html.
+        example: Use the bundled table of penguins.
+        counts: The file is a table of counts, with row labels in its first column.
     """
     if example == bool(paths):
         raise InputError("Name a file to read, or pass --example, but not both.")
+    output, target, names = output or _default_output(), options.target, options.adjusted_for
     if example:
         paths, target = (PENGUINS,), target or "species"
-    output, names = output or _default_output(), split_names(covariates) or None
     if counts:
         if target is not None or k or names:
             raise InputError("A table of counts has no column to name as --target.")
-        study.refuse_for_tables()
+        options.study.refuse_for_tables()
         check_output(output, table_files(paths))
-        page, text, facts = _on_counts(paths[0], reading)
+        page, text, facts = _on_counts(paths[0], options.reading)
     else:
-        with open_source(paths, [output], reading, cluster, study) as source:
+        with open_source(paths, [output], options) as source:
             selection = None
             if target is not None or isinstance(source.data, Genotypes):
                 selection = hgr.select(source.data, target, k, names, **source.options)
@@ -83,12 +69,8 @@ def report(
                 page, text, facts = _on_genotypes(source.data, target, names, selection)
             else:
                 page, text, facts = _on_table(source, selection, CREDIT if example else "")
-    with atomic_write(output) as file:
-        file.write(page.encode())
-    if json:
-        print_json(facts)
-    else:
-        say(text)
+    write_page(page, output)
+    show(text, facts, options.json)
     note(f"Wrote {output}.")
 
 
@@ -104,9 +86,8 @@ def _on_table(source: Source, selection: Selection | None, credit: str) -> Findi
     if selection is None and isinstance(source.data, Table) and looks_like_counts(source.data):
         note(f"{source.name} is read as one case a row. If its cells are counts, pass --counts.")
     found = hgr.dependence(source.data, **source.options)
-    text = (
-        f"{source.name}: {found.source.n:,.10g} rows, {len(found.columns):,} columns\n\n{found!r}"
-    )
+    text = f"{source.name}: {found.source.n:,.10g} rows, {len(found.columns):,} columns"
+    text += f"\n\n{found!r}"
     facts = {
         "n": found.source.n,
         "columns": found.columns,
@@ -128,11 +109,8 @@ def _on_counts(path: Path, reading: TableOptions) -> Findings:
     if not (cells % 1).any():  # shares and probabilities are no sample
         kinds = {"x": "categorical", "y": "categorical"}
         estimate = hgr.correlation(*np.nonzero(cells), weights=cells[cells > 0], types=kinds)
-        facts |= {
-            "correlation": estimate.value,
-            "interval": estimate.interval,
-            "p_value": estimate.p_value,
-        }
+        facts["correlation"] = estimate.value
+        facts |= {"interval": estimate.interval, "p_value": estimate.p_value}
         text += f"\n{estimate!r}"
     return counts_page(path.name, modes, estimate), text, facts
 

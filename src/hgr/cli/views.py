@@ -11,13 +11,15 @@ from cyclopts import Parameter
 
 from hgr.base.arrays import Floats
 from hgr.base.text import split_names
-from hgr.cli.inputs import ClusterOptions, TableOptions, open_source
-from hgr.cli.options import Json, Raw, Threads
-from hgr.cli.output import check_output, note, print_json, say, write_csv
+from hgr.cli.options import (
+    Options,
+    Raw,
+    open_source,
+)
+from hgr.cli.output import check_output, note, show, write_csv, write_page
 from hgr.core.frames import Table, as_table, find_name
 from hgr.core.marginals import Marginals
 from hgr.errors import InputError
-from hgr.io.atomic import atomic_write
 from hgr.io.paths import table_files
 from hgr.io.sources import new_rows
 from hgr.io.tables import LARGE_CELLS
@@ -38,47 +40,32 @@ def common(
     correction: Correction = None,
     neural: bool = False,
     raw: Raw = False,
-    json: Json = False,
-    threads: Threads = None,
-    reading: TableOptions = TableOptions(),
-    cluster: ClusterOptions = ClusterOptions(),
+    options: Options = Options(),
 ) -> None:
     """Extract the features that several views share.
 
-    Parameters
-    ----------
-    paths
-        A table, or saved counts.
-    views
-        The views, each as NAME=COLUMNS or just COLUMNS: names, prefixes or quoted patterns,
-        with commas between them. By default each column is a view.
-    k
-        How many components to find.
-    output
-        Write each row's scores to this CSV file, and the report beside it. From saved counts,
-        what each level adds to the scores. A name ending in .html gets the report alone.
-    report
-        Write the report to this HTML file.
-    keep
-        Columns to leave out of the fit and copy beside the scores. The first colours the plot.
-    gamma
-        The penalty of eq. 43. By default, the top eigenvectors (eq. 45).
-    linear
-        Take numbers as they are, instead of fitting smooth functions of them.
-    correction
-        Correct the shares explained, when each column is a view.
-    neural
-        Fit a neural network to each view.
+    Args:
+        paths: A table, or saved counts.
+        views: The views, each as NAME=COLUMNS or just COLUMNS: names, prefixes or quoted patterns,
+            with commas between them. By default each column is a view.
+        k: How many components to find.
+        output: Write each row's scores to this CSV file, and the report beside it. From saved
+            counts, what each level adds to the scores. A name ending in .html gets the report
+            alone.
+        report: Write the report to this HTML file.
+        keep: Columns to leave out of the fit and copy beside the scores. The first colours the
+            plot.
+        gamma: The penalty of eq. 43. By default, the top eigenvectors (eq. 45).
+        linear: Take numbers as they are, instead of fitting smooth functions of them.
+        correction: Correct the shares explained, when each column is a view.
+        neural: Fit a neural network to each view.
     """
     output, report = _outputs(output, report, table_files(paths))
     if neural and (linear or correction):
         raise InputError("--linear and --correction do not apply to --neural.")
-    with open_source(paths, (), reading, cluster) as source:
-        data, weights, types = (
-            cast(Table | Marginals, source.data),
-            reading.weights,
-            source.options["types"],
-        )
+    with open_source(paths, (), options) as source:
+        data = cast(Table | Marginals, source.data)
+        weights, types = source.options["weights"], source.options["types"]
         kept = [find_name(name, data.names) for name in split_names(keep, data.names)]
         others = [*kept, *([find_name(weights, data.names)] if weights else ())]
         names = [name for name in data.names if name not in others]
@@ -106,7 +93,7 @@ def common(
         # Text is read again only for the columns that are copied as they were typed.
         again = kept or data.n_rows * len(data.names) > LARGE_CELLS
         parts: Iterable[tuple[Table | pl.DataFrame, pl.DataFrame]] = (
-            new_rows(table_files(paths), reading, schema, kept, every_row=False)
+            new_rows(table_files(paths), options.reading, schema, kept, every_row=False)
             if again
             else [(data, pl.DataFrame())]
         )
@@ -120,20 +107,20 @@ def common(
     has_rows = isinstance(data, Table)
     if output is not None:
         write_csv(scored() if has_rows or model is None else [model.to_frame()], output, raw)
-        note(
-            f"Wrote {'the scores' if has_rows else 'what each level adds to a score'} to {output}."
-        )
+        what = "the scores" if has_rows else "what each level adds to a score"
+        note(f"Wrote {what} to {output}.")
     if report is not None:
         from hgr.pages.multiview import common_report
 
         if has_rows and not sample:
             next(scored())
         scores, color = sample[0] if sample else (None, None)
-        page = common_report(source.name, summary, scores, color, columns)
-        with atomic_write(report) as file:
-            file.write(page.encode())
+        write_page(common_report(source.name, summary, scores, color, columns), report)
         note(f"Wrote the report to {report}.")
-    _print(summary, chosen, json)
+    note(*summary.notes)
+    facts = {"n": summary.n, "views": chosen, "eigenvalues": summary.eigenvalues}
+    frames = {"components": summary.to_frame(), "shares": summary.views_frame()}
+    show(repr(replace(summary, notes=())), facts | frames, options.json)
 
 
 def _frame(scores: Floats, summary: Components, kept: list[str]) -> pl.DataFrame:
@@ -167,9 +154,8 @@ def _parse_views(words: list[str], names: Sequence[str]) -> dict[str, list[str]]
     exact = {name.casefold(): name for name in names} | {name: name for name in names}
     views: dict[str, list[str]] = {}
     for word in words:
-        view, _, listed = (
-            word.partition("=") if "=" in word and word not in names else (word, "", word)
-        )
+        named = "=" in word and word not in names
+        view, listed = word.split("=", 1) if named else (word, word)
         if view in views:
             raise InputError(f"The view {view!r} is given twice.")
         views[view] = []
@@ -178,13 +164,3 @@ def _parse_views(words: list[str], names: Sequence[str]) -> dict[str, list[str]]
             prefixed = [name for name in names if name.startswith(part)]
             views[view] += [whole] if whole else prefixed or [part]
     return views
-
-
-def _print(summary: Components, views: dict[str, list[str]], json: bool) -> None:
-    for sentence in summary.notes:
-        note(sentence)
-    if json:
-        frames = {"components": summary.to_frame(), "shares": summary.views_frame()}
-        print_json({"n": summary.n, "views": views, "eigenvalues": summary.eigenvalues} | frames)
-    else:
-        say(repr(replace(summary, notes=())))

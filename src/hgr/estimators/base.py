@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import polars as pl
@@ -47,7 +47,7 @@ class TableEstimator(BaseEstimator):
         """Set the columns by hand, as for marginals. Only `named` ones are looked up by name."""
         self._columns = tuple(names)
         self.n_features_in_ = len(self._columns)
-        self.__dict__.pop("feature_names_in_", None)
+        self._drop("feature_names_in_")
         if named:
             self.feature_names_in_ = np.array(self._columns, dtype=object)
 
@@ -73,17 +73,43 @@ class TableEstimator(BaseEstimator):
 
     def _forget(self, *private: str) -> None:
         """Drop what an earlier fit left."""
-        for name in [name for name in vars(self) if name.endswith("_") or name in private]:
-            delattr(self, name)
+        self._drop(*private, *(name for name in vars(self) if name.endswith("_")))
 
     def _check_fitted(self) -> None:
         if not hasattr(self, "n_features_in_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call `fit` first.")
 
-    def _columns_state(self) -> dict[str, Any]:
-        """The fitted columns for `to_state`; `_remember_columns(**state)` restores them."""
+    def _remember_snps(self, count: int) -> None:
+        """Genotypes are matched by the model's own SNPs, so the other names are not kept."""
+        self._remember_columns((), named=False)
+        self.n_features_in_ = count
+
+    def _drop(self, *cached: str) -> None:
+        """Forget these, so that they are worked out again when they are next used."""
+        for name in cached:
+            self.__dict__.pop(name, None)
+
+    def to_state(self) -> dict[str, Any]:
+        """The parameters and the fitted columns. A subclass adds its model."""
         self._check_fitted()
-        return {"names": list(self._columns), "named": hasattr(self, "feature_names_in_")}
+        names = {"names": list(self._columns), "named": hasattr(self, "feature_names_in_")}
+        columns = names if self._columns else {"count": self.n_features_in_}
+        return {"parameters": self.get_params(deep=False), "columns": columns}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        # Version 1 had both spellings.
+        estimator, columns = cls(**state.get("parameters") or state["params"]), state["columns"]
+        if "count" in columns:
+            estimator._remember_snps(int(columns["count"]))
+        else:
+            estimator._remember_columns(map(str, columns["names"]), bool(columns["named"]))
+        estimator._restore(state)
+        return estimator
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        """Take back what the subclass added in `to_state`."""
+        raise NotImplementedError
 
 
 def _checked(

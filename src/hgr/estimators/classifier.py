@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 
 from hgr.base.arrays import Array, Floats
-from hgr.base.state import from_state, to_state
+from hgr.base.state import check, from_state, to_state
 from hgr.classifier.classifier import (
     Classifier,
     PairChoice,
@@ -46,7 +46,7 @@ class RenyiClassifier(ClassifierMixin, SupervisedEstimator):
 
     Args:
         ridge: The penalty on the columns' effects, in rows. "auto" chooses one for each column.
-        smoothing: The same for the bends of numeric columns. `float("inf")` leaves them straight.
+        smoothing: The same for the curvature of numeric columns. `float("inf")` leaves none.
         pairs: True adds pairs of columns as features; a list of (name, name) adds just those.
         rule: `predict` names the likeliest class, or with "randomized" draws one by h².
         clip: Keep h within [0, 1] while fitting, which needs rows. False is plain least squares,
@@ -112,7 +112,7 @@ class RenyiClassifier(ClassifierMixin, SupervisedEstimator):
         if self.pairs:
             raise InputError("Pairs of columns need all the rows at once: use fit.")
         self._see_batch(X, y, sample_weight, schema)
-        self.__dict__.pop("model_", None)
+        self._drop("model_")
         assert self._seen is not None
         counts = self._seen.level_counts[self._seen.offsets[-2] : -1]
         known = {self._seen.schema[-1].labels[code] for code in counts.nonzero()[0]}
@@ -163,22 +163,15 @@ class RenyiClassifier(ClassifierMixin, SupervisedEstimator):
         return self.model_.plot(columns)
 
     def to_state(self) -> dict[str, Any]:
-        model, classes = to_state(self.model_), self.classes_
-        return self._state() | {
-            "model": model,
-            "classes": classes.tolist(),
-            "dtype": classes.dtype.str,
-        }
+        state = super().to_state()
+        classes = {"classes": self.classes_.tolist(), "dtype": self.classes_.dtype.str}
+        return state | classes | {"model": to_state(self.model_)}
 
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        estimator = cls._restored(state)
-        estimator.model_ = from_state(Classifier, state["model"])
-        estimator.classes_ = np.array(state["classes"], np.dtype(state["dtype"]))
-        estimator._for_all_classes(np.zeros((1, len(estimator.model_.classes or ()))))
-        if estimator.classes_.ndim != 1:
-            raise ValueError("the classes are not a list")
-        return estimator
+    def _restore(self, state: dict[str, Any]) -> None:
+        self.model_ = from_state(Classifier, state["model"])
+        self.classes_ = np.array(state["classes"], np.dtype(state["dtype"]))
+        check(self.classes_.ndim == 1, "the classes are not a list")
+        self._for_all_classes(np.zeros((1, len(self.model_.classes or ()))))
 
     def _batch_target(self, values: Values, name: str) -> Values:
         return as_classes(values, name)
@@ -193,9 +186,8 @@ class RenyiClassifier(ClassifierMixin, SupervisedEstimator):
         if by_class.shape[1] == len(self.classes_):
             return by_class
         full = np.zeros((len(by_class), len(self.classes_)))
-        full[:, [self.classes_.tolist().index(label) for label in self.model_.classes or ()]] = (
-            by_class
-        )
+        places = [self.classes_.tolist().index(label) for label in self.model_.classes or ()]
+        full[:, places] = by_class
         return full
 
 

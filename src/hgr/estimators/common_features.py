@@ -30,36 +30,29 @@ class CommonFeatures(MultiViewTransformer):
     A view's feature is a sum of one function of each of its columns, numeric or categorical.
     With each column a view, this is multiple correspondence analysis.
 
-    Parameters
-    ----------
-    n_components
-        How many features each view gets.
-    views
-        Each view's name and its columns: names, patterns such as "gene_*", positions or a slice.
-        By default each column is a view.
-    gamma
-        `None` takes the top eigenvectors of B (eq. 45). A number, or a matrix with an entry for
-        each pair of views, is the penalty of eq. 43.
-    numeric
-        The functions of a numeric column. "smooth" takes up to 12 functions of its ranks, as the
-        number of rows allows; a count fixes how many. "linear" takes the values as they are.
-    shrinkage
-        From 0 to 1: how far the covariance within a view of several columns is moved toward
-        independence. By default none while there are 50 rows a feature, and more with fewer;
-        or the lighter OAS rule, if a component then agrees far better on held-out rows.
-    min_count
-        Levels with fewer rows count as average. By default 5, or 1% of the rows if that is less.
-    correction
-        "benzecri" or "greenacre" corrects `explained_ratio_` when each column is a view.
-    types
-        Columns to read as "numeric" or "categorical", or to "ignore", by name.
+    Args:
+        n_components: How many features each view gets.
+        views: Each view's name and its columns: names, patterns such as "gene_*", positions or a
+            slice. By default each column is a view.
+        gamma: `None` takes the top eigenvectors of B (eq. 45). A number, or a matrix with an entry
+            for each pair of views, is the penalty of eq. 43.
+        numeric: The functions of a numeric column. "smooth" takes up to 12 functions of its ranks,
+            as the number of rows allows; a count fixes how many. "linear" takes the values as they
+            are.
+        shrinkage: From 0 to 1: how far the covariance within a view of several columns is moved
+            toward independence. By default none while there are 50 rows a feature, and more with
+            fewer; or the lighter OAS rule, if a component then agrees far better on held-out rows.
+        min_count: Levels with fewer rows count as average. By default 5, or 1% of the rows if that
+            is less.
+        correction: "benzecri" or "greenacre" corrects `explained_ratio_` when each column is a
+            view.
+        types: Columns to read as "numeric" or "categorical", or to "ignore", by name.
 
-    Attributes
-    ----------
-    eigenvalues_
-        Of ΦΦᵀ. With `gamma=None` they are B's: 1 for unrelated views and up to their number.
-    summary_
-        Shares by component and view, held-out correlations, p-values, notes and `converged`.
+    Attributes:
+        eigenvalues_: Of ΦΦᵀ. With `gamma=None` they are B's: 1 for unrelated views and up to their
+            number.
+        summary_: Shares by component and view, held-out correlations, p-values, notes and
+            `converged`.
     """
 
     _counts: Marginals
@@ -104,8 +97,7 @@ class CommonFeatures(MultiViewTransformer):
         gives them.
         """
         if "_counts" in vars(self):
-            table = self._new_table(X)
-            counts = self._counts
+            table, counts = self._new_table(X), self._counts
         else:
             if "_model" in vars(self):
                 self._new_table(X)
@@ -119,8 +111,7 @@ class CommonFeatures(MultiViewTransformer):
             fitted = encode(table, None, sample_weight, {**(self.types or {}), **ignored}).schema
             counts = no_counts(fitted, table.n_rows, schema)
         self._counts = add_batch(counts, table, sample_weight, schema)
-        for name in ("_model", "_affine", "summary_"):
-            self.__dict__.pop(name, None)
+        self._drop("_model", "_affine", "summary_")
         return self
 
     def transform(self, X: Any, views: Any = None) -> Floats:
@@ -159,16 +150,11 @@ class CommonFeatures(MultiViewTransformer):
         return self._model.to_frame()
 
     def to_state(self) -> dict[str, Any]:
-        params = self.get_params() | {"views": None if self.views is None else self.views_}
-        return {"params": params, "columns": self._columns_state(), "model": to_state(self._model)}
+        return super().to_state() | {"model": to_state(self._model)}
 
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        estimator = cls(**state["params"])
-        estimator._remember_columns(**state["columns"])
-        estimator._model = from_state(AdditiveViews, state["model"])
-        estimator.views_ = estimator._model.views
-        return estimator
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._model = from_state(AdditiveViews, state["model"])
+        self.views_ = self._model.views
 
     def _fitted(
         self, data: Table | Marginals, weights: Weights, types: Types | None

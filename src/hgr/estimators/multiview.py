@@ -58,6 +58,9 @@ class MultiViewTransformer(TransformerMixin, TableEstimator):
         table = self._new_table(X, self._reads() if names_files(X) else None)
         return table, views_at_hand(self.views_, views, table.names, self._columns)
 
+    def _shared_scores(self, table: Table, views: list[str]) -> Floats:
+        return self.summary_.shared_scores(*self._summed_scores(table, views), views)
+
     def _view_scores(self, table: Table, views: list[str]) -> Iterable[Floats]:
         """The features of each of these views in turn."""
         return (self._summed_scores(table, [view])[0] for view in views)
@@ -68,8 +71,7 @@ class MultiViewTransformer(TransformerMixin, TableEstimator):
         `views` names the views to use. Those left out, absent from X or missing in a row are
         made up for by the others.
         """
-        table, used = self._rows(X, views)
-        return self.summary_.shared_scores(*self._summed_scores(table, used), used)
+        return self._shared_scores(*self._rows(X, views))
 
     def transform_views(
         self, X: Data, views: str | Sequence[str] | None = None
@@ -99,20 +101,23 @@ class MultiViewTransformer(TransformerMixin, TableEstimator):
         table, used = self._rows(X)
         if isinstance(color, str):
             color = table.column(table.find(color))
-        scores = self.summary_.shared_scores(*self._summed_scores(table, used), used)
-        return plot_scores(scores, color)
+        return plot_scores(self._shared_scores(table, used), color)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the scores: common1, common2, ..."""
         self._check_fitted()
         if input_features is not None:
             if len(input_features) != self.n_features_in_:
-                raise InputError(
-                    "input_features should have length equal to the number of columns."
-                )
+                raise InputError("input_features should have length equal to n_features_in_.")
             if list(input_features) != list(getattr(self, "feature_names_in_", input_features)):
                 raise InputError("input_features is not equal to feature_names_in_.")
         return np.array(self.summary_.names, dtype=object)
+
+    def to_state(self) -> dict[str, Any]:
+        state = super().to_state()
+        if self.views is not None:  # slices and ranges have no JSON
+            state["parameters"]["views"] = self.views_
+        return state
 
     @property
     def eigenvalues_(self) -> Floats:

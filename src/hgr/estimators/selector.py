@@ -9,7 +9,7 @@ import polars as pl
 from sklearn.feature_selection import SelectorMixin
 
 from hgr.base.arrays import Array, Bools, Ints
-from hgr.base.state import from_state, to_state
+from hgr.base.state import check, from_state, to_state
 from hgr.cluster import Client
 from hgr.core.design import TableDesign
 from hgr.core.encoding import Types, Weights, encode
@@ -41,6 +41,8 @@ class RenyiSelector(SelectorMixin, SupervisedEstimator):
         selection_: The `Selection`, with the columns in order of strength and their effects.
     """
 
+    _snps: dict[Name, int]  # where each selected SNP stood in the fit
+
     def __init__(
         self,
         k: int | None = None,
@@ -70,9 +72,7 @@ class RenyiSelector(SelectorMixin, SupervisedEstimator):
         self.selection_ = self._selected(problem, eager=client is not None)
         if isinstance(X, Genotypes):
             places = np.flatnonzero(X.names.is_in(self.selection_.columns).to_numpy())
-            self._snps: dict[Name, int] = dict(
-                zip(X.names.gather(places), places.tolist(), strict=True)
-            )
+            self._snps = dict(zip(X.names.gather(places), places.tolist(), strict=True))
         return self
 
     def partial_fit(
@@ -83,7 +83,7 @@ class RenyiSelector(SelectorMixin, SupervisedEstimator):
         Numbers are binned as in `schema`, or else as in the first batch.
         """
         self._see_batch(X, y, sample_weight, schema)
-        self.__dict__.pop("selection_", None)
+        self._drop("selection_")
         return self
 
     @cached_property
@@ -100,9 +100,8 @@ class RenyiSelector(SelectorMixin, SupervisedEstimator):
         """The selected columns, in the order in which they were fitted."""
         features, panel = self.selection_.features, self.selection_.panel
         if panel is not None:
-            return panel.match(X).allele_counts[
-                :, np.argsort([self._snps[name] for name in features])
-            ]
+            order = np.argsort([self._snps[name] for name in features])
+            return panel.match(X).allele_counts[:, order]
         if not features:
             warnings.warn(
                 "No column predicts y better than chance, so the selector keeps none.", stacklevel=3
@@ -131,25 +130,16 @@ class RenyiSelector(SelectorMixin, SupervisedEstimator):
         return np.array(sorted(self._snps, key=self._snps.__getitem__), dtype=object)
 
     def to_state(self) -> dict[str, Any]:
-        selection = to_state(self.selection_)
-        return self._state() | {
-            "selection": selection,
-            "snps": None if self._columns else self._snps,
-        }
+        state = super().to_state() | {"selection": to_state(self.selection_)}
+        return state | {"snps": None if self._columns else self._snps}
 
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        estimator = cls._restored(state)
-        estimator.selection_ = from_state(Selection, state["selection"])
-        if (estimator.selection_.panel is None) != bool(estimator._columns):
-            raise ValueError("the selection is of another kind of data")
-        if not estimator._columns:
-            estimator._snps = {
-                name: int(state["snps"][name]) for name in estimator.selection_.features
-            }
-        if not all(0 <= place < estimator.n_features_in_ for place in estimator._places()):
-            raise ValueError("a selected column is not among the fitted ones")
-        return estimator
+    def _restore(self, state: dict[str, Any]) -> None:
+        self.selection_ = from_state(Selection, state["selection"])
+        check((self.selection_.panel is None) == bool(self._columns), "the data is of another kind")
+        if not self._columns:
+            self._snps = {name: int(state["snps"][name]) for name in self.selection_.features}
+        known = all(0 <= place < self.n_features_in_ for place in self._places())
+        check(known, "a selected column is not among the fitted ones")
 
     def _get_support_mask(self) -> Bools:
         mask = np.zeros(self.n_features_in_, bool)
@@ -158,11 +148,7 @@ class RenyiSelector(SelectorMixin, SupervisedEstimator):
 
     def _places(self) -> Ints:
         names = self.selection_.columns
-        places = (
-            map(self._columns.index, map(str, names))
-            if self._columns
-            else map(self._snps.__getitem__, names)
-        )
+        places = [self._columns.index(str(n)) if self._columns else self._snps[n] for n in names]
         return np.array(sorted(places), np.int64)
 
     def _target_type(self) -> str:
@@ -177,10 +163,8 @@ class RenyiSelector(SelectorMixin, SupervisedEstimator):
         return self.target_type == "categorical" or (auto and may_be_classes(problem))
 
     def _batch_target(self, values: Values, name: str) -> Values:
-        if (seen := getattr(self, "_seen", None)) is not None:  # as the first batch was read
-            return values if seen.schema[-1].kind == "numeric" else as_labels(values)
-        return (
-            as_labels(values)
-            if self._wants_classes(Problem(encode({name: values}), 0, True))
-            else values
-        )
+        if self._seen is None:
+            classes = self._wants_classes(Problem(encode({name: values}), 0, True))
+        else:  # as the first batch was read
+            classes = self._seen.schema[-1].kind != "numeric"
+        return as_labels(values) if classes else values

@@ -1,6 +1,6 @@
 """What the classifier and the selector share: preparing X and y, and adding up batches of rows."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.utils import column_or_1d
@@ -22,7 +22,7 @@ from hgr.prepare.problem import Problem
 class SupervisedEstimator(TableEstimator):
     """`_seen` is the data so far, with the target last, so that `partial_fit` can go on from it."""
 
-    _seen: Pairwise | None
+    _seen: Pairwise | None = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -80,7 +80,7 @@ class SupervisedEstimator(TableEstimator):
             data = self._new_table(X)
         else:
             data = self._open(X, None, (target, weights) if isinstance(target, Name) else ())
-        if (seen := getattr(self, "_seen", None)) is None and fitted:
+        if (seen := self._seen) is None and fitted:
             raise InputError(
                 "This estimator was saved without its counts, so it cannot be updated."
             )
@@ -90,9 +90,8 @@ class SupervisedEstimator(TableEstimator):
                 raise InputError(
                     "With marginals, y is the target's name and the weights are counted already."
                 )
-            self._seen = (data if seen is None else seen + data).select(
-                [*self._columns, str(target)]
-            )
+            total = data if seen is None else seen + data
+            self._seen = total.select([*self._columns, str(target)])
             return
         name, values = read_target(data, target)
         while name in self._columns:
@@ -102,31 +101,12 @@ class SupervisedEstimator(TableEstimator):
         batch = data.pick([*map(data.find, self._columns if seen is None else seen.names[:-1])])
         batch = batch.beside({name: values})
         if len(rows) < batch.n_rows:
-            batch, row_weights = (
-                batch.take(rows),
-                None if row_weights is None else row_weights[rows],
-            )
+            batch = batch.take(rows)
+            row_weights = None if row_weights is None else row_weights[rows]
         if seen is None:
-            ignored = (
-                {weights: "ignore"} if isinstance(weights, str) and weights in self._columns else {}
-            )
-            first = encode(batch, None, row_weights, {**(self.types or {}), **ignored})
+            types = dict(self.types or {})
+            if isinstance(weights, str) and weights in self._columns:
+                types[weights] = "ignore"
+            first = encode(batch, None, row_weights, types)
             seen = no_counts(first.schema, batch.n_rows, schema)
         self._seen = add_batch(seen, batch, row_weights, schema)
-
-    def _state(self) -> dict[str, Any]:
-        columns = self._columns_state() if self._columns else {"count": self.n_features_in_}
-        return {"parameters": self.get_params(), "columns": columns}
-
-    def _remember_snps(self, count: int) -> None:
-        """Genotypes are matched by the model's own SNPs, so the other names are not kept."""
-        self._remember_columns((), named=False)
-        self.n_features_in_, self._seen = count, None
-
-    @classmethod
-    def _restored(cls, state: dict[str, Any]) -> Self:
-        estimator, columns = cls(**state["parameters"]), state["columns"]
-        estimator._remember_snps(int(columns.get("count", 0)))
-        if "count" not in columns:
-            estimator._remember_columns(map(str, columns["names"]), bool(columns["named"]))
-        return estimator

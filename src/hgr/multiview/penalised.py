@@ -19,6 +19,13 @@ _MAX_STEPS = 5000
 _TOLERANCE = 1e-7
 
 
+def over_partners(gamma: float | Floats, values: Floats) -> Floats:
+    """Σ_j γ_ij values[j] over the other views j, for each view i."""
+    if isinstance(gamma, float):
+        return np.asarray(gamma * (values.sum(axis=0) - values))
+    return np.tensordot(gamma, values, 1)
+
+
 def penalised_factor(
     between: Operator, view_of: Ints, gamma: float | Floats, k: int
 ) -> tuple[Floats, float, bool]:
@@ -60,12 +67,7 @@ def penalised_factor(
 def _descend(
     between: Operator, blocks: Blocks, gamma: float | Floats, factor: Floats, tolerance: float
 ) -> tuple[Floats, bool]:
-    def others(grams: Floats) -> Floats:
-        """Σ_j γ_ij grams_j, for each view i."""
-        if isinstance(gamma, float):
-            return np.asarray(gamma * (grams.sum(axis=0) - grams))
-        return np.tensordot(gamma, grams, 1)
-
+    others = partial(over_partners, gamma)
     pull, identity = between(factor), np.eye(factor.shape[1])
     memory: deque[tuple[Floats, Floats, float]] = deque(maxlen=20)
     move = last_slope = np.zeros_like(factor)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hgr.base.arrays import Floats
+from hgr.base.text import listed
 from hgr.errors import InputError
 
 Views = Mapping[Any, Any] | Sequence[Any] | None
@@ -27,8 +28,9 @@ def resolve_views(views: Views, names: Sequence[str]) -> dict[str, list[str]]:
         raise InputError(f"`views` must map each view's name to its columns, not be {views!r}.")
     else:
         known = set(names)
-        named = views.items() if isinstance(views, Mapping) else _numbered(views)
-        resolved = {str(view): _columns(str(view), chosen, names, known) for view, chosen in named}
+        if not isinstance(views, Mapping):
+            views = {f"view{number}": chosen for number, chosen in enumerate(views, 1)}
+        resolved = {str(v): _columns(str(v), chosen, names, known) for v, chosen in views.items()}
     owners: dict[str, str] = {}
     for view, columns in resolved.items():
         if not columns:
@@ -60,18 +62,13 @@ def views_at_hand(
         if not chosen:
             raise InputError("At least one view is needed.")
         if unknown := [view for view in chosen if view not in views]:
-            listed = ", ".join(map(repr, list(views)[:8]))
-            raise InputError(f"There is no view {unknown[0]!r}; the views are {listed}.")
+            raise InputError(f"There is no view {unknown[0]!r}; the views are {listed(views)}.")
         return [view for view in views if view in chosen]
     given = set(names)
     if not given <= set(fitted):
         return list(views)
     kept = [view for view, own in views.items() if own == [view] or not given.isdisjoint(own)]
     return kept or list(views)
-
-
-def _numbered(views: Iterable[Any]) -> list[tuple[str, Any]]:
-    return [(f"view{number}", chosen) for number, chosen in enumerate(views, 1)]
 
 
 def _columns(view: str, chosen: Any, names: Sequence[str], known: set[str]) -> list[str]:
@@ -95,9 +92,6 @@ def _columns(view: str, chosen: Any, names: Sequence[str], known: set[str]) -> l
         every = (name for part in chosen for name in _columns(view, part, names, known))
         return list(dict.fromkeys(every))
     raise InputError(f"The view {view!r} holds {chosen!r}, which is no column name or position.")
-
-
-# The penalty γ of eq. 43 and 44.
 
 
 def pair_penalties(gamma: Any, n_views: int) -> float | Floats:

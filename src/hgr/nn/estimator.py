@@ -11,7 +11,7 @@ from sklearn.utils import check_random_state
 
 from hgr.base.arrays import Bools, Floats
 from hgr.base.progress import show_progress
-from hgr.base.state import from_state, to_state
+from hgr.base.state import check, from_state, to_state
 from hgr.base.threads import thread_count
 from hgr.core.encoding import Types, Weights, read_weights
 from hgr.core.frames import Table
@@ -37,52 +37,36 @@ class NeuralCommonFeatures(MultiViewTransformer):
 
     Unlike those of `CommonFeatures`, a view's features can be any function of its columns.
 
-    Parameters
-    ----------
-    n_components, views, types
-        As for `CommonFeatures`.
-    gamma
-        `None` trains on eq. 45. A number, or a matrix with an entry for each pair of views, is
-        the penalty of eq. 44.
-    networks
-        Your own torch module for each view, by name or in order. Each gets rows x inputs (one for
-        a number, one for each label of a column of labels) and gives rows x `n_components`.
-        Copies are trained.
-    hidden
-        The sizes of the default networks' hidden layers.
-    scale
-        Replace numbers by their normal scores. `False` passes them on as they are.
-    noise
-        The standard deviation of Gaussian noise added to the numbers in training, after scaling.
-        By default `2 sqrt(the view's inputs / rows)`, at most 0.5; and none without `scale`.
-    learning_rate, weight_decay, batch_size, max_steps
-        For AdamW. The step size falls to zero at `max_steps`.
-    validation_fraction
-        This share of the rows decides when to stop, and as many again test the components; at
-        most 10,000 each. With 0, all rows are trained on for `max_steps`.
-    patience
-        How many checks, 25 steps apart, may gain nothing before the step size is cut; three
-        times as many for the first cut. The third stall ends the training.
-    device
-        A torch device. By default a GPU if there is one.
-    random_state
-        Seeds the split, the batches, the default networks' weights, and dropout in your own.
-    verbose
-        Show a progress bar on a terminal.
+    Args:
+        n_components, views, types: As for `CommonFeatures`.
+        gamma: `None` trains on eq. 45. A number, or a matrix with an entry for each pair of views,
+            is the penalty of eq. 44.
+        networks: Your own torch module for each view, by name or in order. Each gets rows x inputs
+            (one for a number, one for each label of a column of labels) and gives rows x
+            `n_components`. Copies are trained.
+        hidden: The sizes of the default networks' hidden layers.
+        scale: Replace numbers by their normal scores. `False` passes them on as they are.
+        noise: The standard deviation of Gaussian noise added to the numbers in training, after
+            scaling. By default `2 sqrt(the view's inputs / rows)`, at most 0.5; and none without
+            `scale`.
+        learning_rate, weight_decay, batch_size, max_steps: For AdamW. The step size falls to zero
+            at `max_steps`.
+        validation_fraction: This share of the rows decides when to stop, and as many again test the
+            components; at most 10,000 each. With 0, all rows are trained on for `max_steps`.
+        patience: How many checks, 25 steps apart, may gain nothing before the step size is cut;
+            three times as many for the first cut. The third stall ends the training.
+        device: A torch device. By default a GPU if there is one.
+        random_state: Seeds the split, the batches, the default networks' weights, and dropout in
+            your own.
+        verbose: Show a progress bar on a terminal.
 
-    Attributes
-    ----------
-    eigenvalues_
-        The variance of each component on the training rows, summed over the views. They fall,
-        except that components which fail on the validation rows come last.
-    explained_ratio_
-        Each eigenvalue's share of the sum of those fitted.
-    summary_
-        Shares by component and view, held-out correlations, p-values and notes.
-    network_
-        The trained torch module.
-    n_iter_, validation_losses_
-        The steps taken, and the loss at each check.
+    Attributes:
+        eigenvalues_: The variance of each component on the training rows, summed over the views.
+            They fall, except that components which fail on the validation rows come last.
+        explained_ratio_: Each eigenvalue's share of the sum of those fitted.
+        summary_: Shares by component and view, held-out correlations, p-values and notes.
+        network_: The trained torch module.
+        n_iter_, validation_losses_: The steps taken, and the loss at each check.
     """
 
     _model: NeuralViews | None
@@ -143,12 +127,8 @@ class NeuralCommonFeatures(MultiViewTransformer):
         with ExitStack() as stack:
             stack.enter_context(show_progress(self.verbose))
             stack.enter_context(torch.enable_grad())
-            threads = thread_count()
-            if (
-                self.networks is None
-                and sum(w.numel() for w in networks.parameters()) < _FEW_WEIGHTS
-            ):
-                threads = 1
+            size = sum(map(torch.numel, networks.parameters()))
+            threads = 1 if self.networks is None and size < _FEW_WEIGHTS else thread_count()
             if threads < torch.get_num_threads():
                 stack.callback(torch.set_num_threads, torch.get_num_threads())
                 torch.set_num_threads(threads)
@@ -178,6 +158,7 @@ class NeuralCommonFeatures(MultiViewTransformer):
             )
         inputs, k = from_state(Inputs, state["inputs"]), self._settings.n_components
         rebuilt = make_networks(inputs, networks, self._settings)
+        rebuilt.to(pick_device(self.device)).eval()
         try:
             weights = {name: torch.tensor(value) for name, value in state["weights"].items()}
             rebuilt.network.load_state_dict(weights)
@@ -185,22 +166,17 @@ class NeuralCommonFeatures(MultiViewTransformer):
             raise InputError("These networks do not match the saved weights.") from error
         means = np.asarray(state["means"], np.float64).reshape(len(inputs.views), k)
         mixing = np.asarray(state["mixing"], np.float64).reshape(k, k)
-        self._model = NeuralViews(
-            inputs, rebuilt.to(pick_device(self.device)).eval(), means, mixing
-        )
-        self.networks = networks
-        self._saved = None
+        self._model = NeuralViews(inputs, rebuilt, means, mixing)
+        self.networks, self._saved = networks, None
         return self
 
     def to_state(self) -> dict[str, Any]:
-        model = self._trained()
+        state, model = super().to_state(), self._trained()
         weights = model.networks.network.state_dict()
         seed = self.random_state if isinstance(self.random_state, int) else None
         portable = {"networks": None, "device": None, "random_state": seed}
-        views = {"views": None if self.views is None else self.views_}
-        return {
-            "params": self.get_params(deep=False) | vars(self._settings) | portable | views,
-            "columns": self._columns_state(),
+        state["parameters"] |= vars(self._settings) | portable
+        return state | {
             "summary": to_state(self.summary_),
             "steps": self.n_iter_,
             "validation_losses": self.validation_losses_,
@@ -211,21 +187,18 @@ class NeuralCommonFeatures(MultiViewTransformer):
             "mixing": model.mixing,
         }
 
-    @classmethod
-    def from_state(cls, state: dict[str, Any]) -> Self:
-        estimator = cls(**state["params"])
-        estimator.hidden = tuple(estimator.hidden)
-        estimator._settings = estimator._read_settings()
-        estimator._remember_columns(**state["columns"])
-        estimator.views_ = from_state(Inputs, state["inputs"]).views
-        estimator.summary_ = summary = from_state(Components, state["summary"])
-        if (summary.views, len(summary.names)) != (tuple(estimator.views_), estimator.n_components):
-            raise ValueError("the summary does not fit the views")
-        estimator.n_iter_ = int(state["steps"])
-        estimator.validation_losses_ = np.asarray(state["validation_losses"], np.float64)
-        estimator._model = None
-        estimator._saved = state
-        return estimator if state["own_networks"] else estimator.restore(None)
+    def _restore(self, state: dict[str, Any]) -> None:
+        self.hidden = tuple(self.hidden)
+        self._settings = self._read_settings()
+        self.views_ = from_state(Inputs, state["inputs"]).views
+        self.summary_ = summary = from_state(Components, state["summary"])
+        fits = summary.views == tuple(self.views_) and len(summary.names) == self.n_components
+        check(fits, "the summary does not fit the views")
+        self.n_iter_ = int(state["steps"])
+        self.validation_losses_ = np.asarray(state["validation_losses"], np.float64)
+        self._model, self._saved = None, state
+        if not state["own_networks"]:
+            self.restore(None)
 
     def _read_settings(self) -> Settings:
         return Settings(**{field.name: getattr(self, field.name) for field in fields(Settings)})
@@ -246,9 +219,8 @@ class NeuralCommonFeatures(MultiViewTransformer):
     def _summed_scores(self, table: Table, views: list[str]) -> tuple[Floats, Bools]:
         model = self._trained()
         cells, present = model.inputs.read(table, views)
-        return model.scores(cells, present, summed=True)[0], present[
-            :, model.inputs.positions(views)
-        ]
+        total = model.scores(cells, present, summed=True)[0]
+        return total, present[:, model.inputs.positions(views)]
 
     def _view_scores(self, table: Table, views: list[str]) -> Iterable[Floats]:
         model = self._trained()

@@ -14,9 +14,12 @@ from torch import Tensor
 
 from hgr.base.arrays import Array, Bools, Floats, Ints
 from hgr.base.linalg import top_eigenpairs
+from hgr.base.stats import LEVEL
+from hgr.base.text import listed
 from hgr.core.folds import Fold, draw_folds
 from hgr.errors import ConvergenceWarning, InputError
 from hgr.multiview.components import Agreement, Components, ViewMoments, agreement, check_components
+from hgr.multiview.penalised import over_partners
 from hgr.nn.inputs import Inputs
 from hgr.nn.losses import CommonInformationLoss
 from hgr.nn.model import NeuralViews, ViewNetworks
@@ -94,8 +97,7 @@ def make_networks(inputs: Inputs, own: Networks, settings: Settings, seed: int =
     elif isinstance(own, Sequence | torch.nn.ModuleList):
         modules = list(own)
     if len(modules) != len(widths) or not all(isinstance(m, torch.nn.Module) for m in modules):
-        listed = ", ".join(map(repr, list(widths)[:8]))
-        raise InputError(f"networks must hold one torch module for each view: {listed}.")
+        raise InputError(f"networks must hold one torch module for each view: {listed(widths)}.")
     return ViewNetworks(inputs, SeparateNetworks(copy.deepcopy(modules), widths, k))
 
 
@@ -188,8 +190,8 @@ def fit_networks(
     model, moments = _in_order(inputs, networks, cells[sample], present[sample], loss.gamma)
     if len(validation):
         # A component learnt by heart can look the strongest on the training rows: it goes last.
-        doubtful = agreement(model.scores(cells[validation], present[validation])).p_values > 0.05
-        order = np.argsort(doubtful, kind="stable")
+        p_values = agreement(model.scores(cells[validation], present[validation])).p_values
+        order = np.argsort(p_values > LEVEL, kind="stable")
         model = replace(model, mixing=model.mixing[:, order])
         moments = ViewMoments(moments.variance[:, order], moments.with_total[:, order])
     if not (converged := record.converged or not len(validation)):
@@ -250,10 +252,7 @@ def _in_order(
 
 def _repay_penalty(scores: Floats, gamma: float | Floats) -> Bools:
     """Whether eq. 44 is lower with each component than without: `Σ γ_ij E[f_i f_j] > Σ E[f_i²]`."""
-    if isinstance(gamma, float):
-        partners = gamma * (scores.sum(axis=0) - scores)
-    else:
-        partners = np.tensordot(gamma, scores, 1)
+    partners = over_partners(gamma, scores)
     return np.asarray(((partners - scores) * scores).sum(axis=(0, 1)) > 0)
 
 

@@ -101,9 +101,7 @@ class Inputs:
         for j in columns:
             if self.schema[j].kind == "numeric":
                 cells[j] = self._numbers(table, j)
-        present = np.array(
-            [~np.isnan(own).all(axis=0) for own in np.split(cells, self._starts[1:-1])]
-        )
+        present = np.array([~np.isnan(own).all(axis=0) for own in blocks_of(cells, self._starts)])
         return torch.from_numpy(cells).T.contiguous().numpy(), present.T
 
     def _numbers(self, table: Table, j: int) -> Floats:
@@ -126,10 +124,8 @@ class Inputs:
     ) -> Self:
         names = tuple(name for own in views.values() for name in own)
         # A network would learn a rare label's few rows by heart.
-        design = prepare(
-            table, weights=weights, types=types, columns=names, min_count=MIN_ROWS
-        ).source
-        return cls(views, design.schema, design.level_counts, scale)
+        problem = prepare(table, weights=weights, types=types, columns=names, min_count=MIN_ROWS)
+        return cls(views, problem.source.schema, problem.source.level_counts, scale)
 
     def validate(self) -> None:
         named = tuple(name for own in self.views.values() for name in own)

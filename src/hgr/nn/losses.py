@@ -40,17 +40,13 @@ class CommonInformationLoss(torch.nn.Module):
 
     Call it with one tensor of rows x k for each view, or with one of views x rows x k.
 
-    Parameters
-    ----------
-    gamma : None, float or (views, views) array
-        `None` is eq. 45. A number, or a symmetric matrix with one for each pair of views, is
-        eq. 44; features whose correlation is too weak to repay `1 / gamma` go to zero.
-    nested : bool
-        Average the loss over the first 1, 2, ..., k features, which puts them in order.
-    unbiased : bool
-        Take products of expectations over distinct rows only, so that the expected loss, and so
-        its optimum, is the same for every batch size. `False` gives the exact value for the
-        distribution that the rows themselves make up.
+    Args:
+        gamma: `None` is eq. 45. A number, or a symmetric matrix with one for each pair of views, is
+            eq. 44; features whose correlation is too weak to repay `1 / gamma` go to zero.
+        nested: Average the loss over the first 1, 2, ..., k features, which puts them in order.
+        unbiased: Take products of expectations over distinct rows only, so that the expected loss,
+            and so its optimum, is the same for every batch size. `False` gives the exact value for
+            the distribution that the rows themselves make up.
     """
 
     matrix: Tensor | None

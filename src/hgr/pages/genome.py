@@ -11,7 +11,9 @@ _LEADERS = 15
 
 def genome_page(genotypes: Genotypes, scan: GenomeScan, selection: Selection | None = None) -> str:
     """One offline HTML page on a trait."""
-    sections = [_scan_section(scan, selection), _study_section(scan, selection)]
+    notes = dict.fromkeys([*scan.notes, *(selection.notes if selection else ())])
+    study = Section("People, SNPs and covariates", [list(notes)])
+    sections = [_scan_section(scan, selection), study]
     if selection is not None:
         sections.insert(1, _selection_section(selection))
     source = f"{genotypes.files[0].name}: " if genotypes.files else ""
@@ -36,7 +38,7 @@ def _scan_section(scan: GenomeScan, selection: Selection | None) -> Section:
 
 def _selection_section(selection: Selection) -> Section:
     blocks: list[Block] = [selection.summary().rstrip(".") + "."]
-    if [*map(str, selection.columns)]:
+    if selection.columns:
         snps = selection.to_frame()
         partners = snps.select("id", "partners").unique(maintain_order=True)
         blocks += [
@@ -48,11 +50,6 @@ def _selection_section(selection: Selection) -> Section:
         ]
         if len(linked := partners.filter(partners["partners"] != "")):
             blocks += ["A partner in linkage, shown with its r², may as well be the cause.", linked]
-    if len([*map(str, selection.columns)]) > 1:
+    if len(selection.columns) > 1:
         blocks.append(selection.plot())
     return Section("SNPs that predict together", blocks)
-
-
-def _study_section(scan: GenomeScan, selection: Selection | None) -> Section:
-    notes = dict.fromkeys([*scan.notes, *(selection.notes if selection else ())])
-    return Section("People, SNPs and covariates", [list(notes)])

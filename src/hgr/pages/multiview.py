@@ -29,9 +29,7 @@ def common_report(
     ]
     leading = (
         summary.views_frame()
-        .sort(
-            pl.col("component").str.extract(r"(\d+)").cast(int), "share", descending=[False, True]
-        )
+        .sort(pl.col("component").cast(pl.Enum(summary.names)), -pl.col("share"))
         .group_by("component", maintain_order=True)
         .head(_TOP_VIEWS)
     )

@@ -13,8 +13,8 @@ from hgr.plots.charts import to_svg
 
 
 @dataclass(frozen=True)
-class Card:
-    """A figure with a heading. Cards that follow each other share rows."""
+class Panel:
+    """A figure with a heading. Panels that follow each other share rows."""
 
     title: str
     figure: Figure
@@ -22,7 +22,7 @@ class Card:
 
 
 # Text is a paragraph, a list of texts a bulleted list, and Markup is trusted as it is.
-Block = str | pl.DataFrame | Figure | Sequence[Card] | Sequence[str]
+Block = str | pl.DataFrame | Figure | Sequence[Panel] | Sequence[str]
 
 
 @dataclass(frozen=True)

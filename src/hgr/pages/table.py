@@ -10,7 +10,7 @@ from hgr.association.correlation import Correlation
 from hgr.association.matrix import Dependence
 from hgr.association.modes import Modes
 from hgr.base.text import shorten
-from hgr.pages.page import Block, Card, Section, render_page, templates
+from hgr.pages.page import Block, Panel, Section, render_page, templates
 from hgr.plots.heatmap import MOST_IN_PAGE, MOST_LABELLED, MOST_NUMBERED, clustered, plot_heat_map
 
 if TYPE_CHECKING:
@@ -33,7 +33,8 @@ def table_page(
 
 def counts_page(name: str, modes: Modes, estimate: Correlation | None) -> str:
     """The correspondence analysis of a table of counts."""
-    heading, _, _ = repr(modes).partition("\n")
+    (down, across), n = modes.table.shape, modes.table.n
+    heading = f"Modes of a {down:,} x {across:,} table, n = {n:,.10g}, χ² = {modes.chi_square:,.2f}"
     first: list[Block] = [
         "Rows that lie close have like profiles, and so have columns. A row and a column that lie "
         "the same way from the centre occur together more than chance would have them.",
@@ -69,19 +70,19 @@ def _strongest(found: Dependence) -> Section:
     pairs = found.to_frame(significant=True)
     if not pairs.height:
         return Section("Strongest pairs", ["No pair stands out from chance."])
-    # One column with many twins must not take every plot.
+    # One column with many near copies must not take every plot.
     plotted: list[tuple[str, str]] = []
     for x, y in pairs.head(5000).select("x", "y").iter_rows():
         if all(sum(name in pair for pair in plotted) < 3 for name in (x, y)):
             plotted.append((x, y))
         if len(plotted) == _PLOTTED_PAIRS:
             break
-    cards = []
+    panels = []
     for x, y in plotted:
         # Labels read best on the vertical axis.
         x, y = (y, x) if found.source.schema[x].kind == "categorical" else (x, y)
         pair = found.pair(x, y)
-        cards.append(Card(f"{x} and {y}", pair.plot(), pair.summary()))
+        panels.append(Panel(f"{x} and {y}", pair.plot(), pair.summary()))
     listed = f"The {_LISTED} strongest" if pairs.height > _LISTED else "All"
     return Section(
         "Strongest pairs",
@@ -89,7 +90,7 @@ def _strongest(found: Dependence) -> Section:
             "In each, the first panel is dark where rows are more common than chance. The others "
             "show f and g, the functions of the two columns that correlate best: values with like "
             "scores go together. Numbers are spaced by rank.",
-            cards,
+            panels,
             f"{listed} of the related pairs, with their 95% intervals:",
             pairs.drop("p_value").head(_LISTED),
         ],
