@@ -31,4 +31,5 @@ def test_examples_run_and_links_resolve(page, tmp_path, monkeypatch):
 
 def test_the_reference_names_everything_public():
     reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
-    assert [name for name in hgr.__all__ if name not in reference] == []
+    named = set(re.findall(r"`(?:hgr\.(\w+)|(Marginals|Schema)`)", reference))
+    assert set(hgr.__all__) - {name for pair in named for name in pair} == set()

@@ -135,3 +135,20 @@ def test_ctrl_c_ends_a_long_job_and_writes_nothing(tmp_path):
         assert job.communicate(timeout=15)[1] == b"hgr: Interrupted.\n"
     assert job.returncode == 130
     assert os.listdir(tmp_path) == ["wide.parquet"]  # noqa: PTH208
+
+
+def test_calls_from_several_threads_leave_blas_as_it_was():
+    code = """
+import hgr, numpy as np, threadpoolctl
+from concurrent.futures import ThreadPoolExecutor
+X = np.random.default_rng(0).normal(size=(3000, 20))
+hgr.dependence(X)
+before = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
+with ThreadPoolExecutor(4) as pool:
+    list(pool.map(lambda _: (hgr.dependence(X), hgr.select(X, X[:, 0])), range(16)))
+assert [pool["num_threads"] for pool in threadpoolctl.threadpool_info()] == before
+"""
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "2"}
+    assert (
+        subprocess.run([sys.executable, "-c", code], env=environment, check=False).returncode == 0
+    )

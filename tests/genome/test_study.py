@@ -87,7 +87,7 @@ def test_zeros_beside_cases_and_controls_are_missing_in_a_phenotype_file(write_p
     [
         (None, None, "no phenotype"),
         (np.ones(100), None, "the same in all"),
-        (np.arange(99), None, "99 values for 100 people"),
+        (np.arange(99), None, "99 values and the data has 100 people"),
         (np.full(100, np.nan), None, "leaves 0"),
         ("IID", None, "100 different labels"),
         (np.arange(100), np.eye(100), "too many"),

@@ -395,7 +395,7 @@ def test_stopping_short_is_said(monkeypatch):
         ({"target": [1, 2]}, "2 values and the data has 30 rows"),
         ({"target": [np.nan] * 30}, "missing in every row"),
         ({"target": [np.inf, 1] * 15}, "infinite"),
-        ({"target": [f"id{i}" for i in range(30)]}, "different label in every row"),
+        ({"target": [f"id{i}" for i in range(30)]}, "every label is different"),
         ({"covariates": "y"}, "both a covariate and the target"),
         ({"covariates": np.ones((3, 2))}, "3 rows and the data has 30"),
         ({"covariates": np.arange(30) * 2.0}, "covariates determine"),

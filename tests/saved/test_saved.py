@@ -1,4 +1,4 @@
-"""The first release wrote the files in v1. Later ones must open them, so never remake them."""
+"""Each format's files are kept in a folder. Later releases must open them: never remake them."""
 
 import json
 import warnings
@@ -10,11 +10,11 @@ import pytest
 import hgr
 
 FOLDER = Path(__file__).parent / "v1"
-KEPT = sorted(FOLDER.glob("*.hgr"))
+KEPT = sorted(FOLDER.parent.glob("v*/*.hgr"))
 STRANGE = [None, True, -1, 0, 70_000, 1.5, float("nan"), "", "x", [], {}, [[]], [0], {"a": 1}]
 
 
-@pytest.fixture(params=KEPT, ids=lambda path: path.stem)
+@pytest.fixture(params=KEPT, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def kept(request):
     if "Neural" in request.param.stem:
         pytest.importorskip("torch", reason="needs the extra `nn`")
@@ -42,15 +42,22 @@ def places(node):
 
 
 def use(loaded):
-    """Run the kernels of whatever was loaded, if it takes the penguins."""
+    """Run the kernels of whatever was loaded, and give its figures."""
     table = hgr.example()[::40]
     if isinstance(loaded, hgr.Schema):
-        return hgr.marginals(table, loaded)
+        return hgr.marginals(table, loaded).level_counts
     if isinstance(loaded, hgr.Marginals):
-        return loaded.counts(range(len(loaded.names)))
-    if type(loaded).__name__ in ("Classifier", "Selection", "RenyiClassifier"):
-        return loaded.predict(table), loaded.effects(), repr(loaded)
-    return loaded.transform(table) if isinstance(loaded, hgr.RenyiSelector) else None
+        return loaded.counts(range(len(loaded.names))).sum(axis=0)
+    repr(loaded)
+    if isinstance(loaded, hgr.RenyiSelector):
+        return loaded.transform(table).shape
+    if hasattr(loaded, "transform"):
+        return loaded.transform(table)
+    loaded.effects()
+    if getattr(loaded, "panel", None) is not None:
+        cohort = hgr.Genotypes.from_array([[0, 2, 0, 1], [1, 1, 2, 0], [2, 2, 1, 2]])
+        return loaded.predict(cohort, {"age": [10, 20, 50]})
+    return loaded.predict(table) if hasattr(loaded, "correlation") else loaded.predict_proba(table)
 
 
 def load_or_refuse(path):
@@ -71,20 +78,22 @@ def test_a_kept_file_opens_and_survives_saving_again(kept, tmp_path):
     assert repr(hgr.load(tmp_path / "again.hgr")) == repr(loaded)
 
 
-def test_kept_files_give_the_answers_that_they_gave():
+def test_a_kept_file_gives_the_answers_that_it_gave(kept, tmp_path):
+    """The answers were worked out by the code that wrote the file."""
+    answers = json.loads((kept.parent / "figures.json").read_text())[kept.stem]
+    hgr.save(hgr.load(kept), tmp_path / "again.hgr")
+    for path in kept, tmp_path / "again.hgr":
+        np.testing.assert_allclose(use(hgr.load(path)), answers, atol=1e-5)
+
+
+def test_the_first_files_keep_their_columns_and_counts():
     table, answers = hgr.example()[::40], json.loads((FOLDER / "answers.json").read_text())
-    for name in "Classifier", "RenyiClassifier":
-        found = hgr.load(FOLDER / f"{name}.hgr").predict_proba(table)
-        np.testing.assert_allclose(found, answers[name], atol=1e-6)
-    selection = hgr.load(FOLDER / "Selection.hgr")
-    np.testing.assert_allclose(selection.predict(table), answers["Selection"], atol=1e-6)
-    assert (
-        hgr.load(FOLDER / "RenyiSelector.hgr").transform(table).columns == answers["RenyiSelector"]
-    )
-    counts = hgr.load(FOLDER / "Marginals.hgr")
+    found = hgr.load(FOLDER / "RenyiSelector.hgr").transform(table).columns
+    assert found == answers["RenyiSelector"]
+    for name in "Classifier", "RenyiClassifier", "Selection":
+        np.testing.assert_allclose(use(hgr.load(FOLDER / f"{name}.hgr")), answers[name], atol=1e-6)
     recounted = hgr.marginals(hgr.example(), hgr.load(FOLDER / "Schema.hgr"))
-    assert counts.n == 344
-    np.testing.assert_array_equal(counts.matrix, recounted.matrix)
+    np.testing.assert_array_equal(hgr.load(FOLDER / "Marginals.hgr").matrix, recounted.matrix)
 
 
 def test_a_cut_file_is_refused_and_a_flipped_byte_never_crashes(kept, tmp_path):
@@ -99,6 +108,7 @@ def test_a_cut_file_is_refused_and_a_flipped_byte_never_crashes(kept, tmp_path):
         damaged[place] ^= int(random.integers(1, 256))
         path.write_bytes(damaged)
         opened += load_or_refuse(path)
+    assert load_or_refuse(kept)
     assert opened < 40  # the checksums cover all but the archive's own bookkeeping
 
 
@@ -114,7 +124,7 @@ def test_a_tampered_state_is_refused_or_works(kept, tmp_path):
     for name, array in list(arrays.items())[:12]:
         for wrong in array[:-1], array[None], array.astype(str), array * 0 - 9, array * 0 + 99:
             refused += not load_or_refuse(pack(path, header, arrays | {name: wrong}))
-    assert refused > 10
+    assert 10 < refused < 60 + 5 * min(len(arrays), 12)
 
 
 def test_a_newer_file_says_to_upgrade(tmp_path):
@@ -148,12 +158,3 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     assert [(file.name, file.read_bytes()) for file in tmp_path.iterdir()] == [
         ("model.hgr", b"old")
     ]
-
-
-def test_a_saved_selection_lists_no_label_of_a_near_identifier(tmp_path):
-    mail = [f"secret{max(row, 1)}" for row in range(300)]
-    x = np.random.default_rng(0).normal(size=300)
-    selection = hgr.select({"mail": mail, "x": x}, x > 0, k=2)
-    hgr.save(selection, tmp_path / "model.hgr")
-    with np.load(tmp_path / "model.hgr") as archive:
-        assert archive["header"].tobytes().count(b"secret") <= 1

@@ -188,7 +188,7 @@ def read_weights(table: Table, weights: Weights) -> Floats | None:
     given = (
         table.column(weights)
         if isinstance(weights, Name)
-        else table.aligned(weights, "the weights")
+        else table.aligned(weights, "the vector of weights")
     )
     values = as_numbers(given, "weights").values
     if not np.isfinite(values).all():
