@@ -81,7 +81,7 @@ def _default_output() -> Path:
 
 
 def _on_table(source: Source, selection: Selection | None, credit: str) -> Findings:
-    from hgr.pages.table import table_page
+    from hgr.pages.reports import table_page
 
     if selection is None and isinstance(source.data, Table) and looks_like_counts(source.data):
         note(f"{source.name} is read as one case a row. If its cells are counts, pass --counts.")
@@ -100,7 +100,7 @@ def _on_table(source: Source, selection: Selection | None, credit: str) -> Findi
 
 
 def _on_counts(path: Path, reading: TableOptions) -> Findings:
-    from hgr.pages.table import counts_page
+    from hgr.pages.reports import counts_page
 
     modes = hgr.modes(read_counts(path, reading))
     cells, estimate = modes.table.counts, None
@@ -119,7 +119,7 @@ def _on_genotypes(
     genotypes: Genotypes, target: str | None, covariates: list[str] | None, selection: Selection
 ) -> Findings:
     from hgr.genome.scan import GenomeScan
-    from hgr.pages.genome import genome_page
+    from hgr.pages.reports import genome_page
 
     scan = hgr.scan(genotypes, target, covariates)
     assert isinstance(scan, GenomeScan)

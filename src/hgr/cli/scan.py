@@ -67,7 +67,7 @@ def scan(
         facts |= {"n": result.n, "inflation": result.inflation}
         rows = result.to_frame(k) if options.json else result.leaders(k or _SHOWN)
         if page is not None and isinstance(data, Genotypes):
-            from hgr.pages.genome import genome_page
+            from hgr.pages.reports import genome_page
 
             write_page(genome_page(data, result), page)
     if output is not None and page is None:

@@ -110,12 +110,12 @@ def common(
         what = "the scores" if has_rows else "what each level adds to a score"
         note(f"Wrote {what} to {output}.")
     if report is not None:
-        from hgr.pages.multiview import common_report
+        from hgr.pages.reports import common_page
 
         if has_rows and not sample:
             next(scored())
         scores, color = sample[0] if sample else (None, None)
-        write_page(common_report(source.name, summary, scores, color, columns), report)
+        write_page(common_page(source.name, summary, scores, color, columns), report)
         note(f"Wrote the report to {report}.")
     note(*summary.notes)
     facts = {"n": summary.n, "views": chosen, "eigenvalues": summary.eigenvalues}

@@ -27,7 +27,7 @@ from hgr.core.encoding import Types, Weights
 from hgr.core.frames import Label, Name, Values
 from hgr.core.schema import Schema, label_order
 from hgr.errors import InputError
-from hgr.estimators.supervised import SupervisedEstimator
+from hgr.estimators.base import SupervisedEstimator
 from hgr.genome.genotypes import Genotypes
 from hgr.model.additive import NewData, label_array
 from hgr.prepare.inputs import Data, Target

@@ -16,7 +16,7 @@ from hgr.core.encoding import Types, Weights, encode
 from hgr.core.frames import Name, Values, as_labels
 from hgr.core.schema import Schema
 from hgr.errors import InputError
-from hgr.estimators.supervised import SupervisedEstimator
+from hgr.estimators.base import SupervisedEstimator
 from hgr.genome.genotypes import Genotypes
 from hgr.io.sources import read_new
 from hgr.prepare.inputs import Data, Target

@@ -17,13 +17,12 @@ from hgr.core.encoding import Types, Weights, read_weights
 from hgr.core.frames import Table
 from hgr.core.schema import Schema
 from hgr.errors import InputError
-from hgr.estimators.multiview import MultiViewTransformer
+from hgr.estimators.common_features import MultiViewTransformer
 from hgr.multiview.components import Components
 from hgr.multiview.views import Views, pair_penalties
 from hgr.nn.fit import Networks, Settings, fit_networks, make_networks
-from hgr.nn.inputs import Inputs
 from hgr.nn.losses import CommonInformationLoss
-from hgr.nn.model import NeuralViews, pick_device
+from hgr.nn.model import Inputs, NeuralViews, pick_device
 from hgr.nn.networks import SeparateNetworks
 from hgr.prepare.inputs import Data
 

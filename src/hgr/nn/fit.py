@@ -20,9 +20,8 @@ from hgr.core.folds import Fold, draw_folds
 from hgr.errors import ConvergenceWarning, InputError
 from hgr.multiview.components import Agreement, Components, ViewMoments, agreement, check_components
 from hgr.multiview.penalised import over_partners
-from hgr.nn.inputs import Inputs
 from hgr.nn.losses import CommonInformationLoss
-from hgr.nn.model import NeuralViews, ViewNetworks
+from hgr.nn.model import Inputs, NeuralViews, ViewNetworks
 from hgr.nn.networks import BatchedMLP, SeparateNetworks
 from hgr.nn.training import Training, train
 

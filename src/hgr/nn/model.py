@@ -1,20 +1,170 @@
-"""Trained networks, with the scaling before them and the centring and ordering after."""
+"""The fitted model: from a table to what the networks read, and on to ordered features."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from hgr.base.arrays import Array, Bools, Floats
+from hgr.base.arrays import Array, Bools, Floats, blocks_of, offsets_of, stacked_indices
+from hgr.base.state import check, is_finite
 from hgr.base.threads import spans
+from hgr.core.basis import smooth_shapes
+from hgr.core.encoding import Types, encode_new, read_numbers
+from hgr.core.frames import Table
+from hgr.core.schema import MIN_ROWS, Schema
 from hgr.errors import InputError
-from hgr.nn.inputs import Indicators, Inputs
+from hgr.prepare.inputs import prepare
 
 # Rows x views in one pass, which keeps a hidden layer in the cache.
 _VIEW_ROWS = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """One float32 a cell: a number's normal score, or a label's rank in frequency.
+
+    NaN stands for what counts as average: gaps, rare and unseen labels, constant columns.
+    `schema` has the views' columns in order, and `counts` the weight of each of their levels.
+    Without `scale`, numbers stay as they are.
+    """
+
+    views: dict[str, list[str]]
+    schema: Schema
+    counts: Floats
+    scale: bool
+
+    @cached_property
+    def _starts(self) -> Array:
+        return offsets_of([len(own) for own in self.views.values()])
+
+    @cached_property
+    def _column_counts(self) -> list[Floats]:
+        return blocks_of(self.counts, self.schema.offsets)
+
+    @cached_property
+    def _values(self) -> list[Floats]:
+        """For each column, the value of each of its bins or labels."""
+        values = []
+        for column, counts in zip(self.schema, self._column_counts, strict=True):
+            own = np.full(column.width, np.nan)
+            kept = np.flatnonzero(counts[: len(column.levels)] >= MIN_ROWS)
+            if column.why_unusable(counts):
+                pass
+            elif column.kind == "numeric":
+                scores = smooth_shapes(counts[:-1], 1)[:, 0]
+                own[:-1] = scores - np.average(scores, weights=counts[:-1])
+            elif len(kept) > 1:
+                own[kept[np.argsort(-counts[kept], kind="stable")]] = np.arange(len(kept))
+            values.append(own)
+        return values
+
+    @cached_property
+    def label_shares(self) -> list[Floats]:
+        """For each column, the shares of its kept labels by rank; none for numbers."""
+        shares = []
+        for column, counts, own in zip(self.schema, self._column_counts, self._values, strict=True):
+            kept = counts[~np.isnan(own)] if column.kind == "categorical" else counts[:0]
+            shares.append(np.sort(kept)[::-1] / max(kept.sum(), 1))
+        return shares
+
+    @cached_property
+    def widths(self) -> dict[str, int]:
+        """How many inputs each view's network gets."""
+        each = [max(len(shares), 1) for shares in self.label_shares]
+        return dict(zip(self.views, np.add.reduceat(each, self._starts[:-1]).tolist(), strict=True))
+
+    def positions(self, views: list[str]) -> list[int]:
+        """Where these views stand among all."""
+        wanted = set(views)
+        return [position for position, view in enumerate(self.views) if view in wanted]
+
+    def notes(self) -> list[str]:
+        """A sentence for each column that tells the networks nothing."""
+        return [
+            f"Column {column.name!r} is left out: "
+            f"{column.why_unusable(counts) or f'it has no two labels with {MIN_ROWS} rows each'}."
+            for column, counts, own in zip(
+                self.schema, self._column_counts, self._values, strict=True
+            )
+            if np.isnan(own).all() and (self.scale or column.kind == "categorical")
+        ]
+
+    def read(self, table: Table, views: list[str]) -> tuple[Array, Bools]:
+        """Rows x columns of cells, NaN outside `views`, and which views each row has."""
+        columns = stacked_indices(self._starts, self.positions(views)).tolist()
+        cells = np.full((len(self.schema), table.n_rows), np.nan, np.float32)
+        labelled = [j for j in columns if self.schema[j].kind == "categorical"]
+        if labelled:
+            counts = self.counts[stacked_indices(self.schema.offsets, labelled)]
+            design = encode_new(table, self.schema.select(labelled), counts)
+            for j, codes in zip(labelled, design.codes, strict=True):
+                cells[j] = self._values[j][codes]
+        for j in columns:
+            if self.schema[j].kind == "numeric":
+                cells[j] = self._numbers(table, j)
+        present = np.array([~np.isnan(own).all(axis=0) for own in blocks_of(cells, self._starts)])
+        return torch.from_numpy(cells).T.contiguous().numpy(), present.T
+
+    def _numbers(self, table: Table, j: int) -> Floats:
+        column = self.schema[j]
+        numbers = read_numbers(column, table.column(column.name))
+        if self.scale:
+            return np.interp(numbers, column.centres, self._values[j][:-1])
+        if (np.abs(numbers) > np.finfo(np.float32).max).any():
+            raise InputError(f"Column {column.name!r} has infinite values: use scale=True.")
+        return numbers
+
+    @classmethod
+    def of(
+        cls,
+        table: Table,
+        views: dict[str, list[str]],
+        weights: Floats | None,
+        types: Types | None,
+        scale: bool,
+    ) -> Self:
+        names = tuple(name for own in views.values() for name in own)
+        # A network would learn a rare label's few rows by heart.
+        problem = prepare(table, weights=weights, types=types, columns=names, min_count=MIN_ROWS)
+        return cls(views, problem.source.schema, problem.source.level_counts, scale)
+
+    def validate(self) -> None:
+        named = tuple(name for own in self.views.values() for name in own)
+        sound = named == self.schema.names and all(self.views.values())
+        counted = is_finite(self.counts, self.schema.offsets[-1]) and (self.counts >= 0).all()
+        check(sound and counted, "the views do not fit the columns")
+
+
+class Indicators(torch.nn.Module):
+    """Turns each label's rank into centred indicators, and NaN into 0.
+
+    This is done a batch at a time, so that many labels cost no memory over the whole table.
+    """
+
+    source: Tensor
+    rank: Tensor
+    share: Tensor
+
+    def __init__(self, label_shares: list[Floats]) -> None:
+        super().__init__()
+        self.all_numbers = not any(map(len, label_shares))
+        ranks = [np.arange(len(shares)) if len(shares) else [-1] for shares in label_shares]
+        source = np.repeat(np.arange(len(ranks)), list(map(len, ranks)))
+        share = np.concatenate([shares if len(shares) else [0] for shares in label_shares])
+        self.register_buffer("source", torch.from_numpy(source))
+        self.register_buffer("rank", torch.from_numpy(np.concatenate(ranks)).float())
+        self.register_buffer("share", torch.from_numpy(share).float())
+
+    def forward(self, cells: Tensor) -> Tensor:
+        if self.all_numbers:
+            return cells.nan_to_num()
+        cells = cells.index_select(1, self.source)
+        is_label = (self.rank >= 0) & ~cells.isnan()
+        return torch.where(is_label, (cells == self.rank).float() - self.share, cells).nan_to_num()
 
 
 def pick_device(device: Any) -> torch.device:

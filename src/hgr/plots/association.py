@@ -1,4 +1,4 @@
-"""Plots of one pair's relation, and of a scan."""
+"""Plots of a pair, a scan, the dependence matrix and correspondence analysis."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -6,18 +6,25 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from hgr.base.arrays import Ints
+from hgr.base.arrays import Floats, Ints
+from hgr.base.stats import LEVEL
 from hgr.base.text import printable, shorten
 from hgr.errors import InputError
 from hgr.plots.charts import BLUE, GREY, ORANGE, correlation_bars, new_figure
 
 if TYPE_CHECKING:
     from hgr.association.correlation import Correlation, Function
+    from hgr.association.matrix import Dependence
+    from hgr.association.modes import Modes
     from hgr.association.scan import Scan
 
 _MOST_LABELS = 10
 _MOST_BARS = 30
 _WIDTH, _HEIGHT = 7.4, 2.55
+MOST_LABELLED = 60
+MOST_IN_PAGE = 250
+MOST_NUMBERED = 20
+_MOST_NAMED = 40
 
 
 def plot_pair(pair: "Correlation") -> Figure:
@@ -110,3 +117,84 @@ def _plot_function(axes: Axes, function: "Function", letter: str, colour: str) -
             axes.set_xlabel(f"{hidden:,} more not shown", fontsize=8)
     axes.tick_params(labelsize=8)
     axes.set_title(f"{letter}({shorten(function.column.name, 20)})", y=1, fontsize=9)
+
+
+def clustered(found: "Dependence", most: int) -> tuple[list[str], Floats]:
+    """The `most` most related columns, with like ones side by side, and their values.
+
+    Values that are not significant among so many pairs are 0, so that luck draws no pattern.
+    """
+    values = np.where(found.adjusted_p_values >= LEVEL, 0, found.values)
+    usable = np.flatnonzero(values.diagonal() == 1)
+    strength = np.nansum(values, axis=0)[usable]
+    chosen = np.sort(usable[np.argsort(-strength, kind="stable")[:most]])
+    chosen = chosen[_leaf_order(np.nan_to_num(values[np.ix_(chosen, chosen)]))]
+    return [found.source.names[j] for j in chosen], values[np.ix_(chosen, chosen)]
+
+
+def _leaf_order(values: Floats) -> Ints:
+    if len(values) < 3:
+        return np.arange(len(values))
+    from scipy.cluster.hierarchy import leaves_list, linkage
+
+    distances = 1 - values[np.triu_indices(len(values), 1)]
+    tree = linkage(distances, "average", optimal_ordering=len(values) <= MOST_IN_PAGE)
+    order: Ints = leaves_list(tree).astype(np.int64)
+    strength = values.sum(axis=0)[order]
+    return order if strength @ np.linspace(1, -1, len(order)) >= 0 else order[::-1]
+
+
+def plot_heat_map(found: "Dependence") -> Figure:
+    """All columns at a glance. Their names are written when they fit."""
+    names, values = clustered(found, 2000)
+    labelled = len(names) <= MOST_LABELLED
+    side = min(2.5 + 0.25 * len(names), 10) if labelled else 5.5
+    with new_figure(side + 1, side) as figure:
+        axes = figure.add_subplot()
+        shown = values if len(names) else np.zeros((1, 1))
+        image = axes.imshow(shown, cmap="Blues", vmin=0, vmax=1, interpolation="none")
+        figure.colorbar(image, shrink=0.6, label="maximal correlation")
+        labels = [shorten(name) for name in names] if labelled else []
+        axes.set_xticks(range(len(labels)), labels, rotation=90)
+        axes.set_yticks(range(len(labels)), labels)
+        axes.set_xlabel("" if labelled else f"{len(names):,} columns")
+    return figure
+
+
+def biplot(modes: "Modes", first: int, second: int) -> Figure:
+    """Rows and columns on two modes. Those that contribute most are named."""
+    count = len(modes.singular_values)
+    flat = count == 1 and (first, second) == (1, 2)
+    if not flat and not (1 <= first <= count and 1 <= second <= count):
+        raise InputError(f"There are modes 1 to {count}, so {first} and {second} cannot be drawn.")
+    chosen = [first - 1] if flat else [first - 1, second - 1]
+    with new_figure(7, 5) as figure:
+        axes = figure.add_subplot()
+        sides = ((modes.rows, "rows", BLUE, "o"), (modes.columns, "columns", ORANGE, "^"))
+        for points, name, colour, marker in sides:
+            used = np.flatnonzero(points.masses)
+            x = points.coordinates[used, chosen[0]]
+            y = np.zeros(len(used)) if flat else points.coordinates[used, chosen[1]]
+            axes.scatter(x, y, 22, colour, marker=marker, label=name, rasterized=len(used) > 2000)
+            weight = points.contributions[used][:, chosen] @ modes.inertias[chosen]
+            for i in np.argsort(-weight)[:_MOST_NAMED]:
+                label = shorten(points.labels[used[i]])
+                axes.annotate(label, (x[i], y[i]), (4, 3), textcoords="offset points", color=colour)
+        titles = [f"mode {i + 1} ({modes.explained[i]:.1%} of inertia)" for i in chosen]
+        axes.set(xlabel=titles[0], ylabel="" if flat else titles[1])
+        axes.set_aspect("equal", "datalim")
+        axes.axhline(0, color=GREY, linewidth=0.6)
+        axes.axvline(0, color=GREY, linewidth=0.6)
+        axes.legend()
+    return figure
+
+
+def scree(modes: "Modes") -> Figure:
+    """Each mode's share of the inertia."""
+    shares = 100 * modes.explained[:_MOST_BARS]
+    with new_figure(5, 3) as figure:
+        axes = figure.add_subplot()
+        axes.bar(np.arange(1, len(shares) + 1), shares, 0.7, color=BLUE)
+        axes.locator_params("x", integer=True, min_n_ticks=1)
+        axes.set(xlabel="mode", ylabel="share of inertia, %")
+    return figure
