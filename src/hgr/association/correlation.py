@@ -83,7 +83,7 @@ class Correlation:
 
     def plot(self) -> "Figure":
         """Where the rows lie, beside the f and g that correlate best."""
-        from hgr.plots.pairs import plot_pair
+        from hgr.plots.association import plot_pair
 
         return plot_pair(self)
 

@@ -73,7 +73,7 @@ class Dependence:
 
     def plot(self) -> "Figure":
         """A heat map, with related columns side by side."""
-        from hgr.plots.heatmap import plot_heat_map
+        from hgr.plots.association import plot_heat_map
 
         return plot_heat_map(self)
 

@@ -145,13 +145,13 @@ class Modes:
 
     def plot(self, first: int = 1, second: int = 2) -> "Figure":
         """The biplot: rows and columns in principal coordinates on two modes, counted from 1."""
-        from hgr.plots.modes import biplot
+        from hgr.plots.association import biplot
 
         return biplot(self, first, second)
 
     def plot_scree(self) -> "Figure":
         """Each mode's share of the inertia."""
-        from hgr.plots.modes import scree
+        from hgr.plots.association import scree
 
         return scree(self)
 

@@ -66,7 +66,7 @@ class Scan:
 
     def plot(self) -> "Figure":
         """The strongest columns as bars."""
-        from hgr.plots.pairs import plot_scan
+        from hgr.plots.association import plot_scan
 
         return plot_scan(self)
 
