@@ -16,24 +16,16 @@ from hgr.base.threads import set_threads
 from hgr.cli.output import note
 from hgr.errors import InputError, MissingExtraError
 
-_COMMANDS = {
-    "report": "Show what depends on what, and which columns predict a target.",
-    "select": "Find the few columns or SNPs that predict a target.",
-    "scan": "Test each column or SNP against a target, one at a time.",
-    "fit": "Fit a model and save it.",
-    "predict": "Apply a saved model to new rows or another cohort.",
-    "common": "Extract the features that several views share.",
-    "schema": "Agree on the levels and bins under which several sites count.",
-    "count": "Save a table's pairwise counts, without its rows.",
-    "merge": "Add up saved counts.",
-}
-
-_MODULES = {
-    "fit": "select",
-    "common": "views",
-    "schema": "counts",
-    "count": "counts",
-    "merge": "counts",
+_COMMANDS = {  # module:function
+    "report:report": "Show what depends on what, and which columns predict a target.",
+    "select:select": "Find the few columns or SNPs that predict a target.",
+    "scan:scan": "Test each column or SNP against a target, one at a time.",
+    "select:fit": "Fit a model and save it.",
+    "predict:predict": "Apply a saved model to new rows or another cohort.",
+    "views:common": "Extract the features that several views share.",
+    "counts:schema": "Agree on the levels and bins under which several sites count.",
+    "counts:count": "Save a table's pairwise counts, without its rows.",
+    "counts:merge": "Add up saved counts.",
 }
 
 app = App(
@@ -44,9 +36,8 @@ app = App(
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
-for _place, (_name, _summary) in enumerate(_COMMANDS.items()):
-    _module = _MODULES.get(_name, _name)
-    app.command(f"hgr.cli.{_module}:{_name}", name=_name, help=_summary, sort_key=_place)
+for _place, (_path, _summary) in enumerate(_COMMANDS.items()):
+    app.command(f"hgr.cli.{_path}", name=_path.split(":")[1], help=_summary, sort_key=_place)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

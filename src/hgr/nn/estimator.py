@@ -126,8 +126,10 @@ class NeuralCommonFeatures(MultiViewTransformer):
         with ExitStack() as stack:
             stack.enter_context(show_progress(self.verbose))
             stack.enter_context(torch.enable_grad())
-            size = sum(map(torch.numel, networks.parameters()))
-            threads = 1 if self.networks is None and size < _FEW_WEIGHTS else thread_count()
+            threads = thread_count()
+            default = self.networks is None  # lazy modules of the user have no size yet
+            if default and sum(map(torch.numel, networks.parameters())) < _FEW_WEIGHTS:
+                threads = 1
             if threads < torch.get_num_threads():
                 stack.callback(torch.set_num_threads, torch.get_num_threads())
                 torch.set_num_threads(threads)
