@@ -14,12 +14,14 @@ from torch import Tensor
 
 from hgr.base.arrays import Array, Bools, Floats, Ints
 from hgr.base.linalg import top_eigenpairs
+from hgr.base.stats import LEVEL
+from hgr.base.text import listed
 from hgr.core.folds import Fold, draw_folds
 from hgr.errors import ConvergenceWarning, InputError
 from hgr.multiview.components import Agreement, Components, ViewMoments, agreement, check_components
-from hgr.nn.inputs import Inputs
+from hgr.multiview.penalised import over_partners
 from hgr.nn.losses import CommonInformationLoss
-from hgr.nn.model import NeuralViews, ViewNetworks
+from hgr.nn.model import Inputs, NeuralViews, ViewNetworks
 from hgr.nn.networks import BatchedMLP, SeparateNetworks
 from hgr.nn.training import Training, train
 
@@ -94,8 +96,7 @@ def make_networks(inputs: Inputs, own: Networks, settings: Settings, seed: int =
     elif isinstance(own, Sequence | torch.nn.ModuleList):
         modules = list(own)
     if len(modules) != len(widths) or not all(isinstance(m, torch.nn.Module) for m in modules):
-        listed = ", ".join(map(repr, list(widths)[:8]))
-        raise InputError(f"networks must hold one torch module for each view: {listed}.")
+        raise InputError(f"networks must hold one torch module for each view: {listed(widths)}.")
     return ViewNetworks(inputs, SeparateNetworks(copy.deepcopy(modules), widths, k))
 
 
@@ -188,11 +189,11 @@ def fit_networks(
     model, moments = _in_order(inputs, networks, cells[sample], present[sample], loss.gamma)
     if len(validation):
         # A component learnt by heart can look the strongest on the training rows: it goes last.
-        doubtful = agreement(model.scores(cells[validation], present[validation])).p_values > 0.05
-        order = np.argsort(doubtful, kind="stable")
+        p_values = agreement(model.scores(cells[validation], present[validation])).p_values
+        order = np.argsort(p_values > LEVEL, kind="stable")
         model = replace(model, mixing=model.mixing[:, order])
         moments = ViewMoments(moments.variance[:, order], moments.with_total[:, order])
-    if len(validation) and not record.converged:
+    if not (converged := record.converged or not len(validation)):
         message = f"The validation loss was still falling at step {record.steps}: raise max_steps."
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     held_out = Agreement.unknown(settings.n_components)
@@ -208,7 +209,7 @@ def fit_networks(
     # B has no finite trace over all functions, so the shares are of what the k components hold.
     shares = eigenvalues / eigenvalues.sum()
     summary = Components(tuple(inputs.views), eigenvalues, shares, moments, held_out, n, (*notes,))
-    return model, summary, record
+    return model, replace(summary, converged=converged), record
 
 
 def _noise_by_column(inputs: Inputs, chosen: float | None, n_rows: int) -> Array:
@@ -250,10 +251,7 @@ def _in_order(
 
 def _repay_penalty(scores: Floats, gamma: float | Floats) -> Bools:
     """Whether eq. 44 is lower with each component than without: `Σ γ_ij E[f_i f_j] > Σ E[f_i²]`."""
-    if isinstance(gamma, float):
-        partners = gamma * (scores.sum(axis=0) - scores)
-    else:
-        partners = np.tensordot(gamma, scores, 1)
+    partners = over_partners(gamma, scores)
     return np.asarray(((partners - scores) * scores).sum(axis=(0, 1)) > 0)
 
 
