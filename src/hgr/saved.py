@@ -50,6 +50,8 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 def _from_version_1(kind: str, state: State) -> State:
     """Version 1 had a model of its own for each method. Schemas and marginals are as they were."""
+    if "params" in state:
+        state = state | {"parameters": state["params"]}
     if kind == "Selection":
         return _selection(state)
     if kind == "Classifier":

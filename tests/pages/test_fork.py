@@ -81,7 +81,6 @@ def test_results_are_shown_or_refused_and_never_hang():
     }
     calls["scores"] = lambda: found["common"].plot(penguins, color="species")
     calls["lazy"] = lambda: hgr.dependence(penguins.lazy().filter(pl.col("year") > 2007))
-    del calls["wyner.to_frame"]  # it still hangs, in `pl.concat`
     others = {name: end for name, call in calls.items() if (end := outcome(call)) != "works"}
     assert set(others.values()) == {"refuses"}, others
     assert all(name.startswith(("SNP", "lazy")) for name in others), others

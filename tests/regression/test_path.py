@@ -68,7 +68,7 @@ def assert_optimal(path, fitted, y, codes, spans, covariates=None):
 
 @pytest.mark.parametrize("kind", ["numeric", "binary", "classes", "covariates"])
 def test_matches_a_convex_solver(kind):
-    cp = pytest.importorskip("cvxpy", reason="needs the exact extra")
+    cp = pytest.importorskip("cvxpy", reason="needs cvxpy, from the extra `dev`")
     n, levels = 150, [2, 3, 6, 4, 9]
     frame, codes, y = labelled(n, levels)
     target, outputs, whiten = y, y[:, None], np.eye(1)

@@ -102,8 +102,7 @@ class TableEstimator(BaseEstimator):
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
-        # Version 1 had both spellings.
-        estimator, columns = cls(**state.get("parameters") or state["params"]), state["columns"]
+        estimator, columns = cls(**state["parameters"]), state["columns"]
         if "count" in columns:
             estimator._remember_snps(int(columns["count"]))
         else:

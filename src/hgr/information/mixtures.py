@@ -65,12 +65,11 @@ class Mixture:
 
     def to_frame(self) -> pl.DataFrame:
         """P(X_i = level | W = w), a row for each variable, value of W and level."""
-        frames = []
-        for variable, factor in enumerate(self.conditionals):
-            w, level = np.indices(factor.shape).reshape(2, -1)
-            columns = {"w": w, "weight": self.weights[w], "variable": np.full(len(w), variable)}
-            frames.append(pl.DataFrame(columns | {"level": level, "probability": factor.ravel()}))
-        return pl.concat(frames)
+        w, level = np.hstack([np.indices(factor.shape).reshape(2, -1) for factor in self.conditionals])
+        variable = np.repeat(np.arange(len(self.conditionals)), [f.size for f in self.conditionals])
+        probability = np.concatenate([factor.ravel() for factor in self.conditionals])
+        columns = {"w": w, "weight": self.weights[w], "variable": variable, "level": level}
+        return pl.DataFrame(columns | {"probability": probability})
 
     def __repr__(self) -> str:
         return f"{type(self).__name__} of {len(self.weights)} products of shape {self.shape}"
