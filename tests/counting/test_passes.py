@@ -12,16 +12,15 @@ from hypothesis import strategies as st
 import hgr
 from hgr.core.frames import Numbers, factorize
 from hgr.core.marginals import count_all_pairs
-from hgr.counting import count as sources
-from hgr.counting import sketches
+from hgr.counting import count, sketches
 from hgr.counting.sketches import NumberSketch
-from hgr.io import delimited, parts
+from hgr.io import delimited, sources
 
 
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
-    monkeypatch.setattr(sources, "is_large", lambda *_, **__: True)
-    monkeypatch.setattr(parts, "FRAME_CELLS", 4000)
+    monkeypatch.setattr(count, "is_large", lambda *_, **__: True)
+    monkeypatch.setattr(sources, "FRAME_CELLS", 4000)
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 30_000)
 
 
@@ -116,7 +115,7 @@ def test_types_override_how_columns_are_read(tmp_path):
 @pytest.mark.parametrize("shape", ["normal", "zeros", "crowded"])
 def test_bins_hold_equal_shares_past_the_size_of_a_sketch(monkeypatch, shape):
     monkeypatch.setattr(sketches, "MOST_CELLS", 4096)
-    monkeypatch.setattr(parts, "FRAME_CELLS", 20_000)
+    monkeypatch.setattr(sources, "FRAME_CELLS", 20_000)
     random = np.random.default_rng(1)
     values = random.normal(size=100_000)
     if shape == "zeros":
@@ -168,7 +167,7 @@ def test_an_unreadable_part_is_an_error(tmp_path):
 
 
 def test_too_many_levels_are_refused(monkeypatch):
-    monkeypatch.setattr(parts, "FRAME_CELLS", 10**6)
+    monkeypatch.setattr(sources, "FRAME_CELLS", 10**6)
     wide = pl.DataFrame(np.random.default_rng(0).normal(size=(300, 400)))
     with pytest.raises(hgr.InputError, match="limited to 20,000 levels"):
         hgr.marginals(wide.lazy())

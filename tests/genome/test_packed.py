@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 from llvmlite import binding
 
 from hgr import Genotypes, InputError
-from hgr.genome.contrasts import snp_contrasts
 from hgr.genome.features import SnpFeatures
-from hgr.genome.packed import Bed, PackedDesign, pack
+from hgr.genome.packed import Bed, PackedDesign, pack, snp_contrasts
 from hgr.genome.screen import Query
 
 

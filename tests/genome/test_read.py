@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import hgr
-from hgr.genome.formats import is_genotypes
+from hgr.io.paths import is_genotypes
 
 VCF_HEAD = """##fileformat=VCFv4.2
 ##contig=<ID=1>

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import hgr
-from hgr.genome.tails import log_chi_square_tail, log_f_tail
+from hgr.genome.null_model import log_chi_square_tail, log_f_tail
 
 
 def indicators(copies):

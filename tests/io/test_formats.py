@@ -11,8 +11,8 @@ from polars.testing import assert_frame_equal
 
 import hgr
 from hgr.core.frames import as_table
-from hgr.io.crosstabs import looks_like_counts, read_counts
 from hgr.io.options import ReadingNote
+from hgr.io.tables import looks_like_counts, read_counts
 
 FRAME = pl.DataFrame({"kind": ["a", "b", "a", None], "size": [1.5, None, 3.0, 4.0]})
 

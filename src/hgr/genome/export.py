@@ -7,10 +7,10 @@ from pathlib import Path
 import polars as pl
 
 from hgr.base.arrays import Floats
+from hgr.genome.genotypes import chromosome_names
 from hgr.genome.packed import LEVELS, MISSING
 from hgr.genome.panel import Panel
-from hgr.genome.quality import chromosome_names
-from hgr.io.atomic import atomic_write
+from hgr.io.archive import atomic_write
 
 _HAPLOID = ("X", "Y", "MT")
 

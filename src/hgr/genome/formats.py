@@ -1,59 +1,294 @@
-"""Which paths mean genotypes. Light to import, since every command asks."""
+"""Genotype files. A .bed is mapped; a .pgen or VCF is packed like one into a temporary file.
 
-import glob
-import os
-import re
+A site with several ALT alleles becomes one variant for each, counting that allele against all the
+others. Hard calls are used; a dosage with no call counts where it is within 0.1 of a whole number.
+"""
+
+import codecs
+import mmap
+import tempfile
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from hgr.errors import InputError
-from hgr.io.paths import Paths
+import numpy as np
+import polars as pl
 
-VCF_SUFFIXES = (".vcf", ".vcf.gz", ".vcf.bgz", ".bcf")
-_CALLS = (".bed", ".pgen", *VCF_SUFFIXES)
-_CALLS_BESIDE = {".bim": ".bed", ".fam": ".bed", ".pvar": ".pgen", ".psam": ".pgen"}
+from hgr.base.arrays import Array
+from hgr.base.progress import track
+from hgr.base.threads import spans
+from hgr.errors import InputError, require
+from hgr.genome.genotypes import VARIANT_SCHEMA
+from hgr.genome.packed import MISSING, Bed, pack
 
-
-def is_genotypes(source: Paths) -> bool:
-    """Whether any of the paths is a genotype file, a PLINK prefix, or a folder or glob of them."""
-    return any(_find(path) or _is_named_so(path) for path in _listed(source))
-
-
-def genotype_files(source: Paths) -> list[Path]:
-    """The files that hold the calls, each once, with chr2 before chr10."""
-    files: dict[str, Path] = {}
-    for path in _listed(source):
-        found = _find(path)
-        if not found and path.exists() and not _is_named_so(path):
-            raise InputError(f"{path} is not a .bed, .pgen, VCF or BCF file, nor a folder of them.")
-        if not found:
-            calls = _CALLS_BESIDE.get(path.suffix) if path.exists() else None
-            raise InputError(f"There is no file {path.with_suffix(calls) if calls else path}.")
-        files |= {os.path.realpath(file): file for file in found}
-    if not files:
-        raise InputError("No genotype file was given.")
-    return sorted(files.values(), key=_natural_order)
+_BED_START = b"\x6c\x1b\x01"
+_FAM_COLUMNS = ["FID", "IID", "PAT", "MAT", "SEX", "PHENO1"]
+_BIM_COLUMNS = ["CHROM", "ID", "CM", "POS", "ALT", "REF"]
+DOSAGE_TOLERANCE = 0.1
+_CALLS_AT_ONCE = 1 << 22
+_BGZIP_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000000")
 
 
-def _listed(source: Paths) -> list[Path]:
-    given = [source] if isinstance(source, str | os.PathLike) else source
-    return [Path(path).expanduser() for path in given]
+class FileSet(NamedTuple):
+    """What one genotype file and its companions hold. The people's columns are still text."""
+
+    bed: Bed
+    people: pl.DataFrame
+    variants: pl.DataFrame
+    files: tuple[Path, ...]
+    notes: tuple[str, ...] = ()
 
 
-def _is_named_so(path: Path) -> bool:
-    return path.name.lower().endswith((*_CALLS, *_CALLS_BESIDE))
+def read_bed(bed: Path) -> FileSet:
+    """Map a .bed, once its size is seen to fit the .bim and .fam: kernels rely on that."""
+    bim, fam = companion(bed, ".bim"), companion(bed, ".fam")
+    with bed.open("rb") as file:
+        start = file.read(3)
+    if start == b"\x6c\x1b\x00":
+        raise InputError(f"{bed} is stored person by person: rewrite it with `plink --make-bed`.")
+    if start != _BED_START:
+        raise InputError(f"{bed} is not a PLINK .bed file: it does not start with 6c 1b 01.")
+    people, variants = read_people(fam), read_variants(bim)
+    width, size = (len(people) + 3) // 4, bed.stat().st_size - len(_BED_START)
+    if size != width * len(variants):
+        raise InputError(_misfit(bed, size, len(people), len(variants)))
+    calls = np.asarray(np.memmap(bed, np.uint8, "r", len(_BED_START), (len(variants), width)))
+    # The bits after the last person are zero, so calls there belong to people the .fam has lost.
+    if len(people) % 4 and (calls[:1000, -1] >> 2 * (len(people) % 4)).any():
+        raise InputError(f"{bed} holds more people than the {len(people):,} that {fam} lists.")
+    return FileSet(Bed(calls, bed.absolute()), people, variants, (bed, bim, fam))
 
 
-def _find(path: Path) -> list[Path]:
-    if path.is_file():
-        calls = path.with_suffix(_CALLS_BESIDE.get(path.suffix, path.suffix))
-        return [calls] if calls.name.lower().endswith(_CALLS) and calls.is_file() else []
-    for suffix in (".bed", ".pgen"):
-        if (calls := Path(f"{path}{suffix}")).is_file():
-            return [calls]
-    matches = path.iterdir() if path.is_dir() else map(Path, glob.glob(str(path)))  # noqa: PTH207
-    visible = [file for file in matches if file.is_file() and not file.name.startswith(".")]
-    return [calls for file in visible for calls in _find(file)]
+def _misfit(bed: Path, size: int, n_people: int, n_variants: int) -> str:
+    width = (n_people + 3) // 4
+    bim, fam = bed.with_suffix(".bim"), bed.with_suffix(".fam")
+    if size % width == 0:
+        cut = ", or the .bed is truncated" if size < width * n_variants else ""
+        return (
+            f"{bim} lists {n_variants:,} variants but {bed} holds {size // width:,}: "
+            f"the .bim has the wrong length{cut}."
+        )
+    if size % n_variants == 0:
+        return (
+            f"{fam} lists {n_people:,} people but {bed} has room for {4 * size // n_variants:,}: "
+            "the .fam has the wrong length, or the .bed is truncated."
+        )
+    fault = "is truncated" if size < width * n_variants else "is too long"
+    return (
+        f"{bed} {fault}: {n_people:,} people and {n_variants:,} variants take "
+        f"{width * n_variants + 3:,} bytes, and it has {size + 3:,}."
+    )
 
 
-def _natural_order(path: Path) -> list[str]:
-    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", str(path))]
+def companion(path: Path, *suffixes: str) -> Path:
+    """The file beside `path` with the first of these suffixes that exists."""
+    for suffix in suffixes:
+        if path.with_suffix(suffix).is_file():
+            return path.with_suffix(suffix)
+    raise InputError(f"{path} needs {path.with_suffix(suffixes[0])} beside it, which is missing.")
+
+
+def read_people(path: Path) -> pl.DataFrame:
+    """A .fam or .psam: FID, IID, SEX and any phenotypes, as text."""
+    people = _fields(path, _FAM_COLUMNS, optional="PHENO1")
+    if "IID" not in people.columns:
+        raise InputError(f"The header of {path} has no IID column.")
+    defaults = {name: pl.lit("0") for name in ("FID", "SEX") if name not in people.columns}
+    people = people.with_columns(**defaults).drop("PAT", "MAT", "SID", strict=False)
+    return people.select("FID", "IID", "SEX", pl.exclude("FID", "IID", "SEX"))
+
+
+def read_variants(path: Path) -> pl.DataFrame:
+    """A .bim or .pvar: chromosome, id, position, a1 (ALT) and a2 (REF)."""
+    fields = _fields(path, _BIM_COLUMNS, optional="CM")
+    for name in ("CHROM", "ID", "POS", "ALT", "REF"):
+        if name not in fields.columns:
+            raise InputError(f"The header of {path} has no {name} column.")
+    # Through floats, because R writes position 100000 as 1e+05.
+    position = fields["POS"].cast(pl.Float64, strict=False).cast(pl.Int64, strict=False)
+    if position.has_nulls():
+        row = position.is_null().arg_true()[0]
+        raise InputError(
+            f"Variant {row + 1:,} of {path} has {fields['POS'][row]!r} where its position belongs."
+        )
+    return fields.select(chromosome="CHROM", id="ID", position=position, a1="ALT", a2="REF")
+
+
+def _fields(path: Path, headerless: list[str], optional: str) -> pl.DataFrame:
+    """A file split on any whitespace. Without a #header it has the columns `headerless`."""
+    data = _unzstd(path) if path.suffix == ".zst" else path.read_bytes()
+    data = data.removeprefix(codecs.BOM_UTF8)
+    start = 0
+    while data.startswith(b"##", start):
+        start = data.find(b"\n", start) + 1 or len(data)
+    data = _with_single_tabs(data[start:])
+    if not data:
+        raise InputError(f"{path} is empty.")
+    first = data[: data.find(b"\n") + 1 or None].decode(errors="replace").split()
+    has_header = data.startswith((b"#CHROM", b"#FID", b"#IID"))
+    if has_header:
+        names = [first[0][1:], *first[1:]]
+    elif len(first) in (len(headerless), len(headerless) - 1):
+        names = [name for name in headerless if len(first) == len(headerless) or name != optional]
+    else:
+        raise InputError(f"The first line of {path} has {len(first)} fields, not 6.")
+    if "INFO" in names:  # free text that may hold spaces, and nothing after it is used
+        names = names[: names.index("INFO")]
+    try:
+        fields = pl.read_csv(
+            data,
+            has_header=False,
+            skip_lines=int(has_header),
+            separator="\t",
+            quote_char=None,
+            infer_schema=False,
+            encoding="utf8-lossy",
+            columns=list(range(len(names))) if len(names) < len(first) else None,
+            truncate_ragged_lines=len(names) < len(first),
+        )
+        fields.columns = names
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"The lines of {path} do not all have {len(first)} fields.") from error
+    if fields[names[-1]].has_nulls():
+        row = fields[names[-1]].is_null().arg_true()[0]
+        raise InputError(f"Entry {row + 1:,} of {path} has fewer than {len(names)} fields.")
+    return fields
+
+
+def _unzstd(path: Path) -> bytes:
+    """Through polars, which has the decoder, with each line as one field."""
+    try:
+        lines = pl.read_csv(path.read_bytes(), has_header=False, separator="\0", quote_char=None)
+    except (pl.exceptions.PolarsError, OSError) as error:
+        raise InputError(f"{path} is damaged, or is not a zstd file.") from error
+    return lines.write_csv(include_header=False, quote_style="never").encode()
+
+
+def _with_single_tabs(data: bytes) -> bytes:
+    """One tab between fields and no blank lines. Most files need only their spaces replaced."""
+    blank = np.frombuffer(data, np.uint8) <= ord(" ")
+    if blank[:1].any() or (blank[1:] & blank[:-1]).any() or b"\r" in data:
+        return b"\n".join(b"\t".join(line.split()) for line in data.splitlines() if line.strip())
+    return data.replace(b" ", b"\t")
+
+
+def read_pgen(pgen: Path) -> FileSet:
+    pgenlib = require("pgenlib", "genetics")
+    pvar, psam = companion(pgen, ".pvar", ".pvar.zst", ".bim"), companion(pgen, ".psam", ".fam")
+    people, sites = read_people(psam), read_variants(pvar)
+    n_alts = sites["a1"].str.count_matches(",", literal=True).to_numpy().astype(np.int64) + 1
+    offsets = np.concatenate([[0], np.cumsum(n_alts + 1)]).astype(np.uintp)
+
+    def blocks(reader: Any) -> Iterator[Array]:
+        chunks = spans(len(sites), max(1, _CALLS_AT_ONCE // len(people)))
+        for span in track(chunks, f"Reading {pgen.name}", len(chunks)):
+            alts = n_alts[span]
+            block = np.empty((len(alts), len(people)), np.int8)
+            reader.read_range(span.start, span.stop, block)
+            block, first_rows = np.repeat(block, alts, axis=0), np.cumsum(alts) - alts
+            for site in np.flatnonzero(alts > 1):
+                for allele in range(alts[site]):
+                    reader.read(span.start + site, block[first_rows[site] + allele], allele + 1)
+            yield np.minimum(block.view(np.uint8), MISSING)  # pgenlib's missing value is -9
+
+    try:
+        with pgenlib.PgenReader(
+            bytes(pgen), len(people), len(sites), allele_idx_offsets=offsets
+        ) as reader:
+            calls = _mapped(blocks(reader), len(people), pgen)
+    except RuntimeError as error:
+        for word, path, listed in (
+            ("raw_variant_ct", pvar, sites),
+            ("raw_sample_ct", psam, people),
+        ):
+            if word in str(error):
+                raise InputError(
+                    f"{path} has the wrong length: its {len(listed):,} entries do not fit {pgen}."
+                ) from error
+        raise InputError(f"{pgen} is damaged or truncated, or is not a .pgen file.") from error
+    variants = sites.with_columns(pl.col("a1").str.split(",")).explode("a1")
+    return FileSet(
+        calls, people, variants, (pgen, pvar, psam), _split_note(int(np.sum(n_alts > 1)))
+    )
+
+
+def read_vcf(path: Path) -> FileSet:
+    cyvcf2 = require("cyvcf2", "genetics")
+    _refuse_cut_bgzip(path)
+    cyvcf2.cyvcf2.set_htslib_log_level(0)
+    rows: list[tuple[str, str, int, str, str]] = []
+    n_split = 0
+
+    def blocks(records: Iterable[Any]) -> Iterator[Array]:
+        nonlocal n_split
+        for record in track(records, f"Reading {path.name}", None):
+            alts = record.ALT or ["."]
+            n_split += len(alts) > 1
+            rows.extend((record.CHROM, record.ID or ".", record.POS, a, record.REF) for a in alts)
+            yield _copies(record, len(alts), path)
+
+    try:
+        reader = cyvcf2.VCF(str(path.absolute()), gts012=True, strict_gt=True)
+        samples = reader.samples
+        if not samples:
+            raise InputError(f"{path} lists sites but no people.")
+        calls = _mapped(blocks(reader), len(samples), path, together=64)
+        reader.close()
+    except InputError:
+        raise
+    except Exception as error:  # cyvcf2 raises the bare class
+        if isinstance(error, OSError) and error.errno is not None:
+            raise
+        where = f"after {rows[-1][0]}:{rows[-1][2]}" if rows else "in its header or first record"
+        raise InputError(
+            f"{path} is damaged or truncated {where}, repeats a sample ID, or is not a VCF file."
+        ) from error
+    people = pl.DataFrame({"FID": "0", "IID": samples, "SEX": "0"})
+    variants = pl.DataFrame(rows, VARIANT_SCHEMA, orient="row")
+    return FileSet(calls, people, variants, (path,), _split_note(n_split))
+
+
+def _copies(record: Any, n_alts: int, path: Path) -> Array:
+    """Copies of each ALT allele in each person. A haploid call counts twice, half a call not."""
+    fields = record.FORMAT
+    if "GT" in fields and n_alts == 1:
+        return np.array(record.gt_types, np.uint8, ndmin=2)
+    if "GT" in fields:
+        alleles = record.genotype.array()[:, :-1]  # the last column is the phase
+        first = alleles[:, 0]
+        second = np.where(alleles[:, -1] == -2, first, alleles[:, -1])
+        alts = np.arange(1, n_alts + 1)[:, None]
+        copies = (first == alts).astype(np.uint8) + (second == alts)
+        return np.where((first < 0) | (second < 0), MISSING, copies)
+    if "DS" in fields and (dosages := record.format("DS").T).shape[0] == n_alts:
+        with np.errstate(invalid="ignore"):
+            nearest = np.clip(np.rint(dosages), 0, 2)
+            sure = np.abs(dosages - nearest) <= DOSAGE_TOLERANCE + 1e-6
+        return np.where(sure, nearest, MISSING).astype(np.uint8)
+    raise InputError(f"{path} has neither GT nor DS at {record.CHROM}:{record.POS}.")
+
+
+def _mapped(blocks: Iterator[Array], n_people: int, source: Path, together: int = 1) -> Bed:
+    with tempfile.TemporaryFile() as file:
+        while batch := list(islice(blocks, together)):
+            file.write(pack(np.concatenate(batch)).data)
+        if not file.tell():
+            raise InputError(f"{source} holds no variants.")
+        file.flush()
+        memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return Bed(np.frombuffer(memory, np.uint8).reshape(-1, (n_people + 3) // 4))
+
+
+def _split_note(n_sites: int) -> tuple[str, ...]:
+    note = f"{n_sites:,} multi-allelic sites became one SNP for each ALT allele."
+    return (note,) if n_sites else ()
+
+
+def _refuse_cut_bgzip(path: Path) -> None:
+    """A bgzip file cut between two blocks reads without an error, but lacks its closing block."""
+    with path.open("rb") as file:
+        blocked = file.read(14)[12:] == b"BC" and path.suffix.lower() != ".vcf"
+        file.seek(max(path.stat().st_size - len(_BGZIP_END), 0))
+        if blocked and file.read() != _BGZIP_END:
+            raise InputError(f"{path} is truncated: it lacks the block that ends a bgzip file.")

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from hgr.base.arrays import Floats, Ints
+from hgr.base.arrays import Bools, Floats, Ints
 from hgr.core.frames import Labels, Table, take_rows
 from hgr.errors import InputError
 from hgr.genome.packed import COPIES, MISSING, Bed, PackedDesign, pack
@@ -25,6 +25,7 @@ VARIANT_SCHEMA = pl.Schema(
     }
 )
 
+_LAST_HUMAN_CODE = 26  # PLINK numbers X, Y, XY and MT from 23
 MAX_PCS = 100
 MAX_UNPACKED_CALLS = 500_000_000
 
@@ -139,6 +140,13 @@ class Genotypes:
         rules = replace(self.rules, **changes)
         return replace(self, rules=rules, design=self.design.with_min_count(rules.min_count))
 
+    def on_chromosomes(self, kinds: tuple[str, ...] = ("X", "Y", "Z", "W")) -> Bools:
+        """Which SNPs lie on these chromosomes, by default the sex chromosomes."""
+        runs = self.stored_variants["chromosome"].rle().struct.unnest()
+        wanted = [given for given, name in chromosome_names(runs["value"]).items() if name in kinds]
+        stored = np.repeat(np.isin(runs["value"].to_numpy(), wanted), runs["len"].to_numpy())
+        return stored[self.design.snps]
+
     def to_numpy(self) -> Floats:
         """Copies of allele a1, people by SNPs, with NaN for a missing call."""
         if len(self) * self.shape[1] > MAX_UNPACKED_CALLS:
@@ -196,3 +204,12 @@ def _positions(key: Any, length: int, what: str) -> Ints:
         return np.ravel(np.arange(length, dtype=np.int64)[key])
     except IndexError as error:
         raise InputError(f"Cannot take these from {length:,} {what}: {error}.") from error
+
+
+def chromosome_names(chromosomes: pl.Series) -> dict[str, str]:
+    """Each spelling's plain name: chr7 is 7, and 23 is X unless the species has more autosomes."""
+    plain = {name: name.upper().removeprefix("CHR") for name in chromosomes.unique()}
+    numbers = [int(name) for name in plain.values() if name.isdecimal()]
+    human = "X" not in plain.values() and max(numbers, default=0) <= _LAST_HUMAN_CODE
+    codes = {"23": "X", "24": "Y", "25": "XY", "26": "MT"} if human else {}
+    return {given: (codes | {"M": "MT"}).get(name, name) for given, name in plain.items()}

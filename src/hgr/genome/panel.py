@@ -1,34 +1,33 @@
-"""What a model remembers of its SNPs: enough to describe them and to score another cohort."""
+"""What a model remembers of its SNPs: enough to describe them and to find them in a new cohort."""
 
 import warnings
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
-from hgr.base.arrays import Array, Floats, Ints
+from hgr.base.arrays import Array, Bools, Floats, Ints
 from hgr.base.fork import check_polars_threads
 from hgr.base.state import check
 from hgr.base.text import listed
 from hgr.core.frames import Values, take_rows
 from hgr.errors import InputError, UnseenLevelWarning
-from hgr.genome.alleles import Alignment, align
-from hgr.genome.covariates import (
+from hgr.genome.genotypes import VARIANT_SCHEMA, Genotypes, chromosome_names
+from hgr.genome.packed import COPIES, LEVELS, MISSING, PackedDesign, allele_frequencies, call_rates
+from hgr.genome.panel import Alignment
+from hgr.genome.study import (
     PC_TERM,
     SEX_TERM,
     Adjustment,
+    Study,
     StudyCovariates,
     covariate_columns,
     is_known,
     sex_labels,
 )
-from hgr.genome.genotypes import VARIANT_SCHEMA, Genotypes
-from hgr.genome.linkage import linkage_partners
-from hgr.genome.packed import COPIES, LEVELS, MISSING, PackedDesign
-from hgr.genome.quality import allele_frequencies
-from hgr.genome.study import Study
 
 Variants = Annotated[pl.DataFrame, VARIANT_SCHEMA]
 MIN_MATCHED = 0.5
@@ -41,6 +40,23 @@ _PATTERNS = {
     "recessive": (0, 0, 1),
     "over-dominant": (0, 1, 0),
 }
+_COMPLEMENT = {"A": "T", "T": "A", "C": "G", "G": "C"}
+_UNSEEN = ("0", ".")  # PLINK's and VCF's name for an allele that nobody carries
+_STRAY_FLIPS = 0.01  # this share of flips still counts as one strand throughout
+# A frequency tells the strand only this far from a half, and from this many people.
+_TELLING_MAF, _TELLING_PEOPLE = 0.4, 50
+
+STATUS = {
+    "same": "as in the model",
+    "swapped": "with swapped alleles",
+    "flipped": "on the other strand",
+    "absent": "absent",
+    "mismatch": "with other alleles",
+    "ambiguous": "A/T or C/G with no telling the strand",
+}
+MIN_R2 = 0.8
+WINDOW = 250  # SNPs on each side, in the file's order
+_MOST_LISTED = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -226,3 +242,132 @@ def pattern_of(effects: Floats, counts: Ints) -> str:
     products = shapes * counts @ shapes.T
     fits = np.abs(products[-1, :-1]) / np.sqrt(np.maximum(products.diagonal()[:-1], 1e-12))
     return list(_PATTERNS)[np.argmax(fits >= fits.max() * (1 - 1e-9))]
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """For each of a model's SNPs: its place in the cohort or -1, and a key of `STATUS`."""
+
+    places: Ints
+    swapped: Bools  # the cohort counts the model's a2
+    status: tuple[str, ...]
+    n_palindromes: int  # A/T and C/G SNPs that were placed
+
+    def summary(self) -> str:
+        tally = Counter(self.status)
+        parts = [f"{tally[key]:,} {words}" for key, words in STATUS.items() if tally[key]]
+        return f"Of the model's {len(self.status):,} SNPs: {', '.join(parts)}"
+
+
+class _Found(NamedTuple):
+    place: int = -1
+    swapped: bool = False
+    flipped: bool = False
+    palindrome: bool = False
+    seen: bool = False
+
+
+def align(
+    variants: pl.DataFrame, frequencies: Floats, markers: pl.DataFrame, cohort: Genotypes
+) -> Alignment:
+    """Match by ID, or else by position; the alleles must agree, on either strand.
+
+    The letters of an A/T or C/G SNP cannot show its strand. Two witnesses can: the cohort's other
+    SNPs, `markers` among them, if all lie on one strand; and the allele's frequency, if far from a
+    half. Such a SNP is used when a witness speaks and the other does not contradict it.
+    """
+    everything = _look_up(pl.concat([variants, markers]), cohort.variants)
+    found = everything[: len(variants)]
+    places = np.array([one.place for one in found], np.int64)
+    swapped = np.array([one.swapped for one in found], np.bool_)
+    flipped = np.array([one.flipped for one in found], np.bool_)
+
+    doubtful = np.flatnonzero([one.palindrome for one in found])
+    if len(doubtful):
+        flips = [one.flipped for one in everything if one.place >= 0 and not one.palindrome]
+        share = sum(flips) / max(len(flips), 1)
+        by_others = int(share <= _STRAY_FLIPS) - int(share >= 1 - _STRAY_FLIPS)
+        counts = cohort.design.keep(places[doubtful]).level_counts
+        theirs = (allele_frequencies(counts) - 0.5) * np.where(swapped[doubtful], -1, 1)
+        ours = frequencies[doubtful] - 0.5
+        telling = np.minimum(np.abs(ours), np.abs(theirs)) >= 0.5 - _TELLING_MAF
+        telling &= call_rates(counts) * len(cohort) >= _TELLING_PEOPLE
+        verdict = by_others + np.where(telling, np.sign(ours * theirs), 0)
+        flipped[doubtful] = verdict < 0
+        swapped[doubtful] ^= verdict < 0
+        places[doubtful[verdict == 0]] = -1
+
+    unplaced = [
+        "ambiguous" if one.palindrome else "mismatch" if one.seen else "absent" for one in found
+    ]
+    placed = np.where(flipped, "flipped", np.where(swapped, "swapped", "same"))
+    status = np.where(places >= 0, placed, np.array(unplaced, str)).tolist()
+    return Alignment(places, swapped, tuple(status), int(np.sum(places[doubtful] >= 0)))
+
+
+def _look_up(wanted: pl.DataFrame, stock: pl.DataFrame) -> list[_Found]:
+    positions = wanted["position"].filter(wanted["position"] > 0)
+    near = stock["id"].is_in(wanted["id"].implode()) | stock["position"].is_in(positions.implode())
+    places = near.arg_true()
+    rows = stock[places]
+    ours, theirs = chromosome_names(wanted["chromosome"]), chromosome_names(rows["chromosome"])
+    by_id: dict[str, tuple[int, str, str]] = {}
+    by_site = defaultdict(list)
+    for place, (chromosome, name, position, a1, a2) in zip(places, rows.iter_rows(), strict=True):
+        by_id[name] = place, a1.upper(), a2.upper()
+        if position > 0:
+            by_site[theirs[chromosome], position].append(by_id[name])
+    return [
+        _best(
+            a1.upper(),
+            a2.upper(),
+            [*([by_id[name]] if name in by_id else []), *by_site[ours[chromosome], position]],
+        )
+        for chromosome, name, position, a1, a2 in wanted.iter_rows()
+    ]
+
+
+def _best(a1: str, a2: str, candidates: list[tuple[int, str, str]]) -> _Found:
+    """The first candidate that has these alleles; failing that, their complements."""
+    other = _COMPLEMENT.get(a1), _COMPLEMENT.get(a2)
+    palindrome = other == (a2, a1)
+    # Every candidate is tried as it stands first: A/AT and AT/A may both be listed at one site.
+    for flipped, swapped, (first, second) in (
+        (False, False, (a1, a2)),
+        (False, True, (a2, a1)),
+        (True, False, other),
+        (True, True, other[::-1]),
+    ):
+        for place, b1, b2 in candidates:
+            if first and second and b1 in (first, *_UNSEEN) and b2 in (second, *_UNSEEN):
+                return _Found(place, swapped, flipped, palindrome, True)
+    return _Found(seen=bool(candidates))
+
+
+def linkage_partners(genotypes: Genotypes, columns: Ints) -> tuple[str, ...]:
+    """Each SNP's closest partners on its chromosome, with r²: "rs1 (1.00), rs2 (0.93)"."""
+    design, stored = genotypes.design, genotypes.stored_variants
+    listed = []
+    for column in columns:
+        near = np.arange(max(column - WINDOW, 0), min(column + WINDOW + 1, design.n_columns))
+        variants = take_rows(stored, design.snps[near])
+        chromosomes = variants["chromosome"]
+        beside = (chromosomes == chromosomes[int(column - near[0])]).to_numpy() & (near != column)
+        r2 = np.where(beside, squared_correlations(design.counts([column], near)), 0)
+        close = np.argsort(-r2.round(9), kind="stable")[: np.sum(r2 >= MIN_R2)].tolist()
+        words = [f"{variants['id'][j]} ({r2[j]:.2f})" for j in close[:_MOST_LISTED]]
+        if len(close) > _MOST_LISTED:
+            words.append(f"{len(close) - _MOST_LISTED} more")
+        listed.append(", ".join(words))
+    return tuple(listed)
+
+
+def squared_correlations(counts: Floats) -> Floats:
+    """r² of allele counts among people called at both SNPs, from one SNP's pair counts."""
+    tables = counts.reshape(LEVELS, -1, LEVELS)[:MISSING, :, :MISSING]
+    powers = np.arange(3.0) ** np.arange(3)[:, None]
+    moments = np.einsum("au,ujv,bv->abj", powers, tables, powers, optimize=True)
+    n, x, y = moments[0, 0], moments[1, 0], moments[0, 1]
+    spread = (n * moments[2, 0] - x**2) * (n * moments[0, 2] - y**2)
+    r2: Floats = (n * moments[1, 1] - x * y) ** 2 / np.maximum(spread, 1)
+    return r2

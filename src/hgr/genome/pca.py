@@ -10,8 +10,16 @@ from hgr.base.fork import check_polars_threads
 from hgr.base.progress import track
 from hgr.base.threads import one_blas_thread, spans, thread_map
 from hgr.errors import InputError
-from hgr.genome.packed import COPIES, LEVELS, MISSING, Bed, PackedDesign, pack
-from hgr.genome.quality import allele_frequencies, call_rates, on_sex_chromosomes
+from hgr.genome.packed import (
+    COPIES,
+    LEVELS,
+    MISSING,
+    Bed,
+    PackedDesign,
+    allele_frequencies,
+    call_rates,
+    pack,
+)
 
 if TYPE_CHECKING:
     from hgr.genome.genotypes import Genotypes
@@ -67,7 +75,7 @@ def informative_snps(genotypes: "Genotypes") -> Ints:
     usable = np.flatnonzero(
         (np.abs(frequency - 0.5) <= 0.5 - MIN_MAF + 1e-12)
         & (call_rates(counts) >= genotypes.rules.min_call_rate)
-        & ~on_sex_chromosomes(genotypes)
+        & ~genotypes.on_chromosomes()
     )
     spread = usable[np.linspace(0, len(usable) - 1, min(len(usable), MAX_SNPS)).astype(np.int64)]
     # A few thousand people show linkage well enough; by ID, so that row order does not matter.

@@ -12,13 +12,13 @@ import polars as pl
 
 from hgr.core.frames import Numbers, Table, as_labels, as_table
 from hgr.errors import InputError
-from hgr.genome.quality import FEMALE, MALE
 from hgr.io.delimited import read_blocks
 from hgr.io.options import ReadOptions, pick
 from hgr.io.paths import is_parquet
 from hgr.io.spellings import form_of
 from hgr.io.tables import read_files, type_blocks
 
+MALE, FEMALE = 1, 2
 MISSING_CODE = -9
 SEX_NAMES = ("sex", "gender")
 _SEXES = dict.fromkeys(("1", "m", "male"), MALE) | dict.fromkeys(("2", "f", "female"), FEMALE)

@@ -8,14 +8,12 @@ import polars as pl
 
 from hgr.base.fork import check_polars_threads
 from hgr.errors import InputError
-from hgr.genome.formats import VCF_SUFFIXES, genotype_files
+from hgr.genome.formats import FileSet, read_bed, read_pgen, read_vcf
 from hgr.genome.genotypes import Genotypes, Rules
 from hgr.genome.packed import PackedDesign
 from hgr.genome.people import SEX_NAMES, columns_by_id, read_sex, typed_people
-from hgr.genome.plink import FileSet, read_bed
-from hgr.genome.vcf_pgen import read_pgen, read_vcf
 from hgr.io.options import ReadOptions
-from hgr.io.paths import Paths
+from hgr.io.paths import VCF_SUFFIXES, Paths, genotype_files
 
 
 def read_genotypes(

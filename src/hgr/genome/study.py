@@ -1,41 +1,129 @@
 """A study: the people, SNPs, trait and covariates that an analysis keeps, and why the rest went."""
 
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
 from hgr.base.arrays import Array, Bools, Floats, Ints
+from hgr.base.state import check
 from hgr.base.text import listed
 from hgr.base.threads import one_blas_thread
+from hgr.core.covariates import Covariates, CovariatesLike, covariate_names, covariate_table
 from hgr.core.frames import (
     Labels,
     Name,
     Numbers,
+    Table,
     Values,
     Vector,
     as_table,
+    find_name,
+    read_column,
     read_target,
 )
 from hgr.errors import InputError
-from hgr.genome.covariates import (
-    PC_TERM,
-    SEX_TERM,
-    Adjustment,
-    StudyCovariates,
-    covariate_columns,
-    independent_columns,
-    is_known,
-    sex_labels,
-)
 from hgr.genome.genotypes import Genotypes
-from hgr.genome.packed import PackedDesign
+from hgr.genome.packed import LEVELS, MISSING, PackedDesign, allele_frequencies, call_rates
 from hgr.genome.pca import principal_components
-from hgr.genome.people import MISSING_CODE, SEX_NAMES, in_order_of
-from hgr.genome.quality import on_sex_chromosomes, person_call_rates, snp_faults
+from hgr.genome.people import MALE, MISSING_CODE, SEX_NAMES, columns_by_id, has_ids, in_order_of
 
+StudyCovariates = CovariatesLike | os.PathLike[str]
+MAX_TERMS = 1000
+# The covariates that a study adds by itself.
+SEX_TERM = "SEX (for X and Y)"
+PC_TERM = "genotype PC"
 _CODES = (MISSING_CODE, 0, 1, 2)
 MAX_CLASSES = 50
 MAX_UNKNOWN_SEX = 0.05  # past this share of people, X and Y are dropped instead of them
+
+
+@dataclass(frozen=True, eq=False)
+class Adjustment:
+    """Covariates as a matrix of full rank: the terms `used` of those that `coding` makes."""
+
+    coding: Covariates
+    used: Ints
+
+    @classmethod
+    def fit(cls, columns: Mapping[str, Values], n_rows: int) -> Self:
+        """From complete columns. Every term is used that a constant and those before it leave."""
+        table = _table(columns, n_rows)
+        coding = Covariates.fit(table, {}, None)
+        widths = {c.name: max(c.size - 1, 1) for c in coding.schema}
+        if sum(widths.values()) > min(MAX_TERMS, n_rows - 4):
+            raise InputError(
+                f"The covariates take {sum(widths.values()):,} columns, too many for {n_rows:,} "
+                f"people (the limit is {MAX_TERMS:,}): name fewer with --covariates, starting by "
+                f"leaving out {max(widths, key=widths.__getitem__)!r}."
+            )
+        return cls(coding, np.flatnonzero(independent_columns(coding.terms(table))))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The covariate behind each term that is used."""
+        owners = np.searchsorted(self.coding.schema.offsets, self.used, "right") - 1
+        return tuple(self.coding.names[owner] for owner in owners)
+
+    def matrix(self, columns: Mapping[str, Values], n_rows: int) -> Floats:
+        """Values [person, term]. An absent column, a missing value or a new label is average."""
+        unknown = Labels(np.full(n_rows, -1), [])
+        filled = {name: columns.get(name, unknown) for name in self.coding.names}
+        return self.coding.terms(_table(filled, n_rows))[:, self.used]
+
+    def validate(self) -> None:
+        known = (self.used >= 0) & (self.used < len(self.coding.means))
+        check(self.used.ndim == 1 and known.all(), "the terms in use are not among the covariates")
+
+
+def covariate_columns(genotypes: Genotypes, given: StudyCovariates) -> dict[str, Values]:
+    """Covariates given as names in `genotypes.people`, as a file or a frame with an IID column, or
+    as an array or frame with a row for each person."""
+    people = genotypes.people
+    covariates: Any = given
+    is_file = isinstance(covariates, os.PathLike) or (
+        isinstance(covariates, str) and covariates not in people and Path(covariates).is_file()
+    )
+    if not is_file and (wanted := covariate_names(covariates, len(people))) is not None:
+        names = [find_name(name, people.columns) for name in wanted]
+        return {name: read_column(people[name], name) for name in names}
+    covariates = in_order_of(people, covariates)
+    is_table = isinstance(covariates, Mapping) or np.ndim(covariates) == 2
+    if is_file or (is_table and has_ids(as_table(covariates))):
+        covariates = columns_by_id(people, covariates, "covariates")[0]
+    table = covariate_table(covariates, as_table(people))
+    return {name: table.column(name) for name in table.names}
+
+
+def is_known(values: Values) -> Bools:
+    return np.isfinite(values.values) if isinstance(values, Numbers) else values.present
+
+
+def sex_labels(genotypes: Genotypes) -> Labels:
+    codes = np.nan_to_num(genotypes.people["SEX"].to_numpy()).astype(np.int64)
+    return Labels(codes - MALE, ["male", "female"])
+
+
+def independent_columns(matrix: Floats) -> Bools:
+    """Which columns add something to a constant and to the columns before them."""
+    centred = matrix - matrix.mean(axis=0)
+    lengths = np.linalg.norm(centred, axis=0)
+    varies = lengths > 1e-12 * np.linalg.norm(matrix, axis=0)
+    unit = centred / np.where(varies, lengths, np.inf)
+    left = unit.T @ unit
+    kept = np.zeros(len(left), np.bool_)
+    for j in range(len(left)):
+        if left[j, j] > 1e-9:
+            kept[j] = True
+            left[j:, j:] -= np.outer(left[j:, j], left[j, j:] / left[j, j])
+    return kept
+
+
+def _table(columns: Mapping[str, Values], n_rows: int) -> Table:
+    return Table(tuple(columns), n_rows, list(columns.values()).__getitem__)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,7 +173,7 @@ def make_study(
     outcomes = outcome_matrix(trait, name)
     columns = {key: values.take(rows) for key, values in columns.items()}
 
-    sex_linked = on_sex_chromosomes(kept) & rules.adjust_sex
+    sex_linked = kept.on_chromosomes() & rules.adjust_sex
     faults, reasons = snp_faults(kept, sex_linked)
     snps = np.flatnonzero(faults == 0)
     tallies = zip(np.bincount(faults, minlength=len(reasons))[1:], reasons[1:], strict=True)
@@ -186,7 +274,7 @@ def _complete_people(
     sexed = is_known(sex_labels(genotypes))
     complete = np.logical_and.reduce(list(wanted.values()))
     few_unsexed = 0 < np.sum(complete & ~sexed) <= MAX_UNKNOWN_SEX * complete.sum()
-    if few_unsexed and genotypes.rules.adjust_sex and on_sex_chromosomes(genotypes).any():
+    if few_unsexed and genotypes.rules.adjust_sex and genotypes.on_chromosomes().any():
         wanted["no known sex, which X and Y need"] = sexed
     kept = np.ones(len(genotypes), np.bool_)
     for reason, passes in wanted.items():
@@ -222,3 +310,37 @@ def _adjust(
     if idle := [key for key in columns if key not in {*adjustment.names, SEX_TERM}]:
         notes.append(f"Covariates left out, as constant or implied by others: {listed(idle)}.")
     return adjustment, matrix
+
+
+def person_call_rates(genotypes: Genotypes) -> Floats:
+    """Each person's share of called SNPs. Y is left out, since females have none."""
+    design = genotypes.design
+    counted = ~genotypes.on_chromosomes(("Y", "W"))
+    gapped = np.flatnonzero(counted & design.has_gaps)
+    is_gap = np.tile(np.arange(LEVELS) == MISSING, len(gapped)).astype(np.float64)
+    rates: Floats = 1 - design.scores(is_gap[:, None], gapped)[:, 0] / max(counted.sum(), 1)
+    return rates
+
+
+def snp_faults(genotypes: Genotypes, sex_linked: Bools) -> tuple[Array, list[str]]:
+    """Why each SNP is dropped, as an index into the reasons: the first that applies, or 0."""
+    rules, design = genotypes.rules, genotypes.design
+    counts, sex = design.level_counts, genotypes.people["SEX"]
+    rates = call_rates(counts)
+    if sex_linked.any() and (males := int((sex == MALE).sum())):
+        rates[genotypes.on_chromosomes(("Y",))] *= len(sex) / males
+    unknown = sex.null_count()
+    faults = {
+        f"on X or Y while {unknown:,} people have no known sex (give a SEX column, or --no-sex)": (
+            sex_linked & (unknown > 0)
+        ),
+        f"called in under {100 * rules.min_call_rate:g}% of people": rates < rules.min_call_rate,
+        f"minor allele frequency under {rules.min_maf:g}": (
+            np.abs(allele_frequencies(counts) - 0.5) > 0.5 - rules.min_maf + 1e-12
+        ),
+        f"fewer than {rules.min_count:,} people outside the commonest genotype": design.sizes == 0,
+    }
+    first = np.zeros(design.n_columns, np.uint8)
+    for code, applies in reversed(list(enumerate(faults.values(), 1))):
+        first[applies] = code
+    return first, ["", *faults]

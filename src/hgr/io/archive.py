@@ -1,18 +1,20 @@
-"""Saved files: one `.npz` of plain arrays, with a JSON entry and no pickle."""
+"""Writing a file whole or not at all, and saved files: one `.npz` with JSON and no pickle."""
 
 import json
 import os
+import secrets
+import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from hgr.base.arrays import Array
 from hgr.errors import InputError
-from hgr.io.atomic import atomic_write
 
 FORMAT_VERSION = 2
 
@@ -21,6 +23,32 @@ _DAMAGE = (
     zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, AttributeError,
     LookupError, TypeError, ValueError, ArithmeticError, MemoryError,
 )  # fmt: skip
+
+
+@contextmanager
+def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A binary file that takes the place of `path` only if the block ends well."""
+    given = Path(path)
+    if given.is_dir():
+        raise InputError(f"Cannot write {given}: it is a folder.")
+    if given.exists() and not given.is_file():  # a pipe or a device must not be replaced
+        with given.open("wb") as stream:
+            yield stream
+        return
+    final = given.resolve()
+    if not final.parent.is_dir():
+        raise InputError(f"Cannot write {given}: the folder {given.parent} does not exist.")
+    draft = final.with_name(f".hgr-{secrets.token_hex(6)}.part")
+    try:
+        with draft.open("xb") as file:
+            if final.exists():
+                shutil.copymode(final, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(final)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 class Archive(NamedTuple):

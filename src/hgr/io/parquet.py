@@ -12,11 +12,10 @@ from hgr.base.fork import check_polars_threads
 from hgr.base.threads import spans
 from hgr.core.frames import Notation
 from hgr.errors import InputError
-from hgr.io.conversion import convert
 from hgr.io.options import ReadOptions, pick
 from hgr.io.paths import check_same_columns
-from hgr.io.readings import decide
-from hgr.io.survey import survey
+from hgr.io.readings import decide, survey
+from hgr.io.spellings import convert
 
 _FRAMES_A_PART = 8  # a part is one task on a cluster
 

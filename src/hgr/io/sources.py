@@ -2,6 +2,8 @@
 
 A large table is never held whole. Its columns are read one at a time and become codes of two bytes
 a cell, by the same steps as a frame's. So its size changes the memory used, and never the answer.
+
+For counting, a table is cut into parts that can be read on their own, here or on a cluster.
 """
 
 import os
@@ -9,34 +11,118 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from pathlib import Path
-from typing import TypeGuard, TypeVar
+from typing import Protocol, TypeGuard, TypeVar
 
 import polars as pl
 
+from hgr.base.fork import check_polars_threads
 from hgr.base.progress import track
 from hgr.base.state import from_state
 from hgr.base.threads import read_ahead, spans
 from hgr.cluster import Client, sum_on_cluster
-from hgr.core.frames import Table, find_name
+from hgr.core.frames import Notation, Table, find_name
 from hgr.core.marginals import Marginals
 from hgr.core.schema import Schema
 from hgr.errors import InputError
 from hgr.io.archive import read_archive
-from hgr.io.conversion import convert, without_missing
 from hgr.io.delimited import Block, read_blocks
 from hgr.io.options import ReadOptions, pick
 from hgr.io.parquet import ParquetPart, parquet_parts
-from hgr.io.parts import FRAME_CELLS, parts_of
 from hgr.io.paths import Paths, is_parquet, is_saved, table_files
-from hgr.io.tables import is_large, read_files, survey_blocks
+from hgr.io.spellings import Reading, convert, without_missing
+from hgr.io.tables import is_large, read_files, survey_blocks, survey_file
 
+Total = TypeVar("Total")
+
+FRAME_CELLS = 7_000_000
 Given = TypeVar("Given")
 Result = TypeVar("Result")
 
 _CELLS_A_ROUND = 1 << 28  # of codes that a cluster sends back at once
 _reading = threading.Lock()
+
+
+class Part(Protocol):
+    """Some rows of a table."""
+
+    @property
+    def notations(self) -> dict[str, Notation]: ...
+
+    def frames(self, names: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
+        """The rows in frames of bounded size, with the named columns or all."""
+
+
+@dataclass(frozen=True)
+class LazyPart:
+    """A polars query, which runs once for each pass."""
+
+    query: pl.LazyFrame
+    notations: dict[str, Notation] = field(default_factory=dict)
+
+    def frames(self, names: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
+        check_polars_threads()
+        width = len(self.query.collect_schema())
+        for frame in self.query.collect_batches(chunk_size=1 + FRAME_CELLS // width):
+            yield frame if names is None else pick(frame, names)
+
+
+@dataclass(frozen=True)
+class TextPart:
+    """A text file whose readings are settled."""
+
+    file: Path
+    options: ReadOptions
+    readings: dict[str, Reading]
+
+    @property
+    def notations(self) -> dict[str, Notation]:
+        return {name: reading.notation for name, reading in self.readings.items()}
+
+    def frames(self, names: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
+        readings = {name: self.readings[name] for name in names or self.readings}
+        for block in read_blocks(self.file, self.options):
+            if block.cells.height:
+                yield convert(without_missing(block.cells, self.options.missing), readings)
+
+
+def parts_of(
+    files: list[Path], options: ReadOptions, schema: Schema | None, client: Client | None
+) -> list[Part]:
+    """The files' parts. Text is read through once here, to settle the type of every column."""
+    if client is not None:  # a worker has a working folder of its own
+        files = [file.absolute() for file in files]
+    if is_parquet(files[0]):
+        return list(parquet_parts(files, options, FRAME_CELLS))
+    survey = partial(survey_file, options=options)
+    if client is None:
+        found = reduce(add, map(survey, files))
+    else:
+        found = sum_on_cluster(client, survey, files, "Reading types")
+    readings = found.readings(options, schema)
+    return [TextPart(file, options, readings) for file in files if found.rows[str(file)]]
+
+
+def sum_over(
+    parts: list[Part],
+    names: Sequence[str],
+    function: Callable[[pl.DataFrame], Total],
+    client: Client | None,
+    description: str,
+) -> Total:
+    """The sum of `function` over every frame of the named columns."""
+    if client is not None:
+        task = partial(_sum_part, names=names, function=function)
+        return sum_on_cluster(client, task, parts, description)
+    frames = (frame for part in parts for frame in part.frames(names))
+    total = sum(len(part.slices(len(names))) for part in parts if isinstance(part, ParquetPart))
+    return reduce(add, track(map(function, read_ahead(frames)), description, total or None))
+
+
+def _sum_part(part: Part, names: Sequence[str], function: Callable[[pl.DataFrame], Total]) -> Total:
+    return reduce(add, map(function, part.frames(names)))
 
 
 def names_files(data: object) -> TypeGuard[Paths]:

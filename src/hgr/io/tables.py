@@ -1,7 +1,8 @@
-"""Table files as typed frames, whole or part by part."""
+"""Table files as typed frames, and tables of counts whose first column holds the row labels."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import starmap
@@ -13,10 +14,9 @@ import polars as pl
 
 from hgr.base.progress import track
 from hgr.base.threads import read_ahead
-from hgr.core.frames import Notation, Table, as_table
+from hgr.core.frames import Labels, Notation, Numbers, Table, as_table
 from hgr.core.schema import Schema
 from hgr.errors import InputError
-from hgr.io.conversion import Reading, convert, without_missing
 from hgr.io.delimited import Block, read_blocks
 from hgr.io.options import ReadKeywords, ReadOptions, note
 from hgr.io.parquet import parquet_parts
@@ -29,11 +29,12 @@ from hgr.io.paths import (
     is_saved,
     table_files,
 )
-from hgr.io.readings import decide
-from hgr.io.survey import Survey, survey
+from hgr.io.readings import Survey, decide, survey
+from hgr.io.spellings import Reading, convert, without_missing
 
 LARGE_CELLS = 64_000_000
 _MOST_NOTES = 6
+_MARGIN = re.compile(r"(grand |row |column )?totals?:?|sum|all", re.IGNORECASE)
 
 
 def read_table(path: Paths, **options: Unpack[ReadKeywords]) -> pl.DataFrame:
@@ -149,20 +150,58 @@ def survey_blocks(blocks: Iterator[Block], options: ReadOptions) -> TextSurvey:
     return reduce(add, starmap(TextSurvey.of, surveys))
 
 
-@dataclass(frozen=True)
-class TextPart:
-    """A text file whose readings are settled."""
+def read_counts(path: Paths, options: ReadOptions | None = None) -> pl.DataFrame:
+    """The row labels as text, then the counts. Empty cells are 0, and margins are left out."""
+    files, options = table_files(path), options or ReadOptions()
+    if is_parquet(files[0]):
+        frame = read_files(files, options).frame
+    else:
+        blocks = [block for file in files for block in read_blocks(file, options, counts=True)]
+        labelled = [*options.categorical, blocks[0].cells.columns[0]]
+        frame = type_blocks(blocks, replace(options, categorical=labelled, exact_labels=True)).frame
+    labels, *columns = frame
+    if not columns:
+        raise InputError(f"{files[0]} has one column, so it is not a table of counts.")
+    counts = pl.DataFrame([_counts(column, str(files[0])) for column in columns])
+    labels = labels.cast(pl.String).fill_null("(missing)")
+    if labels.is_duplicated().any():
+        twice = labels.filter(labels.is_duplicated())[0]
+        raise InputError(f"{files[0]} has more than one row labelled {twice!r}.")
+    if _is_margin(counts.columns[-1], counts.transpose()):
+        note(f"{files[0]}: the last column holds totals and is left out.")
+        counts = counts[:, :-1]
+    if _is_margin(labels[-1], counts):
+        note(f"{files[0]}: the last row holds totals and is left out.")
+        labels, counts = labels[:-1], counts[:-1]
+    return pl.DataFrame([labels, *counts])
 
-    file: Path
-    options: ReadOptions
-    readings: dict[str, Reading]
 
-    @property
-    def notations(self) -> dict[str, Notation]:
-        return {name: reading.notation for name, reading in self.readings.items()}
+def looks_like_counts(table: Table) -> bool:
+    """Whether a small table is distinct labels and then only counts."""
+    if len(table.names) < 3 or not 2 <= table.n_rows <= 50:
+        return False
+    labels, *columns = map(table.column, table.names)
+    counts = all(
+        isinstance(c, Numbers) and not (c.values[c.present] % 1).any() and not (c.values < 0).any()
+        for c in columns
+    )
+    return counts and isinstance(labels, Labels) and len(labels.names) == table.n_rows
 
-    def frames(self, names: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
-        readings = {name: self.readings[name] for name in names or self.readings}
-        for block in read_blocks(self.file, self.options):
-            if block.cells.height:
-                yield convert(without_missing(block.cells, self.options.missing), readings)
+
+def _counts(column: pl.Series, file: str) -> pl.Series:
+    if not column.dtype.is_numeric():
+        for cell in column.drop_nulls().head(1):
+            raise InputError(f"Column {column.name!r} of {file} should hold counts, not {cell!r}.")
+        column = column.cast(pl.Int64)
+    for cell in column.filter((column < 0) | ~column.is_finite()).head(1):
+        raise InputError(
+            f"Counts must be finite and not negative, but {column.name!r} in {file} has {cell}."
+        )
+    return column.fill_null(0)
+
+
+def _is_margin(label: str, rows: pl.DataFrame) -> bool:
+    if not _MARGIN.fullmatch(label):
+        return False
+    cells = rows.to_numpy()
+    return bool((abs(cells[:-1].sum(axis=0) - cells[-1]) <= 0.01 * cells[-1]).all())
