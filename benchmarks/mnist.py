@@ -23,7 +23,7 @@ from torch.nn.functional import grid_sample
 from benchmarks.linear_svm import LinearSVM
 from hgr.base.progress import show_progress
 from hgr.errors import InputError
-from hgr.io.atomic import atomic_write
+from hgr.io.archive import atomic_write
 from hgr.nn import BatchedMLP, CommonInformationLoss, patch_views
 from hgr.nn.training import train
 

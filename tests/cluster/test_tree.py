@@ -13,7 +13,7 @@ import pytest
 import hgr
 from hgr import cluster as clients
 from hgr.cluster import connect
-from hgr.counting.passes import count_parts
+from hgr.counting.count import count_parts
 from hgr.io.options import ReadOptions
 from hgr.io.parquet import parquet_parts
 

@@ -19,8 +19,8 @@ from hgr.core.covariates import CovariatesLike, covariate_names
 from hgr.core.encoding import Types, Weights
 from hgr.core.frames import Name, take_rows
 from hgr.errors import InputError
-from hgr.genome.covariates import StudyCovariates
 from hgr.genome.genotypes import Genotypes
+from hgr.genome.study import StudyCovariates
 from hgr.prepare.inputs import Data, Target, prepare, require_target
 from hgr.prepare.levels import FEW_VALUES
 from hgr.prepare.problem import Problem

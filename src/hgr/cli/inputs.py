@@ -13,10 +13,9 @@ from hgr.cluster import Client, connect
 from hgr.core.frames import Table
 from hgr.core.marginals import Marginals
 from hgr.errors import InputError
-from hgr.genome.formats import is_genotypes
 from hgr.genome.genotypes import Genotypes
 from hgr.io.options import ReadOptions
-from hgr.io.paths import is_saved, table_files
+from hgr.io.paths import is_genotypes, is_saved, table_files
 from hgr.io.sources import open_files
 
 

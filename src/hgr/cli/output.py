@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from hgr.base.text import printable
 from hgr.errors import InputError
-from hgr.io.atomic import atomic_write
+from hgr.io.archive import atomic_write
 from hgr.io.spellings import FORMULA
 
 if TYPE_CHECKING:

@@ -13,10 +13,9 @@ from hgr.cli.options import Json, Output, Raw, Threads
 from hgr.cli.output import check_output, note, print_json, write_csv
 from hgr.core.frames import as_table
 from hgr.errors import InputError
-from hgr.genome.formats import is_genotypes
 from hgr.genome.genotypes import Genotypes
 from hgr.io.options import ReadOptions
-from hgr.io.paths import table_files
+from hgr.io.paths import is_genotypes, table_files
 from hgr.io.sources import new_rows
 from hgr.model.additive import NewData
 from hgr.saved import load

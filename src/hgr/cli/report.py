@@ -22,9 +22,9 @@ from hgr.core.frames import Table
 from hgr.data import CREDIT, PENGUINS
 from hgr.errors import InputError
 from hgr.genome.genotypes import Genotypes
-from hgr.io.atomic import atomic_write
-from hgr.io.crosstabs import looks_like_counts, read_counts
+from hgr.io.archive import atomic_write
 from hgr.io.paths import table_files
+from hgr.io.tables import looks_like_counts, read_counts
 from hgr.selection.result import Selection
 
 _DEFAULT_OUTPUT = Path("report.html")

@@ -12,9 +12,9 @@ from hgr.cli.inputs import ClusterOptions, StudyOptions, TableOptions, open_sour
 from hgr.cli.options import Covariates, Json, Output, Raw, Target, Threads
 from hgr.cli.output import note, print_json, say, write_csv
 from hgr.errors import InputError
-from hgr.genome.formats import is_genotypes
 from hgr.genome.genotypes import Genotypes
-from hgr.io.atomic import atomic_write
+from hgr.io.archive import atomic_write
+from hgr.io.paths import is_genotypes
 
 _SHOWN = 20
 _PICTURES = (".png", ".svg", ".pdf")

@@ -17,7 +17,7 @@ from hgr.cli.output import check_output, note, print_json, say, write_csv
 from hgr.core.frames import Table, as_table, find_name
 from hgr.core.marginals import Marginals
 from hgr.errors import InputError
-from hgr.io.atomic import atomic_write
+from hgr.io.archive import atomic_write
 from hgr.io.paths import table_files
 from hgr.io.sources import new_rows
 from hgr.io.tables import LARGE_CELLS

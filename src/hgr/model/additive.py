@@ -15,10 +15,10 @@ from hgr.core.encoding import encode_new
 from hgr.core.frames import Label, Name, Table, TableLike, as_table, take_rows
 from hgr.core.schema import Schema
 from hgr.errors import InputError
-from hgr.genome.covariates import StudyCovariates
 from hgr.genome.genotypes import Genotypes
 from hgr.genome.packed import LEVELS
 from hgr.genome.panel import Panel
+from hgr.genome.study import StudyCovariates
 from hgr.io.paths import Paths
 from hgr.io.sources import read_new
 from hgr.model.link import Link, clipped

@@ -29,13 +29,11 @@ from hgr.core.frames import (
 from hgr.core.marginals import Marginals
 from hgr.core.schema import MAX_LEVELS, Column, fit_column, label_order, min_rows, tally
 from hgr.errors import InputError
-from hgr.genome.covariates import StudyCovariates
-from hgr.genome.formats import is_genotypes
 from hgr.genome.genotypes import Genotypes
 from hgr.genome.shards import ShardedDesign
-from hgr.genome.study import make_study
+from hgr.genome.study import StudyCovariates, make_study
 from hgr.io.options import ReadOptions
-from hgr.io.paths import Paths, table_files
+from hgr.io.paths import Paths, is_genotypes, table_files
 from hgr.io.sources import names_files, open_files
 from hgr.prepare.levels import as_flag, regrouped, settle
 from hgr.prepare.problem import Problem

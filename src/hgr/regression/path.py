@@ -12,7 +12,7 @@ from hgr.base.arrays import Floats, Ints
 from hgr.cluster import Client
 from hgr.core.encoding import Types, Weights
 from hgr.core.frames import Label, Name
-from hgr.genome.covariates import StudyCovariates
+from hgr.genome.study import StudyCovariates
 from hgr.model.additive import AdditiveModel, NewData
 from hgr.prepare.inputs import Data, Target, prepare, require_target
 from hgr.regression.least_squares import regression_of

@@ -11,8 +11,8 @@ from hgr.base.arrays import Floats
 from hgr.base.state import check, from_state, to_state
 from hgr.base.text import shorten, text_table
 from hgr.core.frames import Name
-from hgr.genome.covariates import StudyCovariates
 from hgr.genome.panel import Panel
+from hgr.genome.study import StudyCovariates
 from hgr.model.additive import AdditiveModel, Fitted, NewData
 from hgr.model.link import clipped
 

@@ -14,7 +14,7 @@ from hgr.cluster import Client
 from hgr.core.encoding import Types, Weights
 from hgr.core.frames import Name
 from hgr.errors import InputError
-from hgr.genome.covariates import StudyCovariates
+from hgr.genome.study import StudyCovariates
 from hgr.model.additive import AdditiveModel
 from hgr.model.calibration import link_from_rows
 from hgr.model.link import Link
