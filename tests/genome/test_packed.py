@@ -69,7 +69,7 @@ def test_the_bytes_are_plinks():
 
 def test_padding_bits_are_never_counted():
     design = PackedDesign([Bed(np.full((1, 2), 0b01010111, np.uint8))], 5)
-    assert design.level_counts.tolist() == [[2, 0, 0, 3]]
+    assert design.genotype_counts.tolist() == [[2, 0, 0, 3]]
 
 
 @given(st.lists(st.integers(0, 40), min_size=4, max_size=4), st.integers(1, 12))
@@ -148,8 +148,8 @@ def test_views_count_their_own_people_and_snps():
     design, codes = random_design(60, 9)
     assert design.sizes.any()  # what is known of the whole must not pass to a part unchanged
     view = design.keep([7, 0, 3]).take(np.arange(5, 40)).with_min_count(40).keep([2, 1])
-    np.testing.assert_array_equal(view.level_counts, np.eye(4)[codes[[3, 0], 5:40]].sum(axis=1))
-    assert not view.sizes.any() and list(view.names) == ["snp3", "snp0"]
+    np.testing.assert_array_equal(view.genotype_counts, np.eye(4)[codes[[3, 0], 5:40]].sum(axis=1))
+    assert not view.sizes.any() and view.snps.tolist() == [3, 0]
 
 
 @pytest.mark.parametrize("kinds", [1, 3])

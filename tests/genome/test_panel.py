@@ -63,7 +63,7 @@ def test_an_at_snp_of_doubtful_strand_counts_as_average(
         cohort = panel.match(
             hgr.read_genotypes(write_plink(copies[:people], "other", a1=a1, a2=a2))
         )
-    assert cohort.alignment.status[3] == "ambiguous"
+    assert cohort.places[3] == -1 and "1 A/T or C/G with no telling" in cohort.notes[0]
     assert np.isnan(cohort.allele_counts[:, 3]).all()
 
 

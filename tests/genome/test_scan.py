@@ -212,3 +212,13 @@ def test_statistics_agree_with_plink2(write_plink, draw, plink, tmp_path):
     scan = hgr.scan(hgr.read_genotypes(bed, covariates=file))
     assert_allclose(scan.statistics, theirs["T_OR_F_STAT"], rtol=1e-3)
     assert_allclose(scan.p_values, theirs["P"], rtol=1e-2)
+
+
+def test_a_scan_has_what_every_result_has(draw):
+    copies = draw(200, 4)
+    copies[:, 2] = 0
+    scan = hgr.scan(hgr.Genotypes.from_array(copies), np.arange(200.0))
+    assert scan.columns == ["snp0", "snp1", "snp2", "snp3"]
+    assert scan.left_out == {"snp2": "fewer than 10 people outside the commonest genotype"}
+    assert scan.notes[-1] == "Kept 200 of 200 people and 3 of 4 SNPs."
+    assert "3 SNPs in 200 people" in scan.summary() and repr(scan).startswith(scan.summary())

@@ -48,7 +48,7 @@ def test_covariates_are_of_full_rank(write_plink, draw):
     age = np.random.default_rng(0).normal(size=100)
     table = {"age": age, "site": list("abcd") * 25, "months": 12 * age, "one": np.ones(100)}
     study = make_study(hgr.read_genotypes(write_plink(draw(100, 3))), np.arange(100.0), table)
-    assert study.covariate_names == ("age", "site", "site", "site")
+    assert study.adjustment.names == ("age", "site", "site", "site")
     assert "'months', 'one'" in study.notes[0]
 
 
@@ -56,7 +56,7 @@ def test_the_trait_is_not_its_own_covariate_when_one_file_holds_both(write_plink
     y, age = np.random.default_rng(0).normal(size=(2, 100))
     frame = pl.DataFrame({"IID": [f"p{i}" for i in range(100)], "y": y, "age": age})
     genotypes = hgr.read_genotypes(write_plink(draw(100, 3)), phenotypes=frame, covariates=frame)
-    assert make_study(genotypes, "Y").covariate_names == ("age",)
+    assert make_study(genotypes, "Y").adjustment.names == ("age",)
     with pytest.raises(hgr.InputError, match="Choose a phenotype"):
         make_study(genotypes)
     with pytest.raises(hgr.InputError, match="explain all of 'y'"):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
 from pathlib import Path
-from typing import Unpack, cast
+from typing import TypeVar, Unpack, cast
 
 import numpy as np
 import polars as pl
@@ -49,6 +49,8 @@ from hgr.io.options import ReadKeywords, ReadOptions
 from hgr.io.paths import Paths, is_saved, table_files
 from hgr.io.sources import LazyPart, Part, load_counts, names_files, parts_of, sum_over
 from hgr.io.tables import is_large, read_files
+
+Total = TypeVar("Total")
 
 _FIRST_ROWS = 100_000
 
@@ -101,8 +103,7 @@ def marginals(
         return count_parts([LazyPart(data)], given, weights, lambda _: types, client, min_count)
     table = as_table(cast(TableLike, data))
     fitter = Fitter(read_types(table, types), min_count)
-    design = encode(table, given, weights, types, fit=fitter)
-    return Marginals.of(design)
+    return Marginals.of(encode(table, given, weights, types, fit=fitter))
 
 
 def count_files(
@@ -147,9 +148,8 @@ class PartCounts:
     matrix: Floats
 
     @classmethod
-    def of(
-        cls, columns: list[pl.Series], fixed: dict[str, Column], weights: Floats | None
-    ) -> "PartCounts":
+    def of(cls, frame: pl.DataFrame, weights: str | None, fixed: dict[str, Column]) -> "PartCounts":
+        columns, row_weights = _split(frame, weights)
         codes = np.empty((len(columns), len(columns[0])), dtype=np.uint16)
 
         def encode(j: int) -> Column | pl.Series:
@@ -160,7 +160,7 @@ class PartCounts:
 
         levels = tuple(thread_map(encode, range(len(columns)), parallel=codes.size > 200_000))
         _check_size(levels)
-        return cls(levels, count_all_pairs(codes, list(map(_width, levels)), weights))
+        return cls(levels, count_all_pairs(codes, list(map(_width, levels)), row_weights))
 
     def __add__(self, other: "PartCounts") -> "PartCounts":
         levels, places = zip(*map(_join, self.levels, other.levels), strict=True)
@@ -179,13 +179,12 @@ class PartCounts:
     def under(self, schema: Schema) -> Marginals:
         """The counts under a schema of the same columns that has the fixed ones as they are."""
         check_total_levels(schema)
-        groups = []
-        for own, column in zip(self.levels, schema, strict=True):
-            groups.append(
-                np.arange(own.width)
-                if isinstance(own, Column)
-                else codes_of(column, read_column(own, own.name))
-            )
+        groups = [
+            np.arange(own.width)
+            if isinstance(own, Column)
+            else codes_of(column, read_column(own, own.name))
+            for own, column in zip(self.levels, schema, strict=True)
+        ]
         return Marginals(schema, regroup(self.matrix, groups, [c.width for c in schema]))
 
 
@@ -316,14 +315,15 @@ class _Passes:
 
     def _sketch(self, names: list[str], within: dict[str, NumberSketch]) -> dict[str, Sketch]:
         task = partial(_Sketches.of, weights=self.weights, kinds=self.fitter.kinds, within=within)
-        return sum_over(self.parts, self._read(names), task, self.client, "Finding levels").by_name
+        return self._sum(names, task, "Finding levels").by_name
 
     def _count(self, fixed: dict[str, Column]) -> PartCounts:
-        task = partial(_count_frame, weights=self.weights, fixed=fixed)
-        return sum_over(self.parts, self._read(self.names), task, self.client, "Counting pairs")
+        task = partial(PartCounts.of, weights=self.weights, fixed=fixed)
+        return self._sum(self.names, task, "Counting pairs")
 
-    def _read(self, names: list[str]) -> list[str]:
-        return [*names, self.weights] if self.weights else names
+    def _sum(self, names: list[str], task: Callable[[pl.DataFrame], Total], doing: str) -> Total:
+        read = [*names, self.weights] if self.weights else names
+        return sum_over(self.parts, read, task, self.client, doing)
 
 
 @dataclass(frozen=True)
@@ -357,11 +357,6 @@ class _Sketches:
         names = list(self.by_name)
         sums = thread_map(lambda name: add(self.by_name[name], other.by_name[name]), names)
         return _Sketches(dict(zip(names, sums, strict=True)))
-
-
-def _count_frame(frame: pl.DataFrame, weights: str | None, fixed: dict[str, Column]) -> PartCounts:
-    columns, row_weights = _split(frame, weights)
-    return PartCounts.of(columns, fixed, row_weights)
 
 
 def _split(frame: pl.DataFrame, weights: str | None) -> tuple[list[pl.Series], Floats | None]:

@@ -9,7 +9,7 @@ import math
 import re
 import warnings
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -187,7 +187,7 @@ def _groups(fine: Column, coarse: Column) -> Array:
     if fine.kind == "numeric":
         inner = np.searchsorted(coarse.edges, fine.edges, side="right")
         return np.array([0, *inner, coarse.size])
-    known: dict[Any, int] = {label: code for code, label in enumerate(coarse.levels)}
+    known: dict[object, int] = {label: code for code, label in enumerate(coarse.levels)}
     return np.array(
         [*(known.get(label, len(known)) for label in fine.levels), len(known), coarse.size]
     )

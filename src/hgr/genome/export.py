@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from hgr.base.arrays import Floats
+from hgr.base.fork import check_polars_threads
 from hgr.genome.genotypes import chromosome_names
 from hgr.genome.packed import LEVELS, MISSING
 from hgr.genome.panel import Panel
@@ -35,6 +36,7 @@ def write_scores(
     Run each as `--score FILE header-read MODE no-mean-imputation cols=scoresums`. plink2 refuses
     these modes on X, Y and MT, so such SNPs get a second pair, PREFIX.haploid.*.tsv.
     """
+    check_polars_threads()
     width = 1 if coefficients.ndim == 1 else coefficients.shape[1]
     values = coefficients.reshape(len(panel.variants), LEVELS, width)
     none, one, two = (values[:, :MISSING] - values[:, MISSING:]).transpose(1, 0, 2)

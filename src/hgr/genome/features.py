@@ -41,7 +41,7 @@ class SnpFeatures:
         return np.arange(2) < self.sizes[columns, None]
 
     def averager(self, vectors: Floats) -> Callable[[Ints], Floats]:
-        digits = self.design.cut(vectors, _DIGITS)
+        digits = self.design.quantise(vectors, _DIGITS)
 
         def average(columns: Ints) -> Floats:
             def part(span: slice) -> Floats:
@@ -50,7 +50,7 @@ class SnpFeatures:
                 means: Floats = sums[self._used(chosen)] / self.design.n_rows
                 return means
 
-            parts = thread_map(part, self.design.tasks(len(columns), len(digits.laid)))
+            parts = thread_map(part, self.design.tasks(len(columns), len(digits.layout)))
             return np.concatenate([np.empty((0, vectors.shape[1])), *parts])
 
         return average
@@ -73,7 +73,8 @@ class SnpFeatures:
     def gram(self, left: Ints, right: Ints | None = None) -> Floats:
         design, right = self.design, left if right is None else right
         a, b = (
-            design.planes(side, 3 if design.has_gaps[side].any() else 2) for side in (left, right)
+            design.bit_planes(side, 3 if design.has_missing[side].any() else 2)
+            for side in (left, right)
         )
         starts, other_starts = offsets_of(self.sizes[left]), offsets_of(self.sizes[right])
         own, other = self._on_planes(left), self._on_planes(right)

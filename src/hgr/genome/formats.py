@@ -21,6 +21,7 @@ from hgr.base.threads import spans
 from hgr.errors import InputError, require
 from hgr.genome.genotypes import VARIANT_SCHEMA
 from hgr.genome.packed import MISSING, Bed, pack
+from hgr.io.paths import VCF_SUFFIXES
 
 _BED_START = b"\x6c\x1b\x01"
 _FAM_COLUMNS = ["FID", "IID", "PAT", "MAT", "SEX", "PHENO1"]
@@ -37,7 +38,14 @@ class FileSet(NamedTuple):
     people: pl.DataFrame
     variants: pl.DataFrame
     files: tuple[Path, ...]
-    notes: tuple[str, ...] = ()
+    n_split: int = 0  # sites with several ALT alleles
+
+
+def read_file_set(file: Path) -> FileSet:
+    """Any genotype file, by its suffix."""
+    if file.name.lower().endswith(VCF_SUFFIXES):
+        return read_vcf(file)
+    return read_pgen(file) if file.suffix == ".pgen" else read_bed(file)
 
 
 def read_bed(bed: Path) -> FileSet:
@@ -91,9 +99,7 @@ def companion(path: Path, *suffixes: str) -> Path:
 
 def read_people(path: Path) -> pl.DataFrame:
     """A .fam or .psam: FID, IID, SEX and any phenotypes, as text."""
-    people = _fields(path, _FAM_COLUMNS, optional="PHENO1")
-    if "IID" not in people.columns:
-        raise InputError(f"The header of {path} has no IID column.")
+    people = _fields(path, _FAM_COLUMNS, optional="PHENO1", needed=["IID"])
     defaults = {name: pl.lit("0") for name in ("FID", "SEX") if name not in people.columns}
     people = people.with_columns(**defaults).drop("PAT", "MAT", "SID", strict=False)
     return people.select("FID", "IID", "SEX", pl.exclude("FID", "IID", "SEX"))
@@ -101,21 +107,17 @@ def read_people(path: Path) -> pl.DataFrame:
 
 def read_variants(path: Path) -> pl.DataFrame:
     """A .bim or .pvar: chromosome, id, position, a1 (ALT) and a2 (REF)."""
-    fields = _fields(path, _BIM_COLUMNS, optional="CM")
-    for name in ("CHROM", "ID", "POS", "ALT", "REF"):
-        if name not in fields.columns:
-            raise InputError(f"The header of {path} has no {name} column.")
+    fields = _fields(path, _BIM_COLUMNS, optional="CM", needed=["CHROM", "ID", "POS", "ALT", "REF"])
     # Through floats, because R writes position 100000 as 1e+05.
     position = fields["POS"].cast(pl.Float64, strict=False).cast(pl.Int64, strict=False)
-    if position.has_nulls():
-        row = position.is_null().arg_true()[0]
+    for row in position.is_null().arg_true().head(1):
         raise InputError(
             f"Variant {row + 1:,} of {path} has {fields['POS'][row]!r} where its position belongs."
         )
     return fields.select(chromosome="CHROM", id="ID", position=position, a1="ALT", a2="REF")
 
 
-def _fields(path: Path, headerless: list[str], optional: str) -> pl.DataFrame:
+def _fields(path: Path, headerless: list[str], optional: str, needed: list[str]) -> pl.DataFrame:
     """A file split on any whitespace. Without a #header it has the columns `headerless`."""
     data = _unzstd(path) if path.suffix == ".zst" else path.read_bytes()
     data = data.removeprefix(codecs.BOM_UTF8)
@@ -150,9 +152,10 @@ def _fields(path: Path, headerless: list[str], optional: str) -> pl.DataFrame:
         fields.columns = names
     except pl.exceptions.PolarsError as error:
         raise InputError(f"The lines of {path} do not all have {len(first)} fields.") from error
-    if fields[names[-1]].has_nulls():
-        row = fields[names[-1]].is_null().arg_true()[0]
+    for row in fields[names[-1]].is_null().arg_true().head(1):
         raise InputError(f"Entry {row + 1:,} of {path} has fewer than {len(names)} fields.")
+    if lacking := [name for name in needed if name not in names]:
+        raise InputError(f"The header of {path} has no {lacking[0]} column.")
     return fields
 
 
@@ -198,19 +201,14 @@ def read_pgen(pgen: Path) -> FileSet:
         ) as reader:
             calls = _mapped(blocks(reader), len(people), pgen)
     except RuntimeError as error:
-        for word, path, listed in (
-            ("raw_variant_ct", pvar, sites),
-            ("raw_sample_ct", psam, people),
-        ):
+        for word, path, rows in ("raw_variant_ct", pvar, sites), ("raw_sample_ct", psam, people):
             if word in str(error):
                 raise InputError(
-                    f"{path} has the wrong length: its {len(listed):,} entries do not fit {pgen}."
+                    f"{path} has the wrong length: its {len(rows):,} entries do not fit {pgen}."
                 ) from error
         raise InputError(f"{pgen} is damaged or truncated, or is not a .pgen file.") from error
     variants = sites.with_columns(pl.col("a1").str.split(",")).explode("a1")
-    return FileSet(
-        calls, people, variants, (pgen, pvar, psam), _split_note(int(np.sum(n_alts > 1)))
-    )
+    return FileSet(calls, people, variants, (pgen, pvar, psam), int(np.sum(n_alts > 1)))
 
 
 def read_vcf(path: Path) -> FileSet:
@@ -246,7 +244,7 @@ def read_vcf(path: Path) -> FileSet:
         ) from error
     people = pl.DataFrame({"FID": "0", "IID": samples, "SEX": "0"})
     variants = pl.DataFrame(rows, VARIANT_SCHEMA, orient="row")
-    return FileSet(calls, people, variants, (path,), _split_note(n_split))
+    return FileSet(calls, people, variants, (path,), n_split)
 
 
 def _copies(record: Any, n_alts: int, path: Path) -> Array:
@@ -278,11 +276,6 @@ def _mapped(blocks: Iterator[Array], n_people: int, source: Path, together: int 
         file.flush()
         memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     return Bed(np.frombuffer(memory, np.uint8).reshape(-1, (n_people + 3) // 4))
-
-
-def _split_note(n_sites: int) -> tuple[str, ...]:
-    note = f"{n_sites:,} multi-allelic sites became one SNP for each ALT allele."
-    return (note,) if n_sites else ()
 
 
 def _refuse_cut_bgzip(path: Path) -> None:

@@ -3,28 +3,23 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from types import EllipsisType
 
 import numpy as np
 import polars as pl
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from hgr.base.arrays import Bools, Floats, Ints
 from hgr.core.frames import Labels, Table, take_rows
 from hgr.errors import InputError
-from hgr.genome.packed import COPIES, MISSING, Bed, PackedDesign, pack
+from hgr.genome.packed import COPIES, MISSING, Bed, PackedDesign, as_index, pack
 from hgr.genome.pca import principal_components
 
+# Positions, a slice or a mask; for SNPs also IDs.
+Key = ArrayLike | slice | EllipsisType
 VARIANT_SCHEMA = pl.Schema(
-    {
-        "chromosome": pl.String,
-        "id": pl.String,
-        "position": pl.Int64,
-        "a1": pl.String,
-        "a2": pl.String,
-    }
+    {"chromosome": str, "id": str, "position": pl.Int64, "a1": str, "a2": str}
 )
-
 _LAST_HUMAN_CODE = 26  # PLINK numbers X, Y, XY and MT from 23
 MAX_PCS = 100
 MAX_UNPACKED_CALLS = 500_000_000
@@ -82,18 +77,11 @@ class Genotypes:
         if not np.isnan(odd := values[~called]).all():
             raise InputError(f"Allele counts are 0, 1, 2 or NaN, not {odd[~np.isnan(odd)][0]}.")
         n, p = values.shape
-        people = pl.select(
-            FID=pl.lit("0"), IID=pl.int_range(n).cast(pl.String), SEX=pl.lit(None, pl.Int8)
-        )
-        variants = pl.select(
-            chromosome=pl.lit("0"),
-            id=pl.format("snp{}", pl.int_range(p)),
-            position=pl.lit(0, pl.Int64),
-            a1=pl.lit("B"),
-            a2=pl.lit("A"),
-        )
-        design = PackedDesign([Bed(pack(levels.T))], n, variants["id"].to_list())
-        return cls(design, people, variants)
+        no_sex = pl.Series([None] * n, dtype=pl.Int8)
+        people = pl.DataFrame({"FID": ["0"] * n, "IID": [*map(str, range(n))], "SEX": no_sex})
+        variants = [["0"] * p, [f"snp{j}" for j in range(p)], [0] * p, ["B"] * p, ["A"] * p]
+        design = PackedDesign([Bed(pack(levels.T))], n)
+        return cls(design, people, pl.DataFrame(variants, VARIANT_SCHEMA, orient="col"))
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -118,7 +106,7 @@ class Genotypes:
         size = "{:,} people x {:,} SNPs".format(*self.shape)
         return f"Genotypes({size}; phenotypes: {traits or 'none'})"
 
-    def __getitem__(self, key: Any) -> "Genotypes":
+    def __getitem__(self, key: Key | tuple[Key, Key]) -> "Genotypes":
         people, snps = key if isinstance(key, tuple) else (key, ...)
         chosen = self.take(people)
         if _is_everything(snps):
@@ -126,7 +114,7 @@ class Genotypes:
         index = _positions(self._named(snps), self.shape[1], "SNPs")
         return replace(chosen, design=chosen.design.keep(index))
 
-    def take(self, people: ArrayLike | slice, axis: int = 0) -> "Genotypes":
+    def take(self, people: Key, axis: int = 0) -> "Genotypes":
         """Some of the people, by position, slice or mask; with `axis=1`, some of the SNPs."""
         if axis == 1:
             return self[:, people]
@@ -135,17 +123,17 @@ class Genotypes:
         index = _positions(people, len(self), "people")
         return replace(self, people=take_rows(self.people, index), design=self.design.take(index))
 
-    def with_rules(self, **changes: Any) -> "Genotypes":
+    def with_rules(self, **changes: float) -> "Genotypes":
         """The same genotypes under other rules, such as `with_rules(pcs=10, min_maf=0.01)`."""
-        rules = replace(self.rules, **changes)
+        rules = replace(self.rules, **changes)  # type: ignore[arg-type]
         return replace(self, rules=rules, design=self.design.with_min_count(rules.min_count))
 
     def on_chromosomes(self, kinds: tuple[str, ...] = ("X", "Y", "Z", "W")) -> Bools:
         """Which SNPs lie on these chromosomes, by default the sex chromosomes."""
         runs = self.stored_variants["chromosome"].rle().struct.unnest()
-        wanted = [given for given, name in chromosome_names(runs["value"]).items() if name in kinds]
-        stored = np.repeat(np.isin(runs["value"].to_numpy(), wanted), runs["len"].to_numpy())
-        return stored[self.design.snps]
+        plain = chromosome_names(runs["value"])
+        wanted = np.array([plain[given] in kinds for given in runs["value"]], np.bool_)
+        return wanted.repeat(runs["len"].to_numpy())[self.design.snps]
 
     def to_numpy(self) -> Floats:
         """Copies of allele a1, people by SNPs, with NaN for a missing call."""
@@ -156,14 +144,14 @@ class Genotypes:
             )
         return COPIES[self.design.codes().T]
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Floats:
         return np.asarray(self.to_numpy(), dtype)
 
     def __hgr_table__(self) -> Table:
         """A column of labels such as A/G for each SNP, for the methods that take any table."""
 
         def labels(snp: int) -> Labels:
-            a1, a2 = self.variants.select("a1", "a2").row(snp)
+            a1, a2 = self.variants["a1"][snp], self.variants["a2"][snp]
             pairs = [(a2, a2), sorted((a1, a2)), (a1, a1)]
             levels = np.array([0, 1, 2, -1])[self.design.codes([snp])[0]]
             return Labels(levels, ["/".join(pair) for pair in pairs])
@@ -174,41 +162,42 @@ class Genotypes:
         """FID, IID and the `k` leading components of ancestry, each of variance 1."""
         scores = principal_components(self, replace(self.rules, pcs=k).pcs)
         named = {f"PC{i + 1}": column for i, column in enumerate(scores.T)}
-        return self.people.select("FID", "IID", **named)
+        return pl.DataFrame({"FID": self.people["FID"], "IID": self.people["IID"], **named})
 
     @cached_property
     def last_components(self) -> dict[bytes, Floats]:
         """The last analysis's principal components, under the positions of its people."""
         return {}
 
-    def _named(self, snps: Any) -> Any:
-        wanted = [snps] if isinstance(snps, str) else snps
-        if isinstance(wanted, slice) or np.asarray(wanted).dtype.kind not in "UO":
-            return wanted
-        places = self.variants.select("id").with_row_index()
-        found = pl.DataFrame({"id": list(wanted)}).join(places, "id", "left", maintain_order="left")
-        unknown = found.filter(pl.col("index").is_null())["id"]
-        if len(unknown):
-            raise InputError(f"There is no SNP named {unknown[0]!r}.")
-        return found["index"].to_numpy()
+    def _named(self, snps: Key) -> Key:
+        """IDs as positions, and any other key as it is."""
+        if isinstance(snps, slice) or (wanted := np.ravel(np.asarray(snps))).dtype.kind not in "UO":
+            return snps
+        ids = pl.Series(wanted.tolist(), dtype=pl.String, strict=False)
+        # By hash, since a join needs polars' threads, and a dict of every ID is slow.
+        near = np.flatnonzero(np.isin(self.names.hash().to_numpy(), ids.hash().to_numpy()))
+        places = dict(zip(self.names.gather(near), near.tolist(), strict=True))
+        try:
+            return [places[name] for name in ids]
+        except KeyError as error:
+            raise InputError(f"There is no SNP named {error}.") from None
 
 
 def _is_everything(key: object) -> bool:
     return key is ... or (isinstance(key, slice) and key == slice(None))
 
 
-def _positions(key: Any, length: int, what: str) -> Ints:
-    if not isinstance(key, slice):
-        key = np.atleast_1d(key) if np.size(key) else slice(0)
+def _positions(key: Key, length: int, what: str) -> Ints:
+    index = key if isinstance(key, slice | EllipsisType) else as_index(key)
     try:
-        return np.ravel(np.arange(length, dtype=np.int64)[key])
+        return np.ravel(np.arange(length, dtype=np.int64)[index])
     except IndexError as error:
         raise InputError(f"Cannot take these from {length:,} {what}: {error}.") from error
 
 
 def chromosome_names(chromosomes: pl.Series) -> dict[str, str]:
     """Each spelling's plain name: chr7 is 7, and 23 is X unless the species has more autosomes."""
-    plain = {name: name.upper().removeprefix("CHR") for name in chromosomes.unique()}
+    plain = {name: name.upper().removeprefix("CHR") for name in set(chromosomes)}
     numbers = [int(name) for name in plain.values() if name.isdecimal()]
     human = "X" not in plain.values() and max(numbers, default=0) <= _LAST_HUMAN_CODE
     codes = {"23": "X", "24": "Y", "25": "XY", "26": "MT"} if human else {}

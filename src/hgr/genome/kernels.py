@@ -5,6 +5,7 @@ byte that is 0 or 1, so one instruction multiplies and adds up to 64 people. Fou
 share each pass over the calls. The sums are exact integers, so they are the same on every CPU.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -41,12 +42,17 @@ def digit_slots(people: Ints, row_bytes: int) -> Ints:
 def lay_out(digits: Array, slots: Ints, row_bytes: int) -> Array:
     """Digit vectors [count, people] as the kernel reads them; other people get zeros."""
     passes, length = -(-len(digits) // PASS), -(-row_bytes // CHUNK) * 4 * PASS * CHUNK
-    spare = np.zeros(passes * length + CHUNK, np.int8)
-    skip = -spare.ctypes.data % CHUNK  # aligned loads are twice as fast
-    laid = spare[skip : skip + passes * length].reshape(passes, length)
+    layout = aligned_zeros((passes, length), np.int8)
     for index, vector in enumerate(digits):
-        laid[index // PASS, index % PASS * CHUNK :][slots] = vector
-    return laid
+        layout[index // PASS, index % PASS * CHUNK :][slots] = vector
+    return layout
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type[np.generic]) -> Array:
+    """Zeros that start on a cache line, from which loads are twice as fast."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    spare = np.zeros(size + CHUNK, np.uint8)
+    return spare[-spare.ctypes.data % CHUNK :][:size].view(dtype).reshape(shape)
 
 
 def _splat(element: Any, lanes: int, value: int) -> Any:
@@ -153,8 +159,8 @@ def _add_tile(
 def add_level_sums(
     calls: Array,
     rows: Ints,
-    gaps: Array,
-    laid: Array,
+    missing: Array,
+    layout: Array,
     totals: Ints,
     owners: Ints,
     scales: Floats,
@@ -162,7 +168,7 @@ def add_level_sums(
 ) -> None:
     """Add `scales[d]` times the sums of digit vector d by level to `out[SNP, level, owners[d]]`.
 
-    `gaps` says which of the `rows` may hold a missing call; the others take a third less work.
+    `missing` says which of the `rows` may hold a missing call; the others take a third less work.
     `totals` are the digit vectors' sums over everybody.
     """
     row_bytes = calls.shape[1]
@@ -171,8 +177,8 @@ def add_level_sums(
     sums = np.empty((_GROUP, 3, PASS), np.int64)
     for group in range(0, len(rows), _GROUP):
         size = min(_GROUP, len(rows) - group)
-        for sweep in range(len(laid)):
-            digits = np.int64(laid.ctypes.data) + sweep * laid.shape[1]
+        for sweep in range(len(layout)):
+            digits = np.int64(layout.ctypes.data) + sweep * layout.shape[1]
             sums.fill(0)
             for first in range(0, chunks, tile):
                 last = min(first + tile, chunks)
@@ -180,7 +186,7 @@ def add_level_sums(
                     row = base + rows[group + i] * row_bytes
                     ahead = base + rows[min(group + i + 2, len(rows) - 1)] * row_bytes
                     into = np.int64(sums.ctypes.data) + i * 3 * PASS * 8
-                    if gaps[group + i]:
+                    if missing[group + i]:
                         _add_tile(3, row, ahead, row_bytes, digits, first, last, into)
                     else:
                         _add_tile(2, row, ahead, row_bytes, digits, first, last, into)
@@ -188,7 +194,7 @@ def add_level_sums(
                 j = group + i
                 for d in range(sweep * PASS, min((sweep + 1) * PASS, len(owners))):
                     low, high = sums[i, 0, d % PASS], sums[i, 1, d % PASS]
-                    both = sums[i, 2, d % PASS] if gaps[j] else low
+                    both = sums[i, 2, d % PASS] if missing[j] else low
                     # In a .bed, 11 is no copy of A1, 10 is one, 00 is two and 01 is missing.
                     out[j, 0, owners[d]] += scales[d] * both
                     out[j, 1, owners[d]] += scales[d] * (high - both)

@@ -3,17 +3,17 @@
 A SNP has four levels: 0, 1 and 2 copies of allele A1, then a missing call.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from hgr.base.arrays import Array, Bools, Floats, Ints
+from hgr.base.arrays import Array, Bools, Floats, Ints, frozen
 from hgr.base.jit import kernel
 from hgr.base.threads import spans, thread_count, thread_map
 from hgr.errors import InputError
@@ -43,11 +43,9 @@ class Bed:
         calls = self.calls
         if calls.shape[1] < kernels.CHUNK:
             calls = np.pad(calls, ((0, 0), (0, kernels.CHUNK - calls.shape[1])))
-        view = np.ascontiguousarray(calls).view(np.ndarray)
-        view.flags.writeable = False
-        return view
+        return frozen(calls, np.uint8)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[Callable[..., "Bed"], tuple[object, ...]]:
         # Another process maps the file itself.
         if self.path is None:
             return Bed, (self.calls,)
@@ -62,11 +60,13 @@ def _map_again(path: Path, shape: tuple[int, int], ends: bytes) -> Bed:
     raise InputError(f"{path} is not the file that was read: it has changed, or differs here.")
 
 
-@dataclass(frozen=True)
-class Digits:
-    """Vectors as signed bytes: vector `owners[d]` is the sum of `scales[d]` times digit row d."""
+class Digits(NamedTuple):
+    """Vectors as signed bytes: vector `owners[d]` is the sum of `scales[d]` times digit row d.
 
-    laid: Array
+    The arrays are in the order in which `kernels.add_level_sums` takes them.
+    """
+
+    layout: Array  # the rows as the kernel reads them
     totals: Ints
     owners: Ints
     scales: Floats
@@ -92,11 +92,10 @@ class PackedDesign:
         self,
         beds: Sequence[Bed],
         n_people: int,
-        names: Sequence[str] | None = None,
         min_count: int = 10,
         people: Ints | None = None,
         snps: Ints | None = None,
-        level_counts: Ints | None = None,
+        counts: Ints | None = None,
     ) -> None:
         row_bytes = -(-n_people // 4)
         if any(b.calls.dtype != np.uint8 or b.calls.shape[1:] != (row_bytes,) for b in beds):
@@ -108,7 +107,7 @@ class PackedDesign:
         self.starts = np.cumsum([0, *(len(bed.calls) for bed in beds)])
         self.people = np.arange(n_people) if people is None else people
         self.snps = np.arange(self.starts[-1]) if snps is None else snps
-        self._all_names, self._counts = names, level_counts
+        self._counts = counts
 
     @property
     def n_rows(self) -> int:
@@ -120,7 +119,8 @@ class PackedDesign:
 
     @property
     def names(self) -> Sequence[str]:
-        return _Names(self._all_names, self.snps)
+        """By position in the files. `Genotypes` has the IDs."""
+        return [f"snp{snp}" for snp in self.snps]
 
     @property
     def offsets(self) -> Ints:
@@ -128,41 +128,38 @@ class PackedDesign:
 
     def take(self, rows: ArrayLike) -> "PackedDesign":
         """The design of these people, in this order."""
-        people = self.people[_index(rows)]
+        people = self.people[as_index(rows)]
         if np.bincount(people).max(initial=0) > 1:
             raise InputError("Packed genotypes can hold each person only once.")
         if np.array_equal(people, self.people):
             return self
-        return self._view(self.min_count, people, self.snps, None)
+        return PackedDesign(self.beds, self.n_people, self.min_count, people, self.snps, None)
 
     def keep(self, columns: ArrayLike) -> "PackedDesign":
         """The design of these SNPs, in this order. What has been counted is not counted again."""
-        chosen = _index(columns)
+        chosen = as_index(columns)
         snps = self.snps[chosen]
         if np.array_equal(snps, self.snps):
             return self
         counts = None if self._counts is None else self._counts[chosen]
-        return self._view(self.min_count, self.people, snps, counts)
+        return PackedDesign(self.beds, self.n_people, self.min_count, self.people, snps, counts)
 
     def with_min_count(self, min_count: int) -> "PackedDesign":
         """The same calls under another rule for rare genotypes."""
-        return self._view(min_count, self.people, self.snps, self._counts)
-
-    def _view(
-        self, min_count: int, people: Ints, snps: Ints, counts: Ints | None
-    ) -> "PackedDesign":
         return PackedDesign(
-            self.beds, self.n_people, self._all_names, min_count, people, snps, counts
+            self.beds, self.n_people, min_count, self.people, self.snps, self._counts
         )
 
     @property
-    def level_counts(self) -> Ints:
-        """People [SNP, level]."""
+    def genotype_counts(self) -> Ints:
+        """People [SNP, level] with 0, 1 and 2 copies of A1, and with no call."""
         if self._counts is None:
-            self._counts = self._count_levels()
+            self._counts = self._count_genotypes()
         return self._counts
 
-    def _count_levels(self) -> Ints:
+    level_counts = genotype_counts  # as tables' designs call theirs, which are flat
+
+    def _count_genotypes(self) -> Ints:
         ones = self.as_digits(np.ones((1, self.n_rows), np.int8))
         counts = np.empty((self.n_columns, LEVELS), np.int64)
 
@@ -174,14 +171,14 @@ class PackedDesign:
         return counts
 
     @cached_property
-    def has_gaps(self) -> Bools:
+    def has_missing(self) -> Bools:
         """Whether each SNP has a missing call."""
-        return self.level_counts[:, MISSING] > 0
+        return self.genotype_counts[:, MISSING] > 0
 
     @cached_property
     def contrasts(self) -> Floats:
         """Whitened features [SNP, 2, level] under the rule for rare genotypes."""
-        return snp_contrasts(self.level_counts, self.min_count)
+        return snp_contrasts(self.genotype_counts, self.min_count)
 
     @cached_property
     def sizes(self) -> Ints:
@@ -195,19 +192,19 @@ class PackedDesign:
     def sums(self, vectors: Floats, columns: ArrayLike | None = None, digits: int = 6) -> Floats:
         """Sums [level, k] of `vectors` [person, k], each first rounded to `digits` bytes."""
         chosen = self._chosen(columns)
-        cut = self.cut(vectors, digits)
-        out = np.zeros((len(chosen), LEVELS, cut.n_vectors))
-        gaps = self.has_gaps[chosen]
+        quantised = self.quantise(vectors, digits)
+        out = np.zeros((len(chosen), LEVELS, quantised.n_vectors))
+        missing = self.has_missing[chosen]
         thread_map(
-            lambda span: self._sweep(cut, self.snps[chosen[span]], gaps[span], out[span]),
-            self.tasks(len(chosen), len(cut.laid)),
+            lambda span: self._sweep(quantised, self.snps[chosen[span]], missing[span], out[span]),
+            self.tasks(len(chosen), len(quantised.layout)),
             progress="Reading genotypes",
         )
-        return out.reshape(len(chosen) * LEVELS, cut.n_vectors)
+        return out.reshape(len(chosen) * LEVELS, quantised.n_vectors)
 
     def digit_sums(self, digits: Digits, columns: Ints) -> Floats:
         """Sums [SNP, level, vector] on the calling thread: one task of a larger job."""
-        return self._sweep(digits, self.snps[columns], self.has_gaps[columns])
+        return self._sweep(digits, self.snps[columns], self.has_missing[columns])
 
     def screen(self, query: Query) -> Found:
         """The SNPs that may matter to a batch of residuals."""
@@ -217,11 +214,10 @@ class PackedDesign:
         """Spans of SNPs that are short enough to interrupt, and that share out evenly."""
         work = n_columns * self.row_bytes * max(passes, 1)
         count = thread_count() * -(-work // (_TASK_BYTES * thread_count()))
-        return spans(
-            n_columns, max(-(-n_columns // count) if work > _PARALLEL_BYTES else n_columns, 1)
-        )
+        size = -(-n_columns // count) if work > _PARALLEL_BYTES else n_columns
+        return spans(n_columns, max(size, 1))
 
-    def cut(self, vectors: Floats, digits: int) -> Digits:
+    def quantise(self, vectors: Floats, digits: int) -> Digits:
         """Each of `vectors` [person, k] in as few signed bytes as hold it, `digits` at most."""
         if vectors.ndim != 2 or len(vectors) != self.n_rows or not np.isfinite(vectors).all():
             raise InputError(f"Expected finite values for each of {self.n_rows:,} people.")
@@ -239,28 +235,25 @@ class PackedDesign:
                 owners.append(owner)
                 scales.append(scale)
         plain = self.as_digits(np.array(rows, np.int8).reshape(len(rows), self.n_rows))
-        return Digits(
-            plain.laid, plain.totals, np.array(owners, np.int64), np.array(scales), vectors.shape[1]
-        )
+        return Digits(*plain[:2], np.array(owners, np.int64), np.array(scales), vectors.shape[1])
 
     def as_digits(self, rows: Array) -> Digits:
         """Vectors [k, person] that are signed bytes already."""
-        laid = kernels.lay_out(rows, self._slots, self.row_bytes)
+        layout = kernels.lay_out(rows, self._slots, self.row_bytes)
         count = len(rows)
-        return Digits(laid, rows.sum(1, dtype=np.int64), np.arange(count), np.ones(count), count)
+        return Digits(layout, rows.sum(1, dtype=np.int64), np.arange(count), np.ones(count), count)
 
     @cached_property
     def _slots(self) -> Ints:
         return kernels.digit_slots(self.people, self.row_bytes)
 
-    def _sweep(self, digits: Digits, snps: Ints, gaps: Bools, out: Floats | None = None) -> Floats:
+    def _sweep(
+        self, digits: Digits, snps: Ints, missing: Bools, out: Floats | None = None
+    ) -> Floats:
         if out is None:
             out = np.zeros((len(snps), LEVELS, digits.n_vectors))
         for calls, rows, span in self._runs(snps):
-            kernels.add_level_sums(
-                calls, rows, gaps[span], digits.laid, digits.totals, digits.owners, digits.scales,
-                out[span],
-            )  # fmt: skip
+            kernels.add_level_sums(calls, rows, missing[span], *digits[:4], out[span])
         return out
 
     def _runs(self, snps: Ints) -> list[tuple[Array, Ints, slice]]:
@@ -274,7 +267,7 @@ class PackedDesign:
             for a, b in pairwise(edges)
         ]
 
-    def gather(self, columns: Ints) -> Array:
+    def raw_bytes(self, columns: Ints) -> Array:
         """A copy of these SNPs' .bed bytes, for all people in the files."""
         width = -(-self.n_people // 4)
         runs = [calls[rows, :width] for calls, rows, _ in self._runs(self.snps[columns])]
@@ -285,7 +278,7 @@ class PackedDesign:
 
     def codes(self, columns: ArrayLike | None = None) -> Array:
         """Levels [SNP, person]."""
-        calls = self.gather(self._chosen(columns))
+        calls = self.raw_bytes(self._chosen(columns))
         levels = _LEVELS_OF_BYTE.view(np.uint32)[:, 0][calls].view(np.uint8)
         return np.asarray(levels.take(self.people, axis=1))
 
@@ -315,16 +308,10 @@ class PackedDesign:
         flags[2 * self.people] = True
         return np.packbits(flags, bitorder="little").view(np.uint64)
 
-    def planes(self, columns: Ints, depth: int) -> Array:
+    def bit_planes(self, columns: Ints, depth: int) -> Array:
         """Bit rows [SNP, depth, word] of levels 0, 1 and missing; SNPs are padded to a BLOCK."""
-        shape = (
-            -(-len(columns) // kernels.BLOCK) * kernels.BLOCK,
-            depth,
-            len(self._kept_bits) // 2,
-        )
-        spare = np.zeros(np.prod(shape) + 8, np.uint64)
-        skip = -spare.ctypes.data % 64 // 8  # aligned loads are twice as fast
-        planes = spare[skip : skip + len(spare) - 8].reshape(shape)
+        padded = -(-len(columns) // kernels.BLOCK) * kernels.BLOCK
+        planes = kernels.aligned_zeros((padded, depth, len(self._kept_bits) // 2), np.uint64)
         for calls, rows, run in self._runs(self.snps[columns]):
             kernels.fill_planes(calls, rows, self._kept_bits, planes[run])
         return planes
@@ -332,7 +319,7 @@ class PackedDesign:
     def counts(self, left: ArrayLike, right: ArrayLike | None = None) -> Floats:
         """People [level, level] in each pair of levels of the `left` and `right` SNPs."""
         rows, columns = self._chosen(left), self._chosen(left if right is None else right)
-        a, b = self.planes(rows, 3), self.planes(columns, 3)
+        a, b = self.bit_planes(rows, 3), self.bit_planes(columns, 3)
         pairs = np.empty((len(a), 3, len(b), 3), np.int32)
         thread_map(
             lambda span: kernels.overlaps(a[span], b, pairs[span]),
@@ -341,38 +328,16 @@ class PackedDesign:
         out = np.zeros((len(rows), LEVELS, len(columns), LEVELS))
         for u, level in enumerate((0, 1, MISSING)):
             out[:, level][:, :, [0, 1, MISSING]] = pairs[: len(rows), u, : len(columns)]
-        out[:, :, :, 2] = self.level_counts[rows][:, :, None] - out.sum(axis=3)
+        out[:, :, :, 2] = self.genotype_counts[rows][:, :, None] - out.sum(axis=3)
         out[:, 2] = 0
-        out[:, 2] = self.level_counts[columns] - out.sum(axis=1)
+        out[:, 2] = self.genotype_counts[columns] - out.sum(axis=1)
         return out.reshape(len(rows) * LEVELS, len(columns) * LEVELS)
 
 
-def _index(positions: ArrayLike) -> Array:
+def as_index(positions: ArrayLike) -> Array:
     """Positions or a mask as an array; an empty list would be one of floats."""
-    index = np.asarray(positions)
+    index = np.atleast_1d(positions)
     return index if index.size else index.astype(np.int64)
-
-
-class _Names(Sequence[str]):
-    """The names of chosen SNPs, looked up on demand: there may be millions."""
-
-    def __init__(self, names: Sequence[str] | None, snps: Ints) -> None:
-        self._names, self._snps = names, snps
-
-    def __len__(self) -> int:
-        return len(self._snps)
-
-    def __getitem__(self, index: int | slice) -> "str | _Names":  # type: ignore[override]
-        if isinstance(index, slice):
-            return _Names(self._names, self._snps[index])
-        snp = int(self._snps[index])
-        return f"snp{snp}" if self._names is None else self._names[snp]
-
-
-if TYPE_CHECKING:
-    from hgr.core.design import Design, TableDesign
-
-    _designs: list[type[Design]] = [TableDesign, PackedDesign]  # so that mypy holds both to it
 
 
 def allele_frequencies(counts: Ints) -> Floats:

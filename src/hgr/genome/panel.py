@@ -1,7 +1,7 @@
 """What a model remembers of its SNPs: enough to describe them and to find them in a new cohort."""
 
 import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple, Self
@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from hgr.base.arrays import Array, Bools, Floats, Ints
+from hgr.base.arrays import Bools, Floats, Ints
 from hgr.base.fork import check_polars_threads
 from hgr.base.state import check
 from hgr.base.text import listed
@@ -17,7 +17,6 @@ from hgr.core.frames import Values, take_rows
 from hgr.errors import InputError, UnseenLevelWarning
 from hgr.genome.genotypes import VARIANT_SCHEMA, Genotypes, chromosome_names
 from hgr.genome.packed import COPIES, LEVELS, MISSING, PackedDesign, allele_frequencies, call_rates
-from hgr.genome.panel import Alignment
 from hgr.genome.study import (
     PC_TERM,
     SEX_TERM,
@@ -33,6 +32,7 @@ Variants = Annotated[pl.DataFrame, VARIANT_SCHEMA]
 MIN_MATCHED = 0.5
 _N_MARKERS = 200
 _SWAP = np.array([2, 1, 0, MISSING], np.uint8)
+_GENOTYPES = ("major/major", "major/minor", "minor/minor")
 # By copies of the minor allele, so that the names do not depend on which allele a file counts.
 _PATTERNS = {
     "additive": (0, 1, 2),
@@ -44,16 +44,8 @@ _COMPLEMENT = {"A": "T", "T": "A", "C": "G", "G": "C"}
 _UNSEEN = ("0", ".")  # PLINK's and VCF's name for an allele that nobody carries
 _STRAY_FLIPS = 0.01  # this share of flips still counts as one strand throughout
 # A frequency tells the strand only this far from a half, and from this many people.
-_TELLING_MAF, _TELLING_PEOPLE = 0.4, 50
+_STRAND_MAF, _STRAND_PEOPLE = 0.4, 50
 
-STATUS = {
-    "same": "as in the model",
-    "swapped": "with swapped alleles",
-    "flipped": "on the other strand",
-    "absent": "absent",
-    "mismatch": "with other alleles",
-    "ambiguous": "A/T or C/G with no telling the strand",
-}
 MIN_R2 = 0.8
 WINDOW = 250  # SNPs on each side, in the file's order
 _MOST_LISTED = 10
@@ -75,7 +67,7 @@ class Panel:
         spread = design.snps[:: -(-design.n_columns // _N_MARKERS)]
         return cls(
             take_rows(stored, design.snps[columns]),
-            design.level_counts[columns],
+            design.genotype_counts[columns],
             study.adjustment,
             take_rows(stored, spread),
             linkage_partners(study.genotypes, columns) if partners else ("",) * len(columns),
@@ -90,17 +82,17 @@ class Panel:
         check_polars_threads()
         if not isinstance(genotypes, Genotypes):
             raise InputError("This model was fitted on genotypes, so it needs genotypes to score.")
-        found = align(self.variants, allele_frequencies(self.counts), self.markers, genotypes)
-        present = found.places >= 0
+        places, swapped, summary, n_palindromes = _align(self, genotypes)
+        present = places >= 0
         if present.sum() < MIN_MATCHED * len(present):
             raise InputError(
-                f"{found.summary()}; scoring needs at least {MIN_MATCHED:.0%} of them, found by ID "
+                f"{summary}; scoring needs at least {MIN_MATCHED:.0%} of them, found by ID "
                 "or by position on the same genome build."
             )
-        notes = [f"{found.summary()}."] if len(present) else []
-        if found.n_palindromes:
+        notes = [f"{summary}."] if len(present) else []
+        if n_palindromes:
             notes.append(
-                f"{found.n_palindromes:,} A/T or C/G SNPs took their strand from the cohort's "
+                f"{n_palindromes:,} A/T or C/G SNPs took their strand from the cohort's "
                 "other SNPs and from their frequency."
             )
         if any(name.startswith(PC_TERM) for name in self.adjustment.names):
@@ -112,7 +104,7 @@ class Panel:
         for fault in faults:
             warnings.warn(fault, UnseenLevelWarning, stacklevel=3)
         matrix = self.adjustment.matrix(columns, len(genotypes))
-        return Cohort(genotypes.design.keep(found.places[present]), found, matrix, tuple(notes))
+        return Cohort(genotypes.design.keep(places[present]), places, swapped, matrix, tuple(notes))
 
     def _covariates(
         self, genotypes: Genotypes, given: StudyCovariates
@@ -137,54 +129,40 @@ class Panel:
 
         `coefficients` are [4 * SNP] or [4 * SNP, output]; several outputs give a row a class.
         """
-        check_polars_threads()
         width = 1 if coefficients.ndim == 1 else coefficients.shape[1]
         values = coefficients.reshape(len(self.counts), LEVELS, width)
         frequency = allele_frequencies(self.counts)
         a1, a2 = self.variants["a1"], self.variants["a2"]
-        turned = (frequency > 0.5) | ((frequency == 0.5) & (a1 > a2).to_numpy())
-        counts = np.where(turned[:, None], self.counts[:, 2::-1], self.counts[:, :3])
-        effects = np.where(turned[:, None, None], values[:, 2::-1], values[:, :3])
+        a1_major = (frequency > 0.5) | ((frequency == 0.5) & (a1 > a2).to_numpy())
+        counts = np.where(a1_major[:, None], self.counts[:, 2::-1], self.counts[:, :3])
+        effects = np.where(a1_major[:, None, None], values[:, 2::-1], values[:, :3])
         effects = effects - values[:, MISSING:]
-        snps = self.variants.select(
-            "id",
-            "chromosome",
-            "position",
-            major=a1.zip_with(pl.Series(turned), a2),
-            minor=a2.zip_with(pl.Series(turned), a1),
-            maf=np.where(turned, 1 - frequency, frequency),
-        )
-        rows = np.repeat(np.arange(len(snps)), width)
+        rows = np.repeat(np.arange(len(counts)), width)
         flat = effects.transpose(0, 2, 1).reshape(-1, 3)
-        frame = snps[rows]
+        snps = {name: self.variants[name] for name in ("id", "chromosome", "position")}
+        snps["major"] = a1.zip_with(pl.Series(a1_major), a2)
+        snps["minor"] = a2.zip_with(pl.Series(a1_major), a1)
+        snps["maf"] = pl.Series(np.where(a1_major, 1 - frequency, frequency))
+        frame = {name: column.gather(rows) for name, column in snps.items()}
         if width > 1:
             labels = [str(label) for label in (range(width) if classes is None else classes)]
-            frame = frame.with_columns(pl.Series("class", labels * len(snps), pl.String))
-        return frame.with_columns(
-            pl.Series("major/major", flat[:, 0]),
-            pl.Series("major/minor", flat[:, 1]),
-            pl.Series("minor/minor", flat[:, 2]),
-            pl.Series("pattern", list(map(pattern_of, flat, counts[rows])), pl.String),
-            pl.Series("partners", self.partners, pl.String).gather(rows),
-        )
+            frame["class"] = pl.Series(labels * len(counts), dtype=pl.String)
+        frame |= {name: pl.Series(flat[:, copies]) for copies, name in enumerate(_GENOTYPES)}
+        frame["pattern"] = pl.Series(list(map(pattern_of, flat, counts[rows])), dtype=pl.String)
+        frame["partners"] = pl.Series(self.partners, dtype=pl.String).gather(rows)
+        return pl.DataFrame(frame)
 
     def effects(
         self, coefficients: Floats, classes: Sequence[object] | None = None
     ) -> pl.DataFrame:
         """The effects of `describe` in long form, each genotype named by its alleles."""
-        check_polars_threads()
         snps = self.describe(coefficients, classes)
-        parts = [
-            snps.with_row_index().select(
-                "index",
-                pl.col("id").alias("column"),
-                *{"class"}.intersection(snps.columns),
-                level=pl.concat_str(*genotype.split("/"), separator="/"),
-                effect=genotype,
-            )
-            for genotype in ("major/major", "major/minor", "minor/minor")
-        ]
-        return pl.concat(parts).sort("index", maintain_order=True).drop("index")
+        named = {"column": snps["id"]} | ({"class": snps["class"]} if "class" in snps else {})
+        frame = take_rows(pl.DataFrame(named), np.arange(len(snps)).repeat(3))
+        alleles = zip(snps["major"], snps["minor"], strict=True)
+        levels = [level for a, b in alleles for level in (f"{a}/{a}", f"{a}/{b}", f"{b}/{b}")]
+        effects = np.column_stack([snps[name].to_numpy() for name in _GENOTYPES]).ravel()
+        return frame.hstack([pl.Series("level", levels, pl.String), pl.Series("effect", effects)])
 
     def validate(self) -> None:
         sound = (
@@ -202,33 +180,28 @@ class Cohort:
     """Another cohort's calls at a model's SNPs, with the model's allele counted."""
 
     design: PackedDesign  # the SNPs that were found
-    alignment: Alignment
+    places: Ints  # where each of the model's SNPs lies in the cohort, or -1
+    swapped: Bools  # the cohort counts the model's a2
     covariates: Floats
     notes: tuple[str, ...]
 
     def scores(self, coefficients: Floats) -> Floats:
         """Each person's sum [person, k] of `coefficients` [4 * SNP, k]."""
         width = coefficients.shape[1]
-        values = coefficients.reshape(len(self.alignment.places), LEVELS, width)
-        values = np.where(self.alignment.swapped[:, None, None], values[:, _SWAP], values)
-        present = self.alignment.places >= 0
+        values = coefficients.reshape(len(self.places), LEVELS, width)
+        values = np.where(self.swapped[:, None, None], values[:, _SWAP], values)
+        present = self.places >= 0
         total = self.design.scores(values[present].reshape(LEVELS * present.sum(), width))
         scores: Floats = total + values[~present, MISSING].sum(axis=0)
         return scores
 
     @property
-    def levels(self) -> Array:
-        """Levels [person, SNP]: 0, 1 or 2 copies of the model's a1, or 3 for no call."""
-        present, swapped = self.alignment.places >= 0, self.alignment.swapped
-        levels = np.full((len(present), self.design.n_rows), MISSING, np.uint8)
-        levels[present] = self.design.codes()
-        levels[swapped] = _SWAP[levels[swapped]]
-        return levels.T
-
-    @property
     def allele_counts(self) -> Floats:
         """Copies [person, SNP] of the model's a1, with NaN for no call."""
-        return COPIES[self.levels]
+        levels = np.full((len(self.places), self.design.n_rows), MISSING, np.uint8)
+        levels[self.places >= 0] = self.design.codes()
+        levels[self.swapped] = _SWAP[levels[self.swapped]]
+        return COPIES[levels.T]
 
 
 def pattern_of(effects: Floats, counts: Ints) -> str:
@@ -244,21 +217,6 @@ def pattern_of(effects: Floats, counts: Ints) -> str:
     return list(_PATTERNS)[np.argmax(fits >= fits.max() * (1 - 1e-9))]
 
 
-@dataclass(frozen=True)
-class Alignment:
-    """For each of a model's SNPs: its place in the cohort or -1, and a key of `STATUS`."""
-
-    places: Ints
-    swapped: Bools  # the cohort counts the model's a2
-    status: tuple[str, ...]
-    n_palindromes: int  # A/T and C/G SNPs that were placed
-
-    def summary(self) -> str:
-        tally = Counter(self.status)
-        parts = [f"{tally[key]:,} {words}" for key, words in STATUS.items() if tally[key]]
-        return f"Of the model's {len(self.status):,} SNPs: {', '.join(parts)}"
-
-
 class _Found(NamedTuple):
     place: int = -1
     swapped: bool = False
@@ -267,49 +225,53 @@ class _Found(NamedTuple):
     seen: bool = False
 
 
-def align(
-    variants: pl.DataFrame, frequencies: Floats, markers: pl.DataFrame, cohort: Genotypes
-) -> Alignment:
-    """Match by ID, or else by position; the alleles must agree, on either strand.
+def _align(panel: Panel, cohort: Genotypes) -> tuple[Ints, Bools, str, int]:
+    """Each SNP's place in the cohort or -1, whether the cohort counts its a2, a summary, and how
+    many A/T and C/G SNPs were placed.
 
-    The letters of an A/T or C/G SNP cannot show its strand. Two witnesses can: the cohort's other
-    SNPs, `markers` among them, if all lie on one strand; and the allele's frequency, if far from a
-    half. Such a SNP is used when a witness speaks and the other does not contradict it.
+    SNPs match by ID, or else by position; the alleles must agree, on either strand. The letters of
+    an A/T or C/G SNP cannot show its strand. Two things can: the cohort's other SNPs, the markers
+    among them, if all lie on one strand; and the allele's frequency, if far from a half. Such a SNP
+    is used when one of them tells and the other does not contradict it.
     """
-    everything = _look_up(pl.concat([variants, markers]), cohort.variants)
-    found = everything[: len(variants)]
-    places = np.array([one.place for one in found], np.int64)
-    swapped = np.array([one.swapped for one in found], np.bool_)
-    flipped = np.array([one.flipped for one in found], np.bool_)
-
-    doubtful = np.flatnonzero([one.palindrome for one in found])
-    if len(doubtful):
-        flips = [one.flipped for one in everything if one.place >= 0 and not one.palindrome]
+    found = _look_up(pl.concat([panel.variants, panel.markers]), cohort.variants)
+    own = np.array(found, np.int64).reshape(-1, 5)[: len(panel.variants)].T
+    places, (swapped, flipped, palindrome, seen) = own[0], own[1:] > 0
+    ambiguous = np.flatnonzero(palindrome)
+    if len(ambiguous):
+        flips = [one.flipped for one in found if one.place >= 0 and not one.palindrome]
         share = sum(flips) / max(len(flips), 1)
         by_others = int(share <= _STRAY_FLIPS) - int(share >= 1 - _STRAY_FLIPS)
-        counts = cohort.design.keep(places[doubtful]).level_counts
-        theirs = (allele_frequencies(counts) - 0.5) * np.where(swapped[doubtful], -1, 1)
-        ours = frequencies[doubtful] - 0.5
-        telling = np.minimum(np.abs(ours), np.abs(theirs)) >= 0.5 - _TELLING_MAF
-        telling &= call_rates(counts) * len(cohort) >= _TELLING_PEOPLE
-        verdict = by_others + np.where(telling, np.sign(ours * theirs), 0)
-        flipped[doubtful] = verdict < 0
-        swapped[doubtful] ^= verdict < 0
-        places[doubtful[verdict == 0]] = -1
+        counts = cohort.design.keep(places[ambiguous]).genotype_counts
+        theirs = (allele_frequencies(counts) - 0.5) * np.where(swapped[ambiguous], -1, 1)
+        ours = allele_frequencies(panel.counts[ambiguous]) - 0.5
+        informative = np.minimum(np.abs(ours), np.abs(theirs)) >= 0.5 - _STRAND_MAF
+        informative &= call_rates(counts) * len(cohort) >= _STRAND_PEOPLE
+        strand = by_others + np.where(informative, np.sign(ours * theirs), 0)
+        flipped[ambiguous] = strand < 0
+        swapped[ambiguous] ^= strand < 0
+        places[ambiguous[strand == 0]] = -1
+    placed = places >= 0
+    outcomes = {
+        "as in the model": placed & ~flipped & ~swapped,
+        "with swapped alleles": placed & ~flipped & swapped,
+        "on the other strand": placed & flipped,
+        "absent": ~seen,
+        "with other alleles": ~placed & seen & ~palindrome,
+        "A/T or C/G with no telling the strand": ~placed & palindrome,
+    }
+    parts = [f"{which.sum():,} {words}" for words, which in outcomes.items() if which.any()]
+    summary = f"Of the model's {len(places):,} SNPs: {', '.join(parts)}"
+    return places, swapped, summary, int(np.sum(placed & palindrome))
 
-    unplaced = [
-        "ambiguous" if one.palindrome else "mismatch" if one.seen else "absent" for one in found
-    ]
-    placed = np.where(flipped, "flipped", np.where(swapped, "swapped", "same"))
-    status = np.where(places >= 0, placed, np.array(unplaced, str)).tolist()
-    return Alignment(places, swapped, tuple(status), int(np.sum(places[doubtful] >= 0)))
 
-
-def _look_up(wanted: pl.DataFrame, stock: pl.DataFrame) -> list[_Found]:
+def _look_up(wanted: pl.DataFrame, cohort: pl.DataFrame) -> list[_Found]:
     positions = wanted["position"].filter(wanted["position"] > 0)
-    near = stock["id"].is_in(wanted["id"].implode()) | stock["position"].is_in(positions.implode())
+    near = cohort["id"].is_in(wanted["id"].implode()) | cohort["position"].is_in(
+        positions.implode()
+    )
     places = near.arg_true()
-    rows = stock[places]
+    rows = cohort[places]
     ours, theirs = chromosome_names(wanted["chromosome"]), chromosome_names(rows["chromosome"])
     by_id: dict[str, tuple[int, str, str]] = {}
     by_site = defaultdict(list)
@@ -347,7 +309,7 @@ def _best(a1: str, a2: str, candidates: list[tuple[int, str, str]]) -> _Found:
 def linkage_partners(genotypes: Genotypes, columns: Ints) -> tuple[str, ...]:
     """Each SNP's closest partners on its chromosome, with r²: "rs1 (1.00), rs2 (0.93)"."""
     design, stored = genotypes.design, genotypes.stored_variants
-    listed = []
+    partners = []
     for column in columns:
         near = np.arange(max(column - WINDOW, 0), min(column + WINDOW + 1, design.n_columns))
         variants = take_rows(stored, design.snps[near])
@@ -358,8 +320,8 @@ def linkage_partners(genotypes: Genotypes, columns: Ints) -> tuple[str, ...]:
         words = [f"{variants['id'][j]} ({r2[j]:.2f})" for j in close[:_MOST_LISTED]]
         if len(close) > _MOST_LISTED:
             words.append(f"{len(close) - _MOST_LISTED} more")
-        listed.append(", ".join(words))
-    return tuple(listed)
+        partners.append(", ".join(words))
+    return tuple(partners)
 
 
 def squared_correlations(counts: Floats) -> Floats:

@@ -59,7 +59,7 @@ def principal_components(genotypes: "Genotypes", k: int) -> Floats:
     start = z.transposed_times(np.random.default_rng(0).standard_normal((p, 1)))[:, 0]
     operator = LinearOperator((n, n), times, dtype=np.float64)
     too_few = InputError(f"The genotypes have fewer than {k} principal components.")
-    if not z.values[design.level_counts > 0].any():
+    if not z.values[design.genotype_counts > 0].any():
         raise too_few
     values, vectors = eigsh(operator, k, v0=start, tol=_TOLERANCE)
     if values[0] < 1e-6 * values[-1]:
@@ -70,7 +70,7 @@ def principal_components(genotypes: "Genotypes", k: int) -> Floats:
 
 def informative_snps(genotypes: "Genotypes") -> Ints:
     """Up to `MAX_SNPS` evenly spread, common and well-called SNPs, pruned for linkage."""
-    counts = genotypes.design.level_counts
+    counts = genotypes.design.genotype_counts
     frequency = allele_frequencies(counts)
     usable = np.flatnonzero(
         (np.abs(frequency - 0.5) <= 0.5 - MIN_MAF + 1e-12)
@@ -101,11 +101,10 @@ def _unlinked(design: PackedDesign) -> Bools:
 
 def _level_values(design: PackedDesign) -> Floats:
     """Each level's value [SNP, level]: minor alleles about their mean, over the binomial sd."""
-    frequency = np.nan_to_num(allele_frequencies(design.level_counts))[:, None]
+    frequency = np.nan_to_num(allele_frequencies(design.genotype_counts))[:, None]
     deviation = np.sqrt(np.maximum(2 * frequency * (1 - frequency), 1e-9))
     values = np.nan_to_num((COPIES - 2 * frequency) / deviation)
-    turned: Floats = np.where(frequency > 0.5, -values, values)
-    return turned
+    return np.asarray(np.where(frequency > 0.5, -values, values))
 
 
 class _Standardised:
@@ -118,12 +117,12 @@ class _Standardised:
         self.design, self.values = design, _level_values(design)
         calls = np.empty((design.n_rows, -(-design.n_columns // 4)), np.uint8)
 
-        def turn(span: slice) -> None:
+        def transpose(span: slice) -> None:
             snps = np.arange(4 * span.start, min(4 * span.stop, design.n_columns))
             calls[:, span] = pack(design.codes(snps).T)
 
-        thread_map(turn, spans(calls.shape[1], 16))
-        self.turned = PackedDesign([Bed(calls)], design.n_columns)
+        thread_map(transpose, spans(calls.shape[1], 16))
+        self.transposed = PackedDesign([Bed(calls)], design.n_columns)
 
     def times(self, vectors: Floats) -> Floats:
         sums = self.design.sums(vectors, digits=_DIGITS).reshape(len(self.values), LEVELS, -1)
@@ -135,8 +134,8 @@ class _Standardised:
         starts = self.values[:, :1] * vectors
         steps = (self.values[:, 1:2] - self.values[:, :1]) * vectors
         shape = (self.design.n_rows, LEVELS, -1)
-        sums = self.turned.sums(steps, digits=_DIGITS).reshape(shape)
+        sums = self.transposed.sums(steps, digits=_DIGITS).reshape(shape)
         product: Floats = starts.sum(axis=0) + sums[:, 1] + 2 * sums[:, 2]
-        if self.design.has_gaps.any():
-            product -= self.turned.sums(starts, digits=_DIGITS).reshape(shape)[:, MISSING]
+        if self.design.has_missing.any():
+            product -= self.transposed.sums(starts, digits=_DIGITS).reshape(shape)[:, MISSING]
         return product

@@ -2,15 +2,17 @@
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import polars as pl
 
-from hgr.core.frames import Numbers, Table, as_labels, as_table
+from hgr.base.fork import check_polars_threads
+from hgr.core.frames import Numbers, Table, TableLike, as_labels, as_table
 from hgr.errors import InputError
 from hgr.io.delimited import read_blocks
 from hgr.io.options import ReadOptions, pick
@@ -18,12 +20,14 @@ from hgr.io.paths import is_parquet
 from hgr.io.spellings import form_of
 from hgr.io.tables import read_files, type_blocks
 
+Given = TypeVar("Given")
+TableOrFile = TableLike | str | os.PathLike[str]
+
 MALE, FEMALE = 1, 2
 MISSING_CODE = -9
 SEX_NAMES = ("sex", "gender")
 _SEXES = dict.fromkeys(("1", "m", "male"), MALE) | dict.fromkeys(("2", "f", "female"), FEMALE)
 _IID_NAMES = ("iid", "id", "eid", "sample", "sampleid", "id2", "individual", "individualid")
-_COLUMN_OPTIONS = ("numeric", "categorical", "columns", "drop")
 _FID_NAMES = ("fid", "id1")
 
 
@@ -51,12 +55,8 @@ def read_sex(known: pl.Series, column: pl.Series) -> pl.Series:
             return known
         text = text.replace("0", str(FEMALE))
     sex = known.fill_null(_coded_sex(text))
-    if (
-        column.name == "SEX"
-        and not sex.count()
-        and len(words := text.drop_nulls())
-        and words[0] != "0"
-    ):
+    words = text.drop_nulls()
+    if column.name == "SEX" and not sex.count() and len(words) and words[0] != "0":
         raise InputError(f"SEX must be 1/2, M/F or male/female, not {words[0]!r}.")
     return sex
 
@@ -65,25 +65,21 @@ def _coded_sex(text: pl.Series) -> pl.Series:
     return text.str.to_lowercase().replace_strict(_SEXES, default=None, return_dtype=pl.Int8)
 
 
-def has_ids(table: Table) -> bool:
-    """Whether a frame names its people, so that its rows need not be in their order."""
-    return bool(_id_columns(list(table.names)))
-
-
-def in_order_of(people: pl.DataFrame, values: Any) -> Any:
+def in_order_of(people: pl.DataFrame, values: Given) -> Given:
     """A pandas object that is indexed by ID would be wrong by position."""
     index: Any = getattr(values, "index", None)
     if getattr(index, "inferred_type", None) != "string" or not index.isin(people["IID"]).any():
         return values
     if not index.is_unique:
         raise InputError(f"The index has duplicate IDs, such as {index[index.duplicated()][0]!r}.")
-    return values.reindex(people["IID"].to_list())
+    return cast(Given, cast(Any, values).reindex(people["IID"].to_list()))
 
 
 def columns_by_id(
-    people: pl.DataFrame, source: Any, role: str, options: ReadOptions | None = None
+    people: pl.DataFrame, source: TableOrFile, role: str, options: ReadOptions | None = None
 ) -> tuple[pl.DataFrame, list[str]]:
     """The columns of a file or frame with a row for each of `people`, and what was not matched."""
+    check_polars_threads()
     if isinstance(source, str | os.PathLike):
         where = str(source)
         ids, values = _read_file(Path(source).expanduser(), people, role, options or ReadOptions())
@@ -122,7 +118,7 @@ def _read_file(
         stem = "PHENO" if role == "phenotypes" else "COVAR"
         renamed = {name: f"{stem}{i + 1}" for i, name in enumerate(names[len(id_names) :])}
     else:
-        id_names, renamed = _id_columns(names) or _ids_by_content(blocks[0].cells, people, path), {}
+        id_names, renamed = id_columns(names) or _ids_by_content(blocks[0].cells, people, path), {}
     ids = pl.concat([pick(block.cells, id_names.values()) for block in blocks])
     ids.columns = list(id_names)
     parents = ("PAT", "MAT") if "PAT" in names and "MAT" in names else ()
@@ -139,7 +135,7 @@ def _for_columns(options: ReadOptions, names: list[str]) -> ReadOptions:
     folded = {name.casefold() for name in names}
     here: dict[str, Any] = {
         key: [name for name in getattr(options, key) if name.casefold() in folded]
-        for key in _COLUMN_OPTIONS
+        for key in ("numeric", "categorical", "columns", "drop")
     }
     # The code goes before the typing, or -9 would spoil a column of dates.
     return replace(options, missing=(*options.missing, str(MISSING_CODE)), **here)
@@ -156,12 +152,12 @@ def _lacks_header(path: Path, people: pl.DataFrame, options: ReadOptions) -> boo
         if any(cell in people["IID"] for cell in first[:2]):
             return True
         ends_in_value = len(first) > 1 and form_of(first[-1]).kind in ("number", "gap")
-        return ends_in_value and all(first) and not _id_columns(first)
+        return ends_in_value and all(first) and not id_columns(first)
     return False
 
 
 def _read_frame(table: Table, where: str) -> tuple[pl.DataFrame, pl.DataFrame]:
-    id_names = _id_columns(list(table.names))
+    id_names = id_columns(table.names)
     if not id_names:
         raise InputError(
             f"There is no IID column in {where}, so it cannot be joined to the people."
@@ -184,7 +180,7 @@ def _plain(name: str) -> str:
     return "".join(filter(str.isalnum, name.casefold()))
 
 
-def _id_columns(names: list[str]) -> dict[str, str]:
+def id_columns(names: Sequence[str]) -> dict[str, str]:
     """The columns that play FID and IID, by their names."""
     by_plain = {_plain(name): name for name in reversed(names)}
     found = {
@@ -245,12 +241,9 @@ def _has_families(ids: pl.DataFrame) -> bool:
 
 
 def _refuse_duplicates(ids: pl.DataFrame, where: str) -> None:
-    repeated = ids.filter(ids.is_duplicated())
-    if len(repeated):
-        raise InputError(
-            f"{where} has duplicate IDs: {' '.join(map(str, repeated.row(0)))!r} is listed more "
-            "than once."
-        )
+    for row in ids.filter(ids.is_duplicated()).head(1).rows():
+        name = " ".join(map(str, row))
+        raise InputError(f"{where} has duplicate IDs: {name!r} is listed more than once.")
 
 
 def _without_missing_code(column: pl.Series) -> pl.Series:

@@ -2,25 +2,25 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 import polars as pl
 
 from hgr.base.fork import check_polars_threads
 from hgr.errors import InputError
-from hgr.genome.formats import FileSet, read_bed, read_pgen, read_vcf
+from hgr.genome.formats import FileSet, read_file_set
 from hgr.genome.genotypes import Genotypes, Rules
 from hgr.genome.packed import PackedDesign
-from hgr.genome.people import SEX_NAMES, columns_by_id, read_sex, typed_people
-from hgr.io.options import ReadOptions
-from hgr.io.paths import VCF_SUFFIXES, Paths, genotype_files
+from hgr.genome.people import SEX_NAMES, TableOrFile, columns_by_id, read_sex, typed_people
+from hgr.io.options import ReadKeywords, ReadOptions
+from hgr.io.paths import Paths, genotype_files
 
 
 def read_genotypes(
     path: Paths,
     *,
-    phenotypes: Any = None,
-    covariates: Any = None,
+    phenotypes: TableOrFile | None = None,
+    covariates: TableOrFile | None = None,
     pcs: int = 0,
     min_maf: float = 0.0,
     min_call_rate: float = 0.9,
@@ -28,7 +28,7 @@ def read_genotypes(
     min_count: int = 10,
     adjust_sex: bool = True,
     rename_duplicates: bool = False,
-    **options: Any,
+    **options: Unpack[ReadKeywords],
 ) -> Genotypes:
     """Open genotypes, for use as the `data` of `scan`, `select`, `lasso_path` and the estimators.
 
@@ -60,13 +60,19 @@ def read_genotypes(
     check_polars_threads()
     rules = Rules(pcs, min_maf, min_call_rate, min_person_call_rate, min_count, adjust_sex)
     reading = ReadOptions(**options)
-    sets = [_read_set(file) for file in genotype_files(path)]
-    _check_same_people(sets)
+    sets = [read_file_set(file) for file in genotype_files(path)]
     first = sets[0]
+    for other in sets[1:]:
+        if not first.people.select("FID", "IID").equals(other.people.select("FID", "IID")):
+            raise InputError(
+                f"{first.files[-1]} and {other.files[-1]} do not list the same people in the same "
+                "order, as the files of one study must."
+            )
     people = typed_people(first.people, first.files[-1])
     variants = pl.concat([one.variants for one in sets], rechunk=True)
     variants, renamed = _with_unique_ids(variants, rename_duplicates, sets)
-    notes = [note for one in sets for note in one.notes] + renamed
+    split = "{:,} multi-allelic sites became one SNP for each ALT allele."
+    notes = [split.format(one.n_split) for one in sets if one.n_split] + renamed
     files = [file for one in sets for file in one.files]
 
     traits, adjusted = people.columns[3:], list[str]()
@@ -93,26 +99,10 @@ def read_genotypes(
             sex = read_sex(sex, column)
     people = people.with_columns(*joined.values()).with_columns(SEX=sex)
 
-    design = PackedDesign([one.bed for one in sets], len(people), variants["id"], min_count)  # type: ignore[arg-type]
+    design = PackedDesign([one.bed for one in sets], len(people), min_count)
     return Genotypes(
         design, people, variants, tuple(files), tuple(traits), tuple(adjusted), rules, tuple(notes)
     )
-
-
-def _read_set(file: Path) -> FileSet:
-    if file.name.lower().endswith(VCF_SUFFIXES):
-        return read_vcf(file)
-    return read_pgen(file) if file.suffix == ".pgen" else read_bed(file)
-
-
-def _check_same_people(sets: list[FileSet]) -> None:
-    first = sets[0]
-    for other in sets[1:]:
-        if not first.people.select("FID", "IID").equals(other.people.select("FID", "IID")):
-            raise InputError(
-                f"{first.files[-1]} and {other.files[-1]} do not list the same people in the same "
-                "order, as the files of one study must."
-            )
 
 
 def _with_unique_ids(

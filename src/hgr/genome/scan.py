@@ -91,7 +91,6 @@ class GenomeScan:
 
     def to_frame(self, top: int | None = None) -> pl.DataFrame:
         """A row for each SNP, strongest first and dropped ones last; or only the `top` rows."""
-        check_polars_threads()
         strength = np.nan_to_num(self.log10_p, nan=-1)
         rows = np.arange(len(strength))
         if top is not None and 0 < top < len(rows):
@@ -107,18 +106,17 @@ class GenomeScan:
             "p_value": 10.0 ** -self.log10_p[rows],
             "log10_p": self.log10_p[rows],
         }
-        return self.variants[rows].select(
-            "id",
-            pl.exclude("id"),
-            *(pl.Series(name, column, nan_to_null=True) for name, column in numbers.items()),
-            test=_labelled(np.where(self.faults[rows], 0, self.tests[rows] + 1), TESTS),
-            left_out=_labelled(self.faults[rows], self.reasons[1:]),
-        )
+        frame = {name: self.variants[name].gather(rows) for name in ("id", *self.variants.columns)}
+        frame |= {name: pl.Series(column, nan_to_null=True) for name, column in numbers.items()}
+        frame["test"] = _labelled(np.where(self.faults[rows], 0, self.tests[rows] + 1), TESTS)
+        frame["left_out"] = _labelled(self.faults[rows], self.reasons[1:])
+        return pl.DataFrame(frame)
 
     def plot(self) -> "Figure":
         """The Manhattan and QQ plots."""
         from hgr.plots.genome import plot_scan
 
+        check_polars_threads()
         return plot_scan(self)
 
     def summary(self) -> str:
@@ -131,9 +129,9 @@ class GenomeScan:
     def leaders(self, top: int = 10) -> pl.DataFrame:
         """The strongest SNPs, in the few columns that fit a screen."""
         frame = self.to_frame(min(top, self.n_tested))
-        return frame.drop("n", "statistic", "df", "p_value", "log10_p", "left_out").insert_column(
-            7, pl.Series("p_value", list(map(_written_p, frame["log10_p"])), pl.String)
-        )
+        shown = {name: frame[name] for name in (*frame.columns[:6], "correlation")}
+        written = pl.Series(list(map(_written_p, frame["log10_p"])), dtype=pl.String)
+        return pl.DataFrame(shown | {"p_value": written, "test": frame["test"]})
 
     def __repr__(self) -> str:
         return f"{self.summary()}\n{text_table(self.leaders())}"
@@ -145,23 +143,16 @@ def scan_study(genotypes: Genotypes, study: Study) -> GenomeScan:
     outcomes = outcome_matrix(study.target, study.target_name)
     classes = isinstance(study.target, Labels) or bool(np.isin(outcomes, (0, 1)).all())
     # As in PLINK, sex is a covariate of X and Y alone, unless the user names it.
-    for_sex = np.array([name == SEX_TERM for name in study.covariate_names], np.bool_)
+    for_sex = np.array([name == SEX_TERM for name in study.adjustment.names], np.bool_)
     apart = study.sex_linked & for_sex.any()
-    p = len(study.faults)
-    values, statistics, log10_p = np.full((3, p), np.nan)
-    df, tests = np.zeros(p, np.int64), np.zeros(p, np.uint8)
+    found = np.zeros((5, len(study.faults)))
     for chosen, matrix in ((~apart, study.covariates[:, ~for_sex]), (apart, study.covariates)):
-        if not chosen.any():
-            continue
-        found = ScoreTest(study.design, outcomes, matrix, classes).run(np.flatnonzero(chosen))
-        where = study.columns[chosen]
-        values[where], statistics[where] = found.correlation, found.statistic
-        df[where], tests[where] = found.df, found.test
-        log10_p[where] = np.abs(found.log_p) / np.log(10)
-
+        if chosen.any():
+            test = ScoreTest(study.design, outcomes, matrix, classes)
+            found[:, study.columns[chosen]] = test.run(np.flatnonzero(chosen))
+    df, tests = found[3].astype(np.int64), found[4].astype(np.uint8)
+    values, statistics, log10_p = np.where(df > 0, found[:3], np.nan)
     implied = (study.faults == 0) & (df == 0)
-    faults = np.where(implied, len(study.reasons), study.faults)
-    values[implied] = statistics[implied] = log10_p[implied] = np.nan
     notes = study.notes
     if implied.any():
         notes += (f"{implied.sum():,} of those SNPs have no test: they are {_IMPLIED}.",)
@@ -175,7 +166,7 @@ def scan_study(genotypes: Genotypes, study: Study) -> GenomeScan:
         log10_p,
         study.all_counts,
         tests,
-        faults,
+        np.where(implied, len(study.reasons), study.faults),
         (*study.reasons, _IMPLIED),
         notes,
     )
@@ -200,17 +191,6 @@ def _written_p(log10_p: float) -> str:
     return f"{min(10 ** (-log10_p % 1), 9.9):.1f}e-{np.ceil(log10_p):.0f}"
 
 
-@dataclass(frozen=True)
-class Associations:
-    """For each SNP; `df` is 0 where the covariates leave nothing of it."""
-
-    correlation: Floats
-    statistic: Floats
-    df: Ints
-    log_p: Floats
-    test: Array  # an index into TESTS
-
-
 class ScoreTest:
     """One trait and its covariates, ready to be tested against any SNPs of a design."""
 
@@ -219,12 +199,10 @@ class ScoreTest:
     ) -> None:
         self.design, self.classes, self.width = design, classes, outcomes.shape[1]
         logistic = classes and self.width == 1 and covariates.shape[1] > 0
-        null = (
-            logistic_null(outcomes[:, 0], covariates)
-            if logistic
-            else linear_null(outcomes, covariates)
-        )
-        self.null = null
+        if logistic:
+            self.null = null = logistic_null(outcomes[:, 0], covariates)
+        else:
+            self.null = null = linear_null(outcomes, covariates)
         self.residual_df = design.n_rows - 1 - covariates.shape[1]
         # The linear score test divides by the people left after the covariates, not by all.
         self.people = design.n_rows if logistic else self.residual_df + 1
@@ -233,25 +211,29 @@ class ScoreTest:
         if null.weights is not None:
             self.total = float(null.residuals[:, 0] ** 2 @ (1 / np.maximum(null.weights, 1e-12)))
             vectors.append(null.weights[:, None])
-        self.digits = design.cut(np.hstack(vectors), _DIGITS)
+        self.digits = design.quantise(np.hstack(vectors), _DIGITS)
         self.saddlepoint = (
             None if classes else Saddlepoint.of((null.residuals @ null.whitener)[:, 0])
         )
 
-    def run(self, columns: Ints) -> Associations:
+    def run(self, columns: Ints) -> Floats:
+        """Five rows: each SNP's correlation, statistic, -log10 p, df and index into TESTS.
+
+        df is 0 where the covariates leave nothing of the SNP.
+        """
         design = self.design
-        _ = design.sizes, design.has_gaps  # computed once, not by each thread
-        size = _TASK_BYTES // (design.row_bytes * len(self.digits.laid))
+        _ = design.sizes, design.has_missing  # computed once, not by each thread
+        size = _TASK_BYTES // (design.row_bytes * len(self.digits.layout))
         parts = thread_map(
-            lambda span: vars(self._test(columns[span])),
+            lambda span: self._test(columns[span]),
             spans(len(columns), min(max(size, 1), _TASK_SNPS)),
             progress="Testing SNPs",
         )
-        return Associations(*(np.concatenate([part[key] for part in parts]) for key in parts[0]))
+        return np.hstack(parts)
 
-    def _test(self, columns: Ints) -> Associations:
+    def _test(self, columns: Ints) -> Floats:
         sums = self.design.digit_sums(self.digits, columns)[:, :MISSING]
-        counts = self.design.level_counts[columns, :MISSING].astype(np.float64)
+        counts = self.design.genotype_counts[columns, :MISSING].astype(np.float64)
         features = self.design.contrasts[columns, :, :MISSING]
         scores, n_features = self._whitened_scores(features, sums, counts)
         n, rank = self.design.n_rows, scores.shape[2]
@@ -274,7 +256,7 @@ class ScoreTest:
         log_p[tail[used]] = corrected[used]
         test = np.full(len(columns), TESTS.index("chi-square" if self.classes else "F"), np.uint8)
         test[tail[used]] = TESTS.index("saddlepoint")
-        return Associations(np.sqrt(explained), statistic, df, log_p, test)
+        return np.array([np.sqrt(explained), statistic, np.abs(log_p) / np.log(10), df, test])
 
     def _correction(self, features: Floats, sums: Floats, counts: Floats) -> tuple[Floats, Bools]:
         """The saddlepoint's factor on each statistic, and whether the SNP needs it."""
@@ -292,10 +274,8 @@ class ScoreTest:
         """Scores [SNP, 2, outcome] of unit variance after the covariates, and how many are real."""
         null = self.null
         products = features @ sums[:, :, : self.width + null.basis.shape[1]]
-        scores, overlaps = (
-            products[:, :, : self.width] @ null.whitener,
-            products[:, :, self.width :],
-        )
+        scores = products[:, :, : self.width] @ null.whitener
+        overlaps = products[:, :, self.width :]
         masses = counts if null.weights is None else sums[:, :, -1]
 
         def covariance(a: int, b: int) -> tuple[Floats, Floats]:

@@ -34,10 +34,8 @@ class ShardedDesign(PackedDesign):
     """Work on all SNPs is done by the workers, and work on chosen SNPs here."""
 
     def __init__(self, design: PackedDesign, client: Client, shards: list[_Shard]) -> None:
-        super().__init__(
-            design.beds, design.n_people, design._all_names, design.min_count, design.people,
-            design.snps, design._counts,
-        )  # fmt: skip
+        view = design.min_count, design.people, design.snps, design._counts
+        super().__init__(design.beds, design.n_people, *view)
         self._client, self._shards = client, shards
 
     @classmethod
@@ -48,9 +46,8 @@ class ShardedDesign(PackedDesign):
         size, shards = max(-(-design.n_columns // len(threads)), 1), []
         for worker, span in zip(threads, spans(design.n_columns, size), strict=False):
             columns = np.arange(span.start, span.stop)
-            shards.append(
-                _Shard(_submit(client, worker, _opener(design, columns)), worker, columns)
-            )
+            future = _submit(client, worker, _opener(design, columns))
+            shards.append(_Shard(future, worker, columns))
         return cls(design, client, shards)
 
     def take(self, rows: ArrayLike) -> PackedDesign:
@@ -73,8 +70,8 @@ class ShardedDesign(PackedDesign):
                 shards.append(replace(self._derive(shard, job), columns=mine))
         return ShardedDesign(view, self._client, shards)
 
-    def _count_levels(self) -> Ints:
-        return self._by_snp(self._ask([_level_counts] * len(self._shards)), np.int64)
+    def _count_genotypes(self) -> Ints:
+        return self._by_snp(self._ask([_genotype_counts] * len(self._shards)), np.int64)
 
     def sums(self, vectors: Floats, columns: ArrayLike | None = None, digits: int = 6) -> Floats:
         if columns is not None:
@@ -110,9 +107,8 @@ class ShardedDesign(PackedDesign):
         for shard, part in zip(self._shards, parts, strict=True):
             first, last = shard.columns[[0, -1]]
             whole = last - first + 1 == len(shard.columns)  # a slice is much faster to fill
-            out[slice(first, last + 1) if whole else shard.columns] = part.reshape(
-                -1, LEVELS, *shape
-            )
+            where = slice(first, last + 1) if whole else shard.columns
+            out[where] = part.reshape(-1, LEVELS, *shape)
         return out
 
     def _derive(self, shard: _Shard, job: Callable[[PackedDesign], PackedDesign]) -> _Shard:
@@ -139,8 +135,7 @@ def _alone(job: Callable[..., Any], *arguments: Any) -> Any:
 def _opener(design: PackedDesign, columns: Ints) -> Callable[[], PackedDesign]:
     """A small recipe for these SNPs, or their calls if they lie in no .bed file."""
     if any(bed.path is None for bed in design.beds):
-        calls = Bed(design.gather(columns))
-        beds, snps = [calls.__reduce__()], np.arange(len(columns))
+        beds, snps = [Bed(design.raw_bytes(columns)).__reduce__()], np.arange(len(columns))
     else:
         beds, snps = [bed.__reduce__() for bed in design.beds], design.snps[columns]
     return partial(_open, beds, design.n_people, design.min_count, design.people, _as_runs(snps))
@@ -151,7 +146,7 @@ def _open(beds: list[Any], n_people: int, min_count: int, people: Ints, runs: In
         opened = [make(*arguments) for make, arguments in beds]
     except OSError as error:
         raise InputError(f"A worker cannot read {error.filename}: {error.strerror}.") from error
-    return _keep(PackedDesign(opened, n_people, None, min_count, people), runs)
+    return _keep(PackedDesign(opened, n_people, min_count, people), runs)
 
 
 def _keep(design: PackedDesign, runs: Ints) -> PackedDesign:
@@ -166,5 +161,5 @@ def _as_runs(positions: Ints) -> Ints:
     return np.stack([positions[starts], np.diff(starts, append=len(positions))])
 
 
-def _level_counts(design: PackedDesign) -> Array:
-    return design.level_counts.astype(np.min_scalar_type(design.n_rows))
+def _genotype_counts(design: PackedDesign) -> Array:
+    return design.genotype_counts.astype(np.min_scalar_type(design.n_rows))

@@ -29,7 +29,7 @@ from hgr.errors import InputError
 from hgr.genome.genotypes import Genotypes
 from hgr.genome.packed import LEVELS, MISSING, PackedDesign, allele_frequencies, call_rates
 from hgr.genome.pca import principal_components
-from hgr.genome.people import MALE, MISSING_CODE, SEX_NAMES, columns_by_id, has_ids, in_order_of
+from hgr.genome.people import MALE, MISSING_CODE, SEX_NAMES, columns_by_id, id_columns, in_order_of
 
 StudyCovariates = CovariatesLike | os.PathLike[str]
 MAX_TERMS = 1000
@@ -92,7 +92,7 @@ def covariate_columns(genotypes: Genotypes, given: StudyCovariates) -> dict[str,
         return {name: read_column(people[name], name) for name in names}
     covariates = in_order_of(people, covariates)
     is_table = isinstance(covariates, Mapping) or np.ndim(covariates) == 2
-    if is_file or (is_table and has_ids(as_table(covariates))):
+    if is_file or (is_table and id_columns(as_table(covariates).names)):
         covariates = columns_by_id(people, covariates, "covariates")[0]
     table = covariate_table(covariates, as_table(people))
     return {name: table.column(name) for name in table.names}
@@ -147,10 +147,6 @@ class Study:
     def design(self) -> PackedDesign:
         return self.genotypes.design
 
-    @property
-    def covariate_names(self) -> tuple[str, ...]:
-        return self.adjustment.names
-
 
 @one_blas_thread()
 def make_study(
@@ -204,7 +200,7 @@ def make_study(
     )
     return Study(
         kept[:, snps], rows, snps, trait, name, matrix, adjustment, sex_linked[snps],
-        kept.design.level_counts, faults, tuple(reasons), tuple(notes),
+        kept.design.genotype_counts, faults, tuple(reasons), tuple(notes),
     )  # fmt: skip
 
 
@@ -316,16 +312,16 @@ def person_call_rates(genotypes: Genotypes) -> Floats:
     """Each person's share of called SNPs. Y is left out, since females have none."""
     design = genotypes.design
     counted = ~genotypes.on_chromosomes(("Y", "W"))
-    gapped = np.flatnonzero(counted & design.has_gaps)
-    is_gap = np.tile(np.arange(LEVELS) == MISSING, len(gapped)).astype(np.float64)
-    rates: Floats = 1 - design.scores(is_gap[:, None], gapped)[:, 0] / max(counted.sum(), 1)
+    incomplete = np.flatnonzero(counted & design.has_missing)
+    is_missing = np.tile(np.arange(LEVELS) == MISSING, len(incomplete)).astype(np.float64)
+    rates: Floats = 1 - design.scores(is_missing[:, None], incomplete)[:, 0] / max(counted.sum(), 1)
     return rates
 
 
 def snp_faults(genotypes: Genotypes, sex_linked: Bools) -> tuple[Array, list[str]]:
     """Why each SNP is dropped, as an index into the reasons: the first that applies, or 0."""
     rules, design = genotypes.rules, genotypes.design
-    counts, sex = design.level_counts, genotypes.people["SEX"]
+    counts, sex = design.genotype_counts, genotypes.people["SEX"]
     rates = call_rates(counts)
     if sex_linked.any() and (males := int((sex == MALE).sum())):
         rates[genotypes.on_chromosomes(("Y",))] *= len(sex) / males

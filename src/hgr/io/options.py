@@ -1,15 +1,16 @@
 """The choices that settle how a table file is read."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypedDict
+from typing import Literal, TypedDict
 
 import polars as pl
 
 from hgr.base.text import split_names
-from hgr.core.frames import find_name
+from hgr.core.encoding import Types
+from hgr.core.frames import Notation, find_name
 from hgr.core.schema import Schema
 from hgr.errors import InputError
 
@@ -89,6 +90,13 @@ class ReadOptions:
         if self.header_row is not None and self.header_row < 0:
             raise InputError(f"--header-row takes a line number or 0, not {self.header_row}.")
 
+    @property
+    def notation(self) -> Notation:
+        """The choices that apply to all columns, as a schema records them."""
+        return Notation(
+            missing=(*self.missing,), ignore_case=self.ignore_case, exact_labels=self.exact_labels
+        )
+
     def types(self, names: Sequence[str]) -> dict[str, str]:
         """The kinds that the user named for the columns that were read, as `encode` takes them."""
         kinds = {}
@@ -114,22 +122,17 @@ class ReadOptions:
             exact_labels=self.exact_labels or any(notation.exact_labels for notation in before),
         )
 
-    def with_types(self, types: Mapping[Any, str]) -> "ReadOptions":
+    def with_types(self, types: Types) -> "ReadOptions":
         """With more columns named as "numeric", "categorical" or "ignore"."""
-        named = {
-            "numeric": [*self.numeric],
-            "categorical": [*self.categorical],
-            "ignore": [*self.drop],
-        }
+        numeric, categorical, drop = [*self.numeric], [*self.categorical], [*self.drop]
+        named = {"numeric": numeric, "categorical": categorical, "ignore": drop}
         for name, kind in types.items():
             if kind not in named:
                 raise InputError(
                     f"The type of {name!r} must be one of {tuple(named)}, not {kind!r}."
                 )
             named[kind].append(name)
-        return replace(
-            self, numeric=named["numeric"], categorical=named["categorical"], drop=named["ignore"]
-        )
+        return replace(self, numeric=numeric, categorical=categorical, drop=drop)
 
     def wanted(self, names: Sequence[str]) -> dict[str, str | None]:
         """The columns to read, each with the kind forced on it, if any."""

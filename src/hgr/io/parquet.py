@@ -9,7 +9,6 @@ from urllib.parse import unquote
 import polars as pl
 
 from hgr.base.fork import check_polars_threads
-from hgr.base.threads import spans
 from hgr.core.frames import Notation
 from hgr.errors import InputError
 from hgr.io.options import ReadOptions, pick
@@ -75,7 +74,8 @@ def parquet_parts(files: list[Path], options: ReadOptions, cells: int | None) ->
     folders = pick(folders, [name for name in folders.columns if name not in empty[0].columns])
     stored = _common_types(files, empty) | dict(folders.schema)
     types = {
-        name: _forced(stored[name], kind) for name, kind in options.wanted(list(stored)).items()
+        name: pl.Float64() if kind == "numeric" and stored[name] == pl.String else stored[name]
+        for name, kind in options.wanted(list(stored)).items()
     }
     parts = []
     for index, (file, height) in enumerate(zip(files, heights, strict=True)):
@@ -89,9 +89,8 @@ def parquet_parts(files: list[Path], options: ReadOptions, cells: int | None) ->
 
 def _even_slices(height: int, width: int, cells: int | None) -> list[tuple[int, int]]:
     pieces = 1 if cells is None else max(1, round(height * width / cells))
-    return [
-        (span.start, span.stop - span.start) for span in spans(height, -(-height // pieces) or 1)
-    ]
+    size = -(-height // pieces) or 1
+    return [(start, min(size, height - start)) for start in range(0, height, size)]
 
 
 def _scan(file: Path) -> pl.LazyFrame:
@@ -129,10 +128,6 @@ def _family(dtype: pl.DataType) -> object:
     if dtype in (pl.String, pl.Categorical, pl.Enum):
         return "text"
     return "number" if dtype.is_numeric() else dtype.base_type()
-
-
-def _forced(dtype: pl.DataType, kind: str | None) -> pl.DataType:
-    return pl.Float64() if kind == "numeric" and dtype == pl.String else dtype
 
 
 def _folder_columns(files: list[Path]) -> pl.DataFrame:

@@ -20,7 +20,6 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _PARQUET = (".parquet", ".pq", ".parq")
 _TEXT = (".csv", ".tsv", *COMPRESSED, *WORKBOOKS)
 _SAVED = (".hgr", ".npz")
-_GENOTYPES = (".bed", ".pgen", ".bcf", ".vcf", ".vcf.gz", ".vcf.bgz")
 _FOREIGN = (
     ".arrow", ".db", ".dta", ".feather", ".h5", ".html", ".json", ".jsonl", ".npy", ".pdf", ".pkl",
     ".rds", ".sas7bdat", ".sav", ".sqlite", ".tar", ".tar.gz", ".xml", ".zip", ".zst",
@@ -32,15 +31,14 @@ _CALLS_BESIDE = {".bim": ".bed", ".fam": ".bed", ".pvar": ".pgen", ".psam": ".pg
 
 def table_files(source: Paths) -> list[Path]:
     """The files, each once. They are all Parquet, all text or all saved by hgr."""
-    given = [source] if isinstance(source, str | os.PathLike) else list(source)
-    found = [file for path in given for file in _expand(Path(path).expanduser())]
+    found = [file for path in _listed(source) for file in _expand(path)]
     files = list({os.path.realpath(file): file for file in found}.values())
     if not files:
         raise InputError("No input file was given.")
     if len(files) < len(found):
         note("A file that is named more than once is read once.")
     for file in files:
-        if file.name.lower().endswith(_GENOTYPES):
+        if file.name.lower().endswith(_CALLS):
             raise InputError(f"{file} holds genotypes, not a table: see hgr.read_genotypes.")
         if file.name.lower().endswith(_FOREIGN):
             raise InputError(f"{file} is not CSV, Parquet or a workbook: save it as one of these.")
@@ -57,6 +55,12 @@ def is_parquet(path: Path) -> bool:
 def is_saved(path: Path) -> bool:
     """Whether this is a file from `hgr.save`."""
     return _format(path) == "saved"
+
+
+def require_rows(files: list[Path]) -> None:
+    """Refuse saved counts."""
+    if is_saved(files[0]):
+        raise InputError(f"This needs rows, and {files[0]} holds none: give a table instead.")
 
 
 def _format(path: Path) -> str:
@@ -115,15 +119,15 @@ def _raise(error: OSError) -> None:
 
 def is_genotypes(source: Paths) -> bool:
     """Whether any of the paths is a genotype file, a PLINK prefix, or a folder or glob of them."""
-    return any(_find(path) or _is_named_so(path) for path in _listed(source))
+    return any(_find_calls(path) or _has_genotype_suffix(path) for path in _listed(source))
 
 
 def genotype_files(source: Paths) -> list[Path]:
     """The files that hold the calls, each once, with chr2 before chr10."""
     files: dict[str, Path] = {}
     for path in _listed(source):
-        found = _find(path)
-        if not found and path.exists() and not _is_named_so(path):
+        found = _find_calls(path)
+        if not found and path.exists() and not _has_genotype_suffix(path):
             raise InputError(f"{path} is not a .bed, .pgen, VCF or BCF file, nor a folder of them.")
         if not found:
             calls = _CALLS_BESIDE.get(path.suffix) if path.exists() else None
@@ -139,11 +143,11 @@ def _listed(source: Paths) -> list[Path]:
     return [Path(path).expanduser() for path in given]
 
 
-def _is_named_so(path: Path) -> bool:
+def _has_genotype_suffix(path: Path) -> bool:
     return path.name.lower().endswith((*_CALLS, *_CALLS_BESIDE))
 
 
-def _find(path: Path) -> list[Path]:
+def _find_calls(path: Path) -> list[Path]:
     if path.is_file():
         calls = path.with_suffix(_CALLS_BESIDE.get(path.suffix, path.suffix))
         return [calls] if calls.name.lower().endswith(_CALLS) and calls.is_file() else []
@@ -152,7 +156,7 @@ def _find(path: Path) -> list[Path]:
             return [calls]
     matches = path.iterdir() if path.is_dir() else map(Path, glob.glob(str(path)))  # noqa: PTH207
     visible = [file for file in matches if file.is_file() and not file.name.startswith(".")]
-    return [calls for file in visible for calls in _find(file)]
+    return [calls for file in visible for calls in _find_calls(file)]
 
 
 def _natural_order(path: Path) -> list[str]:

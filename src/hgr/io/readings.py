@@ -19,7 +19,17 @@ from hgr.core.frames import Notation, find_name
 from hgr.core.schema import BLANK, Column, Schema
 from hgr.errors import InputError
 from hgr.io.options import ReadOptions, note
-from hgr.io.spellings import GAPS, PADDED, Form, Reading, form_of, label_key, parse_dates, tidy
+from hgr.io.spellings import (
+    GAPS,
+    PADDED,
+    Form,
+    Reading,
+    Tried,
+    form_of,
+    label_key,
+    parse_dates,
+    tidy,
+)
 
 MOST_LABELS = 2000  # a column with more is not searched for two spellings of one word
 _ONE_BY_ONE = 200  # more distinct cells than this are judged by one cell of each shape
@@ -58,7 +68,7 @@ class Survey:
         )
 
 
-def survey(cells: pl.DataFrame) -> tuple[dict[str, Survey], dict[str, tuple[Reading, pl.Series]]]:
+def survey(cells: pl.DataFrame) -> tuple[dict[str, Survey], Tried]:
     """A survey of every column, and the values of those that were tried as plain numbers.
 
     A few rows suggest a reading for each column. Only the cells that it fails on are looked at
@@ -102,7 +112,7 @@ def _guess(cells: tuple[str | None, ...], found: Survey) -> Reading | None:
 
 def _survey_stack(
     guess: Reading | None, columns: list[pl.Series], surveys: dict[str, Survey]
-) -> dict[str, tuple[Reading, pl.Series]]:
+) -> Tried:
     height, found = len(columns[0]), [surveys[column.name] for column in columns]
     text = pl.concat([column.alias("cell") for column in columns], rechunk=len(columns) > 1)
     if guess is None:
@@ -153,16 +163,16 @@ def _survey_cells(text: pl.Series, chosen: pl.Series | None, found: list[Survey]
 def _survey_distinct(counts: pl.DataFrame, found: Survey) -> None:
     found.labels = Counter(dict(counts.rows())) if len(counts) <= MOST_LABELS else None
     if found.labels is not None and len(counts) <= _ONE_BY_ONE:
-        witnesses = [(cell, 1) for cell in sorted(found.labels)]
+        examples = [(cell, 1) for cell in sorted(found.labels)]
     else:
         cell = pl.col("cell")
         shape = cell.str.replace_many(list("012345678"), ["9"] * 9)
         shapes = counts.group_by(shape.alias("shape"), zero=cell.str.contains(r"^\D*0"))
         ranked = shapes.agg(cell.max(), pl.len()).sort("len", "cell", descending=True)
-        witnesses = ranked.select("cell", "len").head(_MOST_SHAPES).rows()
+        examples = ranked.select("cell", "len").head(_MOST_SHAPES).rows()
         if len(ranked) > _MOST_SHAPES:
             found.add(Form("text"), ranked["cell"][-1], int(ranked["len"][_MOST_SHAPES:].sum()))
-    for example, count in witnesses:
+    for example, count in examples:
         found.add(form_of(example), example, count)
     if formats := [form.style for form in found.forms if form.kind == "date"]:
         _survey_dates(counts["cell"], formats, found)
@@ -213,15 +223,7 @@ class _Judge:
         before, options = self._notation(name), self.options
         lenient = forced == "numeric" or before.lenient
         reading = self._reading(name, forced or ("numeric" if lenient else None))
-        notation = Notation(
-            None,
-            None,
-            None,
-            (*options.missing,),
-            lenient,
-            options.ignore_case,
-            options.exact_labels,
-        )
+        notation = replace(options.notation, lenient=lenient)
         if reading.kind in ("whole", "number"):
             examples = self.surveys[name].examples
             forms = {form: cell for form, cell in examples.items() if form.kind == "number"}
@@ -391,14 +393,14 @@ class _Judge:
         return usual
 
     def tell(self) -> None:
-        """One note for each kind of doubt, however many columns raised it."""
-        for doubts, remedy in [
+        """One note for each kind of remark, however many columns raised it."""
+        for remarks, remedy in [
             (self.merged, "--exact-labels keeps such spellings apart"),
             (self.apart, "--ignore-case merges such labels"),
             (self.padded, "--numeric reads it as numbers"),
         ]:
-            for name, what in list(doubts.items())[:1]:
-                more = f" (and likewise in {len(doubts) - 1} more)" if len(doubts) > 1 else ""
+            for name, what in list(remarks.items())[:1]:
+                more = f" (and likewise in {len(remarks) - 1} more)" if len(remarks) > 1 else ""
                 note(f"{self.file}: in column {name!r}{more}, {what}; {remedy}.")
 
 
@@ -414,9 +416,8 @@ def decide(
     fitted, names = {}, list(surveys)
     for column in schema or ():
         with suppress(InputError):  # whoever needs the column will say so
-            fitted[column.name if column.name in surveys else find_name(column.name, names)] = (
-                column
-            )
+            name = column.name if column.name in surveys else find_name(column.name, names)
+            fitted[name] = column
     judge = _Judge(surveys, options, separator, file, fitted)
     readings = {
         name: judge.reading(name, forced)

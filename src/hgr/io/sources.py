@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from operator import add
 from pathlib import Path
-from typing import Protocol, TypeGuard, TypeVar
+from typing import TypeGuard, TypeVar
 
 import polars as pl
 
@@ -31,11 +31,9 @@ from hgr.io.archive import read_archive
 from hgr.io.delimited import Block, read_blocks
 from hgr.io.options import ReadOptions, pick
 from hgr.io.parquet import ParquetPart, parquet_parts
-from hgr.io.paths import Paths, is_parquet, is_saved, table_files
+from hgr.io.paths import Paths, is_parquet, is_saved, require_rows, table_files
 from hgr.io.spellings import Reading, convert, without_missing
-from hgr.io.tables import is_large, read_files, survey_blocks, survey_file
-
-Total = TypeVar("Total")
+from hgr.io.tables import TextSurvey, is_large, read_files, survey_blocks
 
 FRAME_CELLS = 7_000_000
 Given = TypeVar("Given")
@@ -43,16 +41,6 @@ Result = TypeVar("Result")
 
 _CELLS_A_ROUND = 1 << 28  # of codes that a cluster sends back at once
 _reading = threading.Lock()
-
-
-class Part(Protocol):
-    """Some rows of a table."""
-
-    @property
-    def notations(self) -> dict[str, Notation]: ...
-
-    def frames(self, names: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
-        """The rows in frames of bounded size, with the named columns or all."""
 
 
 @dataclass(frozen=True)
@@ -88,6 +76,10 @@ class TextPart:
                 yield convert(without_missing(block.cells, self.options.missing), readings)
 
 
+# Some rows of a table. `frames` gives them in bounded frames, with the named columns or all.
+Part = LazyPart | TextPart | ParquetPart
+
+
 def parts_of(
     files: list[Path], options: ReadOptions, schema: Schema | None, client: Client | None
 ) -> list[Part]:
@@ -96,7 +88,10 @@ def parts_of(
         files = [file.absolute() for file in files]
     if is_parquet(files[0]):
         return list(parquet_parts(files, options, FRAME_CELLS))
-    survey = partial(survey_file, options=options)
+
+    def survey(file: Path) -> TextSurvey:
+        return survey_blocks(read_blocks(file, options), options)
+
     if client is None:
         found = reduce(add, map(survey, files))
     else:
@@ -108,21 +103,18 @@ def parts_of(
 def sum_over(
     parts: list[Part],
     names: Sequence[str],
-    function: Callable[[pl.DataFrame], Total],
+    function: Callable[[pl.DataFrame], Result],
     client: Client | None,
     description: str,
-) -> Total:
+) -> Result:
     """The sum of `function` over every frame of the named columns."""
     if client is not None:
-        task = partial(_sum_part, names=names, function=function)
-        return sum_on_cluster(client, task, parts, description)
+        return sum_on_cluster(
+            client, lambda part: reduce(add, map(function, part.frames(names))), parts, description
+        )
     frames = (frame for part in parts for frame in part.frames(names))
     total = sum(len(part.slices(len(names))) for part in parts if isinstance(part, ParquetPart))
     return reduce(add, track(map(function, read_ahead(frames)), description, total or None))
-
-
-def _sum_part(part: Part, names: Sequence[str], function: Callable[[pl.DataFrame], Total]) -> Total:
-    return reduce(add, map(function, part.frames(names)))
 
 
 def names_files(data: object) -> TypeGuard[Paths]:
@@ -200,8 +192,7 @@ def new_rows(
 ) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
     """Every row, a bounded part at a time: a model's columns, read as they were for its `schema`,
     and the `kept` columns as they were typed. No other column is read."""
-    if is_saved(files[0]):
-        raise InputError(f"This needs rows, and {files[0]} holds none: give a table instead.")
+    require_rows(files)
     options = replace(options.as_for(schema), columns=(), drop=())
 
     def find(names: Sequence[str], among: Sequence[str]) -> list[str]:
@@ -220,9 +211,8 @@ def new_rows(
         return
 
     def read() -> Iterator[Block]:
-        return (
-            block for file in files for block in read_blocks(file, options, every_row=every_row)
-        )
+        for file in files:
+            yield from read_blocks(file, options, every_row=every_row)
 
     def used_cells(block: Block) -> Block:
         return replace(block, cells=pick(block.cells, wanted(block.cells.columns)), unnamed=())

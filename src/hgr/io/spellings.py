@@ -183,9 +183,8 @@ class Reading:
             return words.replace_strict({"true": True, "false": False}, default=None)
         if self.kind == "date":
             moments = parse_dates(text, self.formats, self.order)
-            return (
-                moments if any("%M" in pattern for pattern in self.formats) else moments.dt.date()
-            )
+            has_clock = any("%M" in pattern for pattern in self.formats)
+            return moments if has_clock else moments.dt.date()
         if self.kind == "time":
             parts = text.str.extract_groups(r"^\s*(\d+):(\d+)(?::([\d.]+))? ?([AaPp])?").struct
             hours, minutes, seconds = (parts[i].cast(pl.Float64, strict=False) for i in range(3))
@@ -241,17 +240,15 @@ def without_missing(cells: pl.DataFrame, missing: Sequence[str]) -> pl.DataFrame
     return cells.select(pl.when(~gap.fill_null(False)).then(pl.all()))
 
 
+Tried = dict[str, tuple[Reading, pl.Series]]  # a guess at a column's reading, and its values
+
+
 def convert(
-    cells: pl.DataFrame,
-    readings: dict[str, Reading],
-    tried: dict[str, tuple[Reading, pl.Series]] | None = None,
+    cells: pl.DataFrame, readings: dict[str, Reading], tried: Tried | None = None
 ) -> pl.DataFrame:
     """The typed frame. A column that was `tried` with the right reading is not read again."""
-    typed = {
-        name: values
-        for name, (guess, values) in (tried or {}).items()
-        if readings.get(name) == guess
-    }
+    guesses = (tried or {}).items()
+    typed = {name: values for name, (guess, values) in guesses if readings.get(name) == guess}
     # Columns read alike share one expression, which keeps wide tables quick. They are named
     # by position, since polars takes a name like ^a$ or * for a pattern.
     alike: defaultdict[tuple[Reading, str], list[int]] = defaultdict(list)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import starmap
+from itertools import repeat
 from operator import add
 from pathlib import Path
 from typing import NamedTuple, Unpack
@@ -26,11 +26,11 @@ from hgr.io.paths import (
     Paths,
     check_same_columns,
     is_parquet,
-    is_saved,
+    require_rows,
     table_files,
 )
 from hgr.io.readings import Survey, decide, survey
-from hgr.io.spellings import Reading, convert, without_missing
+from hgr.io.spellings import Reading, Tried, convert, without_missing
 
 LARGE_CELLS = 64_000_000
 _MOST_NOTES = 6
@@ -59,8 +59,7 @@ class Rows(NamedTuple):
 
 def read_files(files: list[Path], options: ReadOptions, schema: Schema | None = None) -> Rows:
     """The files' rows, in memory. Columns that `schema` has are read as they were for it."""
-    if is_saved(files[0]):
-        raise InputError(f"This needs rows, and {files[0]} holds none: give a table instead.")
+    require_rows(files)
     if is_parquet(files[0]):
         parts = parquet_parts(files, options, cells=None)
         frame = pl.concat(frame for part in parts for frame in part.frames())
@@ -73,14 +72,10 @@ def type_blocks(
     blocks: Iterable[Block], options: ReadOptions, schema: Schema | None = None
 ) -> Rows:
     """The blocks of text as one typed frame."""
-    texts, surveys = [], []
-    for block in track(read_ahead(iter(blocks)), "Reading", None):
-        text = without_missing(block.cells, options.missing)
-        columns, tried = survey(text)
-        texts.append((text, tried))
-        surveys.append(TextSurvey.of(block, columns))
+    ahead = track(read_ahead(iter(blocks)), "Reading", None)
+    surveys, texts, tried = zip(*(_survey_block(block, options) for block in ahead), strict=True)
     readings = reduce(add, surveys).readings(options, schema)
-    frame = pl.concat(convert(text, readings, tried) for text, tried in texts)
+    frame = pl.concat(map(convert, texts, repeat(readings), tried))
     return Rows(frame, {name: reading.notation for name, reading in readings.items()})
 
 
@@ -107,27 +102,11 @@ class TextSurvey:
     unnamed: tuple[str, ...]
     notes: tuple[str, ...]
 
-    @classmethod
-    def of(cls, block: Block, columns: dict[str, Survey]) -> "TextSurvey":
-        return cls(
-            block.file,
-            block.separator,
-            Counter({block.file: len(block.cells)}),
-            columns,
-            block.unnamed,
-            block.notes,
-        )
-
     def __add__(self, other: "TextSurvey") -> "TextSurvey":
         check_same_columns(self.file, self.columns, other.file, other.columns)
-        return TextSurvey(
-            self.file,
-            self.separator,
-            self.rows + other.rows,
-            {name: found + other.columns[name] for name, found in self.columns.items()},
-            self.unnamed,
-            (self.notes + other.notes)[:_MOST_NOTES],
-        )
+        columns = {name: found + other.columns[name] for name, found in self.columns.items()}
+        notes = (self.notes + other.notes)[:_MOST_NOTES]
+        return replace(self, rows=self.rows + other.rows, columns=columns, notes=notes)
 
     def readings(self, options: ReadOptions, schema: Schema | None) -> dict[str, Reading]:
         """How each column is read. The user hears here what the reader left out."""
@@ -139,15 +118,18 @@ class TextSurvey:
         return readings
 
 
-def survey_file(file: Path, options: ReadOptions) -> TextSurvey:
-    """Survey a text file in bounded memory."""
-    return survey_blocks(read_blocks(file, options), options)
-
-
 def survey_blocks(blocks: Iterator[Block], options: ReadOptions) -> TextSurvey:
+    """Survey text in bounded memory."""
     ahead = track(read_ahead(blocks), "Reading types", None)
-    surveys = ((b, survey(without_missing(b.cells, options.missing))[0]) for b in ahead)
-    return reduce(add, starmap(TextSurvey.of, surveys))
+    return reduce(add, (_survey_block(block, options)[0] for block in ahead))
+
+
+def _survey_block(block: Block, options: ReadOptions) -> tuple[TextSurvey, pl.DataFrame, Tried]:
+    text = without_missing(block.cells, options.missing)
+    columns, tried = survey(text)
+    rows = Counter({block.file: len(block.cells)})
+    found = TextSurvey(block.file, block.separator, rows, columns, block.unnamed, block.notes)
+    return found, text, tried
 
 
 def read_counts(path: Paths, options: ReadOptions | None = None) -> pl.DataFrame:
