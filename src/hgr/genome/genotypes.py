@@ -1,5 +1,6 @@
 """Genotypes as PLINK packs them, with their people, their variants and the rules of the study."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -111,7 +112,9 @@ class Genotypes:
         chosen = self.take(people)
         if _is_everything(snps):
             return chosen
-        index = _positions(self._named(snps), self.shape[1], "SNPs")
+        if not isinstance(snps, slice) and np.asarray(snps).dtype.kind in "UO":
+            snps = self.places_of(np.ravel(np.asarray(snps)).tolist())
+        index = _positions(snps, self.shape[1], "SNPs")
         return replace(chosen, design=chosen.design.keep(index))
 
     def take(self, people: Key, axis: int = 0) -> "Genotypes":
@@ -122,6 +125,17 @@ class Genotypes:
             return self
         index = _positions(people, len(self), "people")
         return replace(self, people=take_rows(self.people, index), design=self.design.take(index))
+
+    def places_of(self, ids: Sequence[object]) -> list[int]:
+        """Where the SNPs with these IDs stand among `variants`."""
+        wanted = pl.Series(ids, dtype=pl.String, strict=False)
+        # By hash, since a join needs polars' threads, and a dict of every ID is slow.
+        near = np.flatnonzero(np.isin(self.names.hash().to_numpy(), wanted.hash().to_numpy()))
+        places = dict(zip(self.names.gather(near), near.tolist(), strict=True))
+        try:
+            return [places[name] for name in wanted]
+        except KeyError as error:
+            raise InputError(f"There is no SNP named {error}.") from None
 
     def with_rules(self, **changes: float) -> "Genotypes":
         """The same genotypes under other rules, such as `with_rules(pcs=10, min_maf=0.01)`."""
@@ -168,19 +182,6 @@ class Genotypes:
     def last_components(self) -> dict[bytes, Floats]:
         """The last analysis's principal components, under the positions of its people."""
         return {}
-
-    def _named(self, snps: Key) -> Key:
-        """IDs as positions, and any other key as it is."""
-        if isinstance(snps, slice) or (wanted := np.ravel(np.asarray(snps))).dtype.kind not in "UO":
-            return snps
-        ids = pl.Series(wanted.tolist(), dtype=pl.String, strict=False)
-        # By hash, since a join needs polars' threads, and a dict of every ID is slow.
-        near = np.flatnonzero(np.isin(self.names.hash().to_numpy(), ids.hash().to_numpy()))
-        places = dict(zip(self.names.gather(near), near.tolist(), strict=True))
-        try:
-            return [places[name] for name in ids]
-        except KeyError as error:
-            raise InputError(f"There is no SNP named {error}.") from None
 
 
 def _is_everything(key: object) -> bool:

@@ -129,6 +129,7 @@ class Panel:
 
         `coefficients` are [4 * SNP] or [4 * SNP, output]; several outputs give a row a class.
         """
+        check_polars_threads()  # a selection shows this frame through polars' expressions
         width = 1 if coefficients.ndim == 1 else coefficients.shape[1]
         values = coefficients.reshape(len(self.counts), LEVELS, width)
         frequency = allele_frequencies(self.counts)

@@ -31,7 +31,7 @@ class _Shard:
 
 
 class ShardedDesign(PackedDesign):
-    """Work on all SNPs is done by the workers, and work on chosen SNPs here."""
+    """The workers count, sum and screen all SNPs. Work on chosen SNPs is done here."""
 
     def __init__(self, design: PackedDesign, client: Client, shards: list[_Shard]) -> None:
         view = design.min_count, design.people, design.snps, design._counts
@@ -79,15 +79,6 @@ class ShardedDesign(PackedDesign):
         job = partial(PackedDesign.sums, vectors=vectors, digits=digits)
         sums = self._by_snp(self._ask([job] * len(self._shards)), np.float64, vectors.shape[1])
         return sums.reshape(self.n_columns * LEVELS, vectors.shape[1])
-
-    def scores(self, coefficients: Floats, columns: ArrayLike | None = None) -> Floats:
-        if columns is not None:
-            return super().scores(coefficients, columns)
-        k = coefficients.shape[1]
-        by_snp = coefficients.reshape(self.n_columns, LEVELS, k)
-        shares = (by_snp[shard.columns].reshape(-1, k) for shard in self._shards)
-        parts = self._ask([partial(PackedDesign.scores, coefficients=share) for share in shares])
-        return sum(parts, np.zeros((self.n_rows, k)))
 
     def screen(self, query: Query) -> Found:
         count = len(self._shards)

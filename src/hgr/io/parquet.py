@@ -13,7 +13,7 @@ from hgr.core.frames import Notation
 from hgr.errors import InputError
 from hgr.io.options import ReadOptions, pick
 from hgr.io.paths import check_same_columns
-from hgr.io.readings import decide, survey
+from hgr.io.readings import ColumnJudge, survey
 from hgr.io.spellings import convert
 
 _FRAMES_A_PART = 8  # a part is one task on a cluster
@@ -140,5 +140,5 @@ def _folder_columns(files: list[Path]) -> pl.DataFrame:
         return pl.DataFrame()
     cells = pl.DataFrame(rows, infer_schema_length=None)
     cells = cells.select(pl.all().replace("__HIVE_DEFAULT_PARTITION__", None))
-    exact = ReadOptions(exact_labels=True)
-    return convert(cells, decide(survey(cells)[0], (), exact, ",", str(files[0].parent)))
+    judge = ColumnJudge(survey(cells)[0], ReadOptions(exact_labels=True), ",", str(files[0].parent))
+    return convert(cells, judge.readings())

@@ -42,6 +42,11 @@ _WHOLE, _POINT, _COMMA = Reading("whole"), Reading("number"), Reading("number", 
 
 DAY_FIRST, MONTH_FIRST, EITHER_FIRST = (Form("date", order) for order in ("dmy", "mdy", "?"))
 _ORDERS = (DAY_FIRST, MONTH_FIRST, EITHER_FIRST)
+_REMEDIES = {
+    "merged": "--exact-labels keeps such spellings apart",
+    "apart": "--ignore-case merges such labels",
+    "padded": "--numeric reads it as numbers",
+}
 _MANY_VALUES = 30  # more than any list of chromosomes, grades or sizes
 
 
@@ -199,26 +204,41 @@ def _survey_dates(text: pl.Series, formats: list[str], found: Survey) -> None:
             found.add(Form("text"), example)
 
 
-@dataclass
-class _Judge:
-    """Decides each column with the whole file as evidence."""
+class ColumnJudge:
+    """Decides how each column is read, with the whole file as evidence."""
 
-    surveys: dict[str, Survey]
-    options: ReadOptions
-    separator: str
-    file: str
-    fitted: dict[str, Column]  # how a schema has each column
-    seen: set[Form] = field(default_factory=set)
-    merged: dict[str, str] = field(default_factory=dict)
-    apart: dict[str, str] = field(default_factory=dict)
-    padded: dict[str, str] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        for found in self.surveys.values():
+    def __init__(
+        self, surveys: dict[str, Survey], options: ReadOptions, separator: str, file: str
+    ) -> None:
+        self.surveys, self.options, self.separator, self.file = surveys, options, separator, file
+        self.seen: set[Form] = set()
+        for found in surveys.values():
             if not any(form.kind in ("text", "code") for form in found.forms):
                 self.seen.update(found.forms)
+        self.fitted: dict[str, Column] = {}  # how a schema has each column
+        self.remarks: dict[str, dict[str, str]] = {kind: {} for kind in _REMEDIES}
 
-    def reading(self, name: str, forced: str | None) -> Reading:
+    def readings(
+        self, unnamed: Collection[str] = (), schema: Schema | None = None
+    ) -> dict[str, Reading]:
+        """A reading for each column that is wanted. Those with neither name nor values are not."""
+        surveys, names = self.surveys, list(self.surveys)
+        for column in schema or ():
+            with suppress(InputError):  # whoever needs the column will say so
+                name = column.name if column.name in surveys else find_name(column.name, names)
+                self.fitted[name] = column
+        readings = {
+            name: self._recorded(name, forced)
+            for name, forced in self.options.wanted(names).items()
+            if name not in unnamed or any(form.kind != "gap" for form in surveys[name].forms)
+        }
+        for kind, remarks in self.remarks.items():  # one note each, however many columns raised it
+            for name, what in list(remarks.items())[:1]:
+                more = f" (and likewise in {len(remarks) - 1} more)" if len(remarks) > 1 else ""
+                note(f"{self.file}: in column {name!r}{more}, {what}; {_REMEDIES[kind]}.")
+        return readings
+
+    def _recorded(self, name: str, forced: str | None) -> Reading:
         """The reading, with a record of it. Units must be those of the fit, unless `forced`."""
         before, options = self._notation(name), self.options
         lenient = forced == "numeric" or before.lenient
@@ -281,7 +301,8 @@ class _Judge:
         if not codes or (codes <= 2 and many and (fractions or PADDED not in forms)):
             self._refuse_spoiled(name, forms)
         elif (many or codes > _MANY_VALUES) and set(forms) - set(numbers) == {PADDED}:
-            self.padded[name] = f"codes like {found.examples[PADDED]!r} make every cell a label"
+            code = found.examples[PADDED]
+            self.remarks["padded"][name] = f"codes like {code!r} make every cell a label"
         return self._labels(name)
 
     def _refuse_spoiled(self, name: str, forms: list[Form]) -> None:
@@ -387,42 +408,7 @@ class _Judge:
                 by_letters[label.casefold()] = label
             elif first != label:
                 usual[label] = first
-                self.merged.setdefault(name, f"{label!r} is read as {first!r}")
+                self.remarks["merged"].setdefault(name, f"{label!r} is read as {first!r}")
             elif (other := by_letters.setdefault(label.casefold(), label)) != label:
-                self.apart.setdefault(name, f"{label!r} and {other!r} are kept apart")
+                self.remarks["apart"].setdefault(name, f"{label!r} and {other!r} are kept apart")
         return usual
-
-    def tell(self) -> None:
-        """One note for each kind of remark, however many columns raised it."""
-        for remarks, remedy in [
-            (self.merged, "--exact-labels keeps such spellings apart"),
-            (self.apart, "--ignore-case merges such labels"),
-            (self.padded, "--numeric reads it as numbers"),
-        ]:
-            for name, what in list(remarks.items())[:1]:
-                more = f" (and likewise in {len(remarks) - 1} more)" if len(remarks) > 1 else ""
-                note(f"{self.file}: in column {name!r}{more}, {what}; {remedy}.")
-
-
-def decide(
-    surveys: dict[str, Survey],
-    unnamed: Collection[str],
-    options: ReadOptions,
-    separator: str,
-    file: str,
-    schema: Schema | None = None,
-) -> dict[str, Reading]:
-    """A reading for each column that is wanted. Those with neither name nor values are not."""
-    fitted, names = {}, list(surveys)
-    for column in schema or ():
-        with suppress(InputError):  # whoever needs the column will say so
-            name = column.name if column.name in surveys else find_name(column.name, names)
-            fitted[name] = column
-    judge = _Judge(surveys, options, separator, file, fitted)
-    readings = {
-        name: judge.reading(name, forced)
-        for name, forced in options.wanted(list(surveys)).items()
-        if name not in unnamed or any(form.kind != "gap" for form in surveys[name].forms)
-    }
-    judge.tell()
-    return readings

@@ -29,7 +29,7 @@ from hgr.io.paths import (
     require_rows,
     table_files,
 )
-from hgr.io.readings import Survey, decide, survey
+from hgr.io.readings import ColumnJudge, Survey, survey
 from hgr.io.spellings import Reading, Tried, convert, without_missing
 
 LARGE_CELLS = 64_000_000
@@ -112,7 +112,8 @@ class TextSurvey:
         """How each column is read. The user hears here what the reader left out."""
         if not self.rows.total():
             raise InputError(f"{self.file} has column names but no rows.")
-        readings = decide(self.columns, self.unnamed, options, self.separator, self.file, schema)
+        judge = ColumnJudge(self.columns, options, self.separator, self.file)
+        readings = judge.readings(self.unnamed, schema)
         for text in self.notes:
             note(text)
         return readings
