@@ -80,9 +80,11 @@ class Genotypes:
         n, p = values.shape
         no_sex = pl.Series([None] * n, dtype=pl.Int8)
         people = pl.DataFrame({"FID": ["0"] * n, "IID": [*map(str, range(n))], "SEX": no_sex})
-        variants = [["0"] * p, [f"snp{j}" for j in range(p)], [0] * p, ["B"] * p, ["A"] * p]
-        design = PackedDesign([Bed(pack(levels.T))], n)
-        return cls(design, people, pl.DataFrame(variants, VARIANT_SCHEMA, orient="col"))
+        unknown = pl.DataFrame([("0", "", 0, "B", "A")], VARIANT_SCHEMA, orient="row")
+        variants = take_rows(unknown, np.zeros(p, np.uint32))
+        ids = pl.Series(["snp"]) + pl.Series(np.arange(p)).cast(pl.String)
+        variants.replace_column(1, ids.alias("id"))
+        return cls(PackedDesign([Bed(pack(levels.T))], n), people, variants)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -112,8 +114,8 @@ class Genotypes:
         chosen = self.take(people)
         if _is_everything(snps):
             return chosen
-        if not isinstance(snps, slice) and np.asarray(snps).dtype.kind in "UO":
-            snps = self.places_of(np.ravel(np.asarray(snps)).tolist())
+        if not isinstance(snps, slice) and (snps := np.asarray(snps)).dtype.kind in "UO":
+            snps = self.places_of(snps.ravel().tolist())
         index = _positions(snps, self.shape[1], "SNPs")
         return replace(chosen, design=chosen.design.keep(index))
 
@@ -126,16 +128,18 @@ class Genotypes:
         index = _positions(people, len(self), "people")
         return replace(self, people=take_rows(self.people, index), design=self.design.take(index))
 
-    def places_of(self, ids: Sequence[object]) -> list[int]:
+    def places_of(self, ids: Sequence[object]) -> Ints:
         """Where the SNPs with these IDs stand among `variants`."""
         wanted = pl.Series(ids, dtype=pl.String, strict=False)
         # By hash, since a join needs polars' threads, and a dict of every ID is slow.
-        near = np.flatnonzero(np.isin(self.names.hash().to_numpy(), wanted.hash().to_numpy()))
-        places = dict(zip(self.names.gather(near), near.tolist(), strict=True))
-        try:
-            return [places[name] for name in wanted]
-        except KeyError as error:
-            raise InputError(f"There is no SNP named {error}.") from None
+        hashes, keys = self.names.hash().to_numpy(), wanted.hash().to_numpy()
+        order = np.argsort(hashes)
+        ranks = np.searchsorted(hashes[order], keys)
+        known = ranks < len(order)
+        known[known] = hashes[order[ranks[known]]] == keys[known]
+        if not known.all():
+            raise InputError(f"There is no SNP named {ids[int(known.argmin())]!r}.")
+        return order[ranks]
 
     def with_rules(self, **changes: float) -> "Genotypes":
         """The same genotypes under other rules, such as `with_rules(pcs=10, min_maf=0.01)`."""

@@ -106,7 +106,10 @@ class GenomeScan:
             "p_value": 10.0 ** -self.log10_p[rows],
             "log10_p": self.log10_p[rows],
         }
-        frame = {name: self.variants[name].gather(rows) for name in ("id", *self.variants.columns)}
+        names = dict.fromkeys(("id", *self.variants.columns))
+        index = pl.Series(rows, dtype=pl.UInt32)
+        taken = thread_map(lambda name: self.variants[name].gather(index), names)
+        frame = dict(zip(names, taken, strict=True))
         frame |= {name: pl.Series(column, nan_to_null=True) for name, column in numbers.items()}
         frame["test"] = _labelled(np.where(self.faults[rows], 0, self.tests[rows] + 1), TESTS)
         frame["left_out"] = _labelled(self.faults[rows], self.reasons[1:])
