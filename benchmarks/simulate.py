@@ -121,7 +121,7 @@ def trait(design, causal, heritability=0.5, additive=False, prevalence=None, see
     rng = np.random.default_rng(seed)
     snps = np.sort(rng.choice(design.n_columns, causal, replace=False))
     shapes = np.array(list(PATTERNS.values()), float)[np.arange(causal) % (1 if additive else 4)]
-    counts = design.keep(snps).level_counts[:, :3]
+    counts = design.keep(snps).genotype_counts[:, :3]
     shares = counts / counts.sum(axis=1, keepdims=True)
     shapes -= (shapes * shares).sum(axis=1, keepdims=True)
     spread = np.sqrt((shapes**2 * shares).sum(axis=1, keepdims=True))

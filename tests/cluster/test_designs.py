@@ -53,7 +53,7 @@ def test_sums(case):
         chosen = dense if columns is None else part(design, dense, columns)
         error = design.sums(vectors, columns) - chosen.T @ (vectors * weights[:, None])
         assert (np.abs(error) < 1e-10 * np.abs(vectors).max(axis=0)).all()
-    np.testing.assert_allclose(np.ravel(design.level_counts), weights @ dense)
+    np.testing.assert_allclose(design.sums(np.ones((len(dense), 1)))[:, 0], weights @ dense)
 
 
 def test_scores(case):
@@ -72,4 +72,3 @@ def test_counts(case):
     np.testing.assert_allclose(design.counts(left), a.T * weights @ a, atol=1e-10)
     np.testing.assert_allclose(design.counts(left, right), a.T * weights @ b, atol=1e-10)
     assert (design.n_rows, design.offsets[-1]) == dense.shape
-    assert len(design.names) == len(design.offsets) - 1

@@ -17,9 +17,9 @@ from hgr.cli.options import (
 )
 from hgr.cli.output import note, show, write_csv, write_page
 from hgr.errors import InputError
-from hgr.genome.formats import is_genotypes
 from hgr.genome.genotypes import Genotypes
-from hgr.io.atomic import atomic_write
+from hgr.io.archive import atomic_write
+from hgr.io.paths import is_genotypes
 
 _SHOWN = 20
 _PICTURES = (".png", ".svg", ".pdf")

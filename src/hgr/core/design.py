@@ -29,9 +29,6 @@ class Design(Protocol):
     """
 
     @property
-    def names(self) -> Sequence[str]: ...
-
-    @property
     def n_rows(self) -> int: ...
 
     @property

@@ -71,8 +71,8 @@ class RenyiSelector(SelectorMixin, SupervisedEstimator):
         problem = self._prepare(X, y, sample_weight, client, self._target_type() == "categorical")
         self.selection_ = self._selected(problem, eager=client is not None)
         if isinstance(X, Genotypes):
-            places = np.flatnonzero(X.names.is_in(self.selection_.columns).to_numpy())
-            self._snps = dict(zip(X.names.gather(places), places.tolist(), strict=True))
+            names = self.selection_.columns
+            self._snps = dict(zip(names, X.places_of(names).tolist(), strict=True))
         return self
 
     def partial_fit(

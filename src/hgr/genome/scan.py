@@ -1,4 +1,7 @@
-"""A genome-wide scan: each SNP's own maximal correlation with a trait, and its p-value."""
+"""A genome-wide scan: each SNP's own maximal correlation with a trait, and its p-value.
+
+The genotypic score test needs only sums by genotype of a few vectors over the packed calls.
+"""
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -7,23 +10,34 @@ import numpy as np
 import polars as pl
 from scipy.special import ndtri
 
-from hgr.base.arrays import Array, Floats, Ints
+from hgr.base.arrays import Array, Bools, Floats, Ints
 from hgr.base.fork import check_polars_threads
 from hgr.base.stats import GENOME_WIDE
 from hgr.base.text import text_table
-from hgr.base.threads import one_blas_thread
+from hgr.base.threads import one_blas_thread, spans, thread_map
 from hgr.core.frames import Labels
-from hgr.genome.association import TESTS, ScoreTest
-from hgr.genome.covariates import SEX_TERM
 from hgr.genome.genotypes import Genotypes
-from hgr.genome.packed import MISSING
-from hgr.genome.quality import allele_frequencies
-from hgr.genome.study import Study, outcome_matrix
+from hgr.genome.null_model import (
+    Saddlepoint,
+    class_correction,
+    linear_null,
+    log_chi_square_tail,
+    log_f_tail,
+    logistic_null,
+)
+from hgr.genome.packed import MISSING, PackedDesign, allele_frequencies
+from hgr.genome.study import SEX_TERM, Study, outcome_matrix
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _IMPLIED = "implied by the covariates"
+TESTS = ("chi-square", "F", "saddlepoint")
+_DIGITS = 3  # bytes for each person's value: seven decimal places
+_COLLINEAR = 1e-5  # a feature with a smaller share of its variance left is one of the covariates
+_TAIL = np.log(0.1)  # above this, the standard laws are as good
+_MATERIAL = np.log(1.25)  # a smaller change of p is not worth leaving the standard test for
+_TASK_SNPS, _TASK_BYTES = 5000, 1 << 31
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,7 +91,6 @@ class GenomeScan:
 
     def to_frame(self, top: int | None = None) -> pl.DataFrame:
         """A row for each SNP, strongest first and dropped ones last; or only the `top` rows."""
-        check_polars_threads()
         strength = np.nan_to_num(self.log10_p, nan=-1)
         rows = np.arange(len(strength))
         if top is not None and 0 < top < len(rows):
@@ -93,18 +106,20 @@ class GenomeScan:
             "p_value": 10.0 ** -self.log10_p[rows],
             "log10_p": self.log10_p[rows],
         }
-        return self.variants[rows].select(
-            "id",
-            pl.exclude("id"),
-            *(pl.Series(name, column, nan_to_null=True) for name, column in numbers.items()),
-            test=_labelled(np.where(self.faults[rows], 0, self.tests[rows] + 1), TESTS),
-            left_out=_labelled(self.faults[rows], self.reasons[1:]),
-        )
+        names = dict.fromkeys(("id", *self.variants.columns))
+        index = pl.Series(rows, dtype=pl.UInt32)
+        taken = thread_map(lambda name: self.variants[name].gather(index), names)
+        frame = dict(zip(names, taken, strict=True))
+        frame |= {name: pl.Series(column, nan_to_null=True) for name, column in numbers.items()}
+        frame["test"] = _labelled(np.where(self.faults[rows], 0, self.tests[rows] + 1), TESTS)
+        frame["left_out"] = _labelled(self.faults[rows], self.reasons[1:])
+        return pl.DataFrame(frame)
 
     def plot(self) -> "Figure":
         """The Manhattan and QQ plots."""
         from hgr.plots.genome import plot_scan
 
+        check_polars_threads()
         return plot_scan(self)
 
     def summary(self) -> str:
@@ -117,9 +132,9 @@ class GenomeScan:
     def leaders(self, top: int = 10) -> pl.DataFrame:
         """The strongest SNPs, in the few columns that fit a screen."""
         frame = self.to_frame(min(top, self.n_tested))
-        return frame.drop("n", "statistic", "df", "p_value", "log10_p", "left_out").insert_column(
-            7, pl.Series("p_value", list(map(_written_p, frame["log10_p"])), pl.String)
-        )
+        shown = {name: frame[name] for name in (*frame.columns[:6], "correlation")}
+        written = pl.Series(list(map(_written_p, frame["log10_p"])), dtype=pl.String)
+        return pl.DataFrame(shown | {"p_value": written, "test": frame["test"]})
 
     def __repr__(self) -> str:
         return f"{self.summary()}\n{text_table(self.leaders())}"
@@ -131,23 +146,16 @@ def scan_study(genotypes: Genotypes, study: Study) -> GenomeScan:
     outcomes = outcome_matrix(study.target, study.target_name)
     classes = isinstance(study.target, Labels) or bool(np.isin(outcomes, (0, 1)).all())
     # As in PLINK, sex is a covariate of X and Y alone, unless the user names it.
-    for_sex = np.array([name == SEX_TERM for name in study.covariate_names], np.bool_)
+    for_sex = np.array([name == SEX_TERM for name in study.adjustment.names], np.bool_)
     apart = study.sex_linked & for_sex.any()
-    p = len(study.faults)
-    values, statistics, log10_p = np.full((3, p), np.nan)
-    df, tests = np.zeros(p, np.int64), np.zeros(p, np.uint8)
+    found = np.zeros((5, len(study.faults)))
     for chosen, matrix in ((~apart, study.covariates[:, ~for_sex]), (apart, study.covariates)):
-        if not chosen.any():
-            continue
-        found = ScoreTest(study.design, outcomes, matrix, classes).run(np.flatnonzero(chosen))
-        where = study.columns[chosen]
-        values[where], statistics[where] = found.correlation, found.statistic
-        df[where], tests[where] = found.df, found.test
-        log10_p[where] = np.abs(found.log_p) / np.log(10)
-
+        if chosen.any():
+            test = ScoreTest(study.design, outcomes, matrix, classes)
+            found[:, study.columns[chosen]] = test.run(np.flatnonzero(chosen))
+    df, tests = found[3].astype(np.int64), found[4].astype(np.uint8)
+    values, statistics, log10_p = np.where(df > 0, found[:3], np.nan)
     implied = (study.faults == 0) & (df == 0)
-    faults = np.where(implied, len(study.reasons), study.faults)
-    values[implied] = statistics[implied] = log10_p[implied] = np.nan
     notes = study.notes
     if implied.any():
         notes += (f"{implied.sum():,} of those SNPs have no test: they are {_IMPLIED}.",)
@@ -161,7 +169,7 @@ def scan_study(genotypes: Genotypes, study: Study) -> GenomeScan:
         log10_p,
         study.all_counts,
         tests,
-        faults,
+        np.where(implied, len(study.reasons), study.faults),
         (*study.reasons, _IMPLIED),
         notes,
     )
@@ -184,3 +192,129 @@ def _written_p(log10_p: float) -> str:
     if log10_p < 300:
         return f"{10**-log10_p:.2g}" if log10_p < 3 else f"{10**-log10_p:.1e}"
     return f"{min(10 ** (-log10_p % 1), 9.9):.1f}e-{np.ceil(log10_p):.0f}"
+
+
+class ScoreTest:
+    """One trait and its covariates, ready to be tested against any SNPs of a design."""
+
+    def __init__(
+        self, design: PackedDesign, outcomes: Floats, covariates: Floats, classes: bool
+    ) -> None:
+        self.design, self.classes, self.width = design, classes, outcomes.shape[1]
+        logistic = classes and self.width == 1 and covariates.shape[1] > 0
+        if logistic:
+            self.null = null = logistic_null(outcomes[:, 0], covariates)
+        else:
+            self.null = null = linear_null(outcomes, covariates)
+        self.residual_df = design.n_rows - 1 - covariates.shape[1]
+        # The linear score test divides by the people left after the covariates, not by all.
+        self.people = design.n_rows if logistic else self.residual_df + 1
+        vectors = [null.residuals, null.basis, *[outcomes] * classes]
+        self.total = float(design.n_rows)  # the residuals' sum of squares, each over its variance
+        if null.weights is not None:
+            self.total = float(null.residuals[:, 0] ** 2 @ (1 / np.maximum(null.weights, 1e-12)))
+            vectors.append(null.weights[:, None])
+        self.digits = design.quantise(np.hstack(vectors), _DIGITS)
+        self.saddlepoint = (
+            None if classes else Saddlepoint.of((null.residuals @ null.whitener)[:, 0])
+        )
+
+    def run(self, columns: Ints) -> Floats:
+        """Five rows: each SNP's correlation, statistic, -log10 p, df and index into TESTS.
+
+        df is 0 where the covariates leave nothing of the SNP.
+        """
+        design = self.design
+        _ = design.sizes, design.has_missing  # computed once, not by each thread
+        size = _TASK_BYTES // (design.row_bytes * len(self.digits.layout))
+        parts = thread_map(
+            lambda span: self._test(columns[span]),
+            spans(len(columns), min(max(size, 1), _TASK_SNPS)),
+            progress="Testing SNPs",
+        )
+        return np.hstack(parts)
+
+    def _test(self, columns: Ints) -> Floats:
+        sums = self.design.digit_sums(self.digits, columns)[:, :MISSING]
+        counts = self.design.genotype_counts[columns, :MISSING].astype(np.float64)
+        features = self.design.contrasts[columns, :, :MISSING]
+        scores, n_features = self._whitened_scores(features, sums, counts)
+        n, rank = self.design.n_rows, scores.shape[2]
+        trace = np.einsum("jfc,jfc->j", scores, scores) / n
+        explained = np.minimum(_largest_eigenvalue(scores, trace * n) / self.total, 1)
+        df = n_features * rank
+        safe_df = np.maximum(df, 1)
+        statistic = score = trace * self.people
+        if self.classes:
+            log_p = log_chi_square_tail(score, safe_df)
+        else:
+            share, left = np.minimum(explained, 1 - 1e-15), self.residual_df - safe_df
+            statistic = share / safe_df / ((1 - share) / left)
+            log_p = log_f_tail(share, safe_df, left)
+
+        tail = np.flatnonzero(log_p < _TAIL)
+        ratio, thin = self._correction(features[tail], sums[tail], counts[tail])
+        corrected = log_chi_square_tail(score[tail] * ratio, safe_df[tail])
+        used = thin & (np.abs(corrected - log_p[tail]) > _MATERIAL)
+        log_p[tail[used]] = corrected[used]
+        test = np.full(len(columns), TESTS.index("chi-square" if self.classes else "F"), np.uint8)
+        test[tail[used]] = TESTS.index("saddlepoint")
+        return np.array([np.sqrt(explained), statistic, np.abs(log_p) / np.log(10), df, test])
+
+    def _correction(self, features: Floats, sums: Floats, counts: Floats) -> tuple[Floats, Bools]:
+        """The saddlepoint's factor on each statistic, and whether the SNP needs it."""
+        pooling = _pooling(features)
+        sizes = (pooling @ counts[:, :, None])[:, :, 0]
+        residuals = pooling @ sums[:, :, : self.width]
+        if self.saddlepoint is not None:
+            return self.saddlepoint.correction(sizes, residuals[:, :, 0] * self.null.whitener[0, 0])
+        start = self.width + self.null.basis.shape[1]
+        return class_correction(sizes, pooling @ sums[:, :, start : start + self.width], residuals)
+
+    def _whitened_scores(
+        self, features: Floats, sums: Floats, counts: Floats
+    ) -> tuple[Floats, Ints]:
+        """Scores [SNP, 2, outcome] of unit variance after the covariates, and how many are real."""
+        null = self.null
+        products = features @ sums[:, :, : self.width + null.basis.shape[1]]
+        scores = products[:, :, : self.width] @ null.whitener
+        overlaps = products[:, :, self.width :]
+        masses = counts if null.weights is None else sums[:, :, -1]
+
+        def covariance(a: int, b: int) -> tuple[Floats, Floats]:
+            raw = np.einsum("jl,jl,jl->j", features[:, a], features[:, b], masses)
+            return raw, raw - np.einsum("jc,jc->j", overlaps[:, a], overlaps[:, b])
+
+        # A Cholesky factor of each 2 x 2 covariance, which skips a feature with nothing left.
+        first, real_first = _unit_scale(*covariance(0, 0))
+        shared = covariance(0, 1)[1] * first
+        raw, left = covariance(1, 1)
+        second, real_second = _unit_scale(raw, left - shared**2)
+        scores[:, 0] *= first[:, None]
+        scores[:, 1] = (scores[:, 1] - shared[:, None] * scores[:, 0]) * second[:, None]
+        return scores, real_first.astype(np.int64) + real_second
+
+
+def _unit_scale(raw: Floats, left: Floats) -> tuple[Floats, Bools]:
+    real = (left > _COLLINEAR * raw) & (raw > 1e-6)
+    return real / np.sqrt(np.where(real, left, 1)), real
+
+
+def _largest_eigenvalue(scores: Floats, trace: Floats) -> Floats:
+    """Of each SNP's 2 x 2 matrix of scores times their transpose."""
+    if scores.shape[2] == 1:
+        return trace
+    square = scores @ scores.transpose(0, 2, 1)
+    half_gap = np.hypot((square[:, 0, 0] - square[:, 1, 1]) / 2, square[:, 0, 1])
+    largest: Floats = trace / 2 + half_gap
+    return largest
+
+
+def _pooling(features: Floats) -> Floats:
+    """Matrices [SNP, group, genotype] that add up the genotypes which the features treat as one."""
+    additive = features[:, 0]
+    low, high = additive[:, 0] == additive[:, 1], additive[:, 2] == additive[:, 1]
+    pooling = np.zeros((len(features), 3, 3))
+    pooling[:, 0, 0], pooling[:, 1, 0], pooling[:, 1, 2], pooling[:, 2, 2] = ~low, low, high, ~high
+    pooling[:, 1, 1] = low | high | (features[:, 1, 1] != 0)  # else too few, and set to average
+    return pooling

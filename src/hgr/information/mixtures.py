@@ -65,7 +65,9 @@ class Mixture:
 
     def to_frame(self) -> pl.DataFrame:
         """P(X_i = level | W = w), a row for each variable, value of W and level."""
-        w, level = np.hstack([np.indices(factor.shape).reshape(2, -1) for factor in self.conditionals])
+        w, level = np.hstack(
+            [np.indices(factor.shape).reshape(2, -1) for factor in self.conditionals]
+        )
         variable = np.repeat(np.arange(len(self.conditionals)), [f.size for f in self.conditionals])
         probability = np.concatenate([factor.ravel() for factor in self.conditionals])
         columns = {"w": w, "weight": self.weights[w], "variable": variable, "level": level}

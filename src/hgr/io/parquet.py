@@ -9,14 +9,12 @@ from urllib.parse import unquote
 import polars as pl
 
 from hgr.base.fork import check_polars_threads
-from hgr.base.threads import spans
 from hgr.core.frames import Notation
 from hgr.errors import InputError
-from hgr.io.conversion import convert
 from hgr.io.options import ReadOptions, pick
 from hgr.io.paths import check_same_columns
-from hgr.io.readings import decide
-from hgr.io.survey import survey
+from hgr.io.readings import ColumnJudge, survey
+from hgr.io.spellings import convert
 
 _FRAMES_A_PART = 8  # a part is one task on a cluster
 
@@ -76,7 +74,8 @@ def parquet_parts(files: list[Path], options: ReadOptions, cells: int | None) ->
     folders = pick(folders, [name for name in folders.columns if name not in empty[0].columns])
     stored = _common_types(files, empty) | dict(folders.schema)
     types = {
-        name: _forced(stored[name], kind) for name, kind in options.wanted(list(stored)).items()
+        name: pl.Float64() if kind == "numeric" and stored[name] == pl.String else stored[name]
+        for name, kind in options.wanted(list(stored)).items()
     }
     parts = []
     for index, (file, height) in enumerate(zip(files, heights, strict=True)):
@@ -90,9 +89,8 @@ def parquet_parts(files: list[Path], options: ReadOptions, cells: int | None) ->
 
 def _even_slices(height: int, width: int, cells: int | None) -> list[tuple[int, int]]:
     pieces = 1 if cells is None else max(1, round(height * width / cells))
-    return [
-        (span.start, span.stop - span.start) for span in spans(height, -(-height // pieces) or 1)
-    ]
+    size = -(-height // pieces) or 1
+    return [(start, min(size, height - start)) for start in range(0, height, size)]
 
 
 def _scan(file: Path) -> pl.LazyFrame:
@@ -132,10 +130,6 @@ def _family(dtype: pl.DataType) -> object:
     return "number" if dtype.is_numeric() else dtype.base_type()
 
 
-def _forced(dtype: pl.DataType, kind: str | None) -> pl.DataType:
-    return pl.Float64() if kind == "numeric" and dtype == pl.String else dtype
-
-
 def _folder_columns(files: list[Path]) -> pl.DataFrame:
     """One row a file: the values in folder names like year=2024, which the files leave out."""
     rows = [
@@ -146,5 +140,5 @@ def _folder_columns(files: list[Path]) -> pl.DataFrame:
         return pl.DataFrame()
     cells = pl.DataFrame(rows, infer_schema_length=None)
     cells = cells.select(pl.all().replace("__HIVE_DEFAULT_PARTITION__", None))
-    exact = ReadOptions(exact_labels=True)
-    return convert(cells, decide(survey(cells)[0], (), exact, ",", str(files[0].parent)))
+    judge = ColumnJudge(survey(cells)[0], ReadOptions(exact_labels=True), ",", str(files[0].parent))
+    return convert(cells, judge.readings())

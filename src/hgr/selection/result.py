@@ -1,5 +1,6 @@
 """The result of `select`: the chosen columns, their model, and the evidence for them."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -11,8 +12,8 @@ from hgr.base.arrays import Floats
 from hgr.base.state import check, from_state, to_state
 from hgr.base.text import shorten, text_table
 from hgr.core.frames import Name
-from hgr.genome.covariates import StudyCovariates
 from hgr.genome.panel import Panel
+from hgr.genome.study import StudyCovariates
 from hgr.model.additive import AdditiveModel, Fitted, NewData
 from hgr.model.link import clipped
 
@@ -151,8 +152,8 @@ class Selection(Fitted):
             return self.summary()
         frame = self.to_frame()
         if self.panel is not None:
-            first_two = pl.col("partners").str.replace(r"^((?:[^,]*, ){2}).*", "${1}…")
-            frame = frame.with_columns(first_two)
+            few = [re.sub(r"^((?:[^,]*, ){2}).*", r"\1…", text) for text in frame["partners"]]
+            frame.replace_column(-1, pl.Series("partners", few))
         return f"{self.summary()}\n{text_table(frame, 30)}"
 
     def validate(self) -> None:

@@ -15,7 +15,7 @@ from hgr.cluster import Client
 from hgr.core.encoding import Types, Weights
 from hgr.core.frames import Name
 from hgr.errors import InputError
-from hgr.genome.covariates import StudyCovariates
+from hgr.genome.study import StudyCovariates
 from hgr.model.additive import AdditiveModel
 from hgr.model.link import Link, link_from_rows
 from hgr.prepare.inputs import Data, Target, prepare, require_target
