@@ -38,6 +38,7 @@ class Sparse(Protocol):
     def tocsc(self) -> object: ...
 
 
+_FEW_ROWS = 200  # under which polars' fixed costs exceed a Python loop's
 _FEW_LABELS = 4096  # up to here a hash table stays in cache
 _PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
 
@@ -314,6 +315,9 @@ def as_labels(values: Values) -> Labels:
     if values.exact and values.is_rounded:
         return values.exact()
     index = np.empty(len(values), dtype=np.uint16)
+    if len(values) < _FEW_ROWS:
+        labels = _index_labels(None if x != x else x for x in values.values.tolist())
+        return Labels(labels.index, [label_of(float(x), values.unit) for x in labels.names])
     if (few := factorize(pl.Series(values.values), min(len(values), _FEW_LABELS), index)) is None:
         distinct, positions = np.unique(values.values, return_inverse=True)
         labels = Labels(positions, distinct.tolist())
@@ -379,7 +383,7 @@ def _read_polars(series: pl.Series, name: str) -> Values:
         )
     if dtype == pl.Object or dtype == pl.Binary or dtype.is_nested():
         return _read_objects(series.to_list(), name)
-    if len(series) < 200:  # polars' fixed costs exceed a Python loop's
+    if len(series) < _FEW_ROWS:
         return _index_labels(series.to_list())
     return _factorize(series, dtype)
 

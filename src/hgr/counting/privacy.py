@@ -107,7 +107,7 @@ class Fitter:
         lower, upper = np.where(too_few, cell_at(0), lower), np.where(too_few, cell_at(1), upper)
         centres = round_between(lows[lower], highs[upper])
         edges, centres = column.edges[kept], np.nan_to_num(centres)
-        unresolved = _unresolved(lows, centres[np.searchsorted(edges, lows, "right")], rows)
+        unresolved = _unresolved(column, np.diff(below, prepend=0, append=total), edges, centres)
         return replace(column, edges=edges, centres=centres, unresolved=unresolved)
 
     def _named_as_identifier(self, name: str, rows: Floats) -> bool:
@@ -123,14 +123,15 @@ class Fitter:
         return bool((named or counting) and (lows == np.floor(lows)).all())
 
 
-def _unresolved(values: Floats, named: Floats, rows: Floats) -> float:
-    """The share of the values' variance that the numbers which name their bins do not explain."""
-    finite = np.isfinite(values)
-    if (values == named).all() or not np.ptp(named[finite] if finite.any() else named):
-        return float((values != named).any())
+def _unresolved(fine: Column, rows: Floats, edges: Floats, centres: Floats) -> float:
+    """The share of a column's variance that these `centres` miss, given the `rows` of its bins."""
+    named = centres[np.searchsorted(edges, fine.centres, "right")]
+    if (named == fine.centres).all():
+        return fine.unresolved
     with np.errstate(all="ignore"):
-        moments = np.cov(values[finite], named[finite], aweights=rows[finite], ddof=0)
-        return _rounded_up(np.nan_to_num(1 - moments[0, 1] ** 2 / moments.diagonal().prod(), nan=1))
+        moments = np.cov(fine.centres, named, aweights=rows, ddof=0)
+        shown = (1 - fine.unresolved) * moments[0, 1] ** 2 / moments.diagonal().prod()
+        return _rounded_up(np.nan_to_num(1 - shown, nan=1) or 1e-9)
 
 
 def _rounded_up(share: float) -> float:
