@@ -53,6 +53,8 @@ class TableDesign:
     codes: Codes
     weights: Floats | None = None
     counted: Floats | None = None  # `level_counts`, if they are known already
+    # Each row's independent unit. Without them every row is one, or as many as its whole weight.
+    units: Ints | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -90,7 +92,8 @@ class TableDesign:
         """The rows picked by an array of positions or a mask."""
         rows = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
         weights = None if self.weights is None else self.weights[rows]
-        return TableDesign(self.schema, self.codes.take(rows, axis=1), weights)
+        units = None if self.units is None else self.units[rows]
+        return TableDesign(self.schema, self.codes.take(rows, axis=1), weights, units=units)
 
     def select(self, columns: Columns) -> "TableDesign":
         """The columns at these positions. A `range` of them copies no codes."""
@@ -101,7 +104,7 @@ class TableDesign:
             else self.codes[list(columns)]
         )
         counts = self.level_counts[stacked_indices(self.offsets, columns)]
-        return TableDesign(self.schema.select(columns), codes, self.weights, counts)
+        return TableDesign(self.schema.select(columns), codes, self.weights, counts, self.units)
 
     def regrouped(self, schema: Schema, groups: Mapping[int, Codes]) -> "TableDesign":
         """Under `schema`, where code i of column j is `groups[j][i]`. It rewrites these codes."""
@@ -110,7 +113,7 @@ class TableDesign:
             counts[j] = np.bincount(new, counts[j], schema[j].width)
         parallel = self.n_rows > _WORTH_THREADS // 10
         thread_map(lambda j: regroup_codes(self.codes[j], groups[j]), groups, parallel=parallel)
-        return TableDesign(schema, self.codes, self.weights, np.concatenate(counts))
+        return TableDesign(schema, self.codes, self.weights, np.concatenate(counts), self.units)
 
     def sums(self, vectors: Floats, columns: Columns | None = None) -> Floats:
         chosen, starts = _stack(self.offsets, columns)

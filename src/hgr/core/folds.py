@@ -12,11 +12,13 @@ Fold = tuple[Ints, Floats | None]  # rows, and their weights in it
 _MOST_COPIES = 5_000_000
 
 
-def draw_folds(order: Ints, weights: Floats | None, shares: Sequence[float]) -> list[Fold]:
+def draw_folds(
+    order: Ints, weights: Floats | None, shares: Sequence[float], units: Ints | None = None
+) -> list[Fold]:
     """A fold for each of `shares`, which sum to 1 or less, by a seeded draw over `order`.
 
-    A whole weight of 3 is three rows, which may part. Dealing in turn would split equal rows
-    evenly, and make each fold a copy of the others.
+    The rows of a unit stay together. Without `units` a whole weight of 3 is three rows, which may
+    part. Dealing in turn would split equal rows evenly, and make each fold a copy of the others.
     """
     random, count = np.random.default_rng(0), len(shares)
 
@@ -26,9 +28,13 @@ def draw_folds(order: Ints, weights: Floats | None, shares: Sequence[float]) -> 
         sizes = np.diff(np.round(np.cumsum(shares) * size).astype(np.int64), prepend=0, append=size)
         return random.permutation(np.arange(count + 1, dtype=np.int8).repeat(sizes))
 
-    if weights is None or (weights % 1).any():
+    if units is not None or weights is None or (weights % 1).any():
         drawn = np.empty(len(order), np.int8)
-        drawn[order] = draw(len(order))
+        if units is None:
+            drawn[order] = draw(len(order))
+        else:
+            _, first, unit = np.unique(units[order], return_index=True, return_inverse=True)
+            drawn[order] = draw(len(first))[first.argsort().argsort()][unit]
         folds = [np.flatnonzero(drawn == fold) for fold in range(count)]
         return [(rows, None if weights is None else weights[rows]) for rows in folds]
     copies = weights[order].astype(np.int64)

@@ -9,6 +9,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ FORMAT_VERSION = 2
 _ARRAY = "$array"
 _DAMAGE = (
     zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, AttributeError,
-    LookupError, TypeError, ValueError, ArithmeticError, MemoryError,
+    LookupError, TypeError, ValueError, ArithmeticError, MemoryError, SyntaxError, TokenError,
 )  # fmt: skip
 
 

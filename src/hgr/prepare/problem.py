@@ -112,9 +112,7 @@ class Problem:
         new, source = old.as_labels(), self.source
         schema = Schema((*source.schema.columns[:-1], new))
         if isinstance(source, TableDesign):  # no row lacks a target, so no code changes
-            source = TableDesign(
-                schema, source.codes, source.weights, np.append(source.level_counts, 0)
-            )
+            source = replace(source, schema=schema, counted=np.append(source.level_counts, 0))
         else:
             source = source.regrouped(schema, {last: codes_of(new, old.values())})
         return replace(self, source=source, amounts=None)
