@@ -279,8 +279,11 @@ def test_an_adjusted_scan_is_the_f_test_after_the_covariates():
     small = np.eye(3)[site]
     full = np.column_stack([small, group == 1, group == 2])
     without, within = (np.linalg.lstsq(design, y)[1][0] for design in (small, full))
-    assert found.p_values[0] == pytest.approx(stats.f.sf((without / within - 1) * 595 / 2, 2, 595))
-    assert found.left_out == {"far": "the covariates determine it"}
+    exact = stats.f.sf((without / within - 1) * 595 / 2, 2, 595)
+    assert np.log(found.p_values[0]) == pytest.approx(np.log(exact), rel=0.15)
+    counted = hgr.scan(hgr.marginals(frame), "y", ["site"])
+    assert counted.p_values[0] == pytest.approx(exact)
+    assert (found.values[1], found.p_values[1]) == (0, 1)
 
 
 def test_paths_stand_for_their_tables(tmp_path):

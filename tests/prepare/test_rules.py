@@ -226,4 +226,4 @@ def test_an_unrelated_covariate_changes_no_scan(random):
     frame = pl.DataFrame({"x": x, "z": z, "months": 12 * z, "y": x * noise})
     plain, adjusted = hgr.scan(frame, "y"), hgr.scan(frame, "y", ["z"])
     assert adjusted.values[0] == pytest.approx(plain.values[0], abs=0.05)
-    assert adjusted.left_out == {"months": "the covariates determine it"}
+    assert (adjusted.values[1], adjusted.p_values[1]) == (0, 1)

@@ -44,6 +44,11 @@ def effects_of(path, codes):
     ]
 
 
+def terms_of(frame, covariates):
+    """The covariates as lines and curves."""
+    return prepare(frame, np.arange(len(frame)), covariates).terms
+
+
 def assert_optimal(path, fitted, y, codes, spans, covariates=None):
     """The duality gap from dense algebra alone: `spans` are each column's centred functions."""
     n = len(y)
@@ -90,7 +95,7 @@ def test_matches_a_convex_solver(kind):
     freedom = np.array([block.shape[1] - 1 for block in blocks]) * max(width - 1, 1)
     np.testing.assert_allclose(path.weights, chi2.isf(0.05 / 5, freedom) ** 0.5)
     effects = [(b - b.mean(axis=0)) @ cp.Variable((b.shape[1], width)) for b in blocks]
-    free = np.column_stack([np.ones(n), covariates][: 1 + (kind == "covariates")])
+    free = np.column_stack([np.ones(n), terms_of(frame, covariates)][: 1 + (kind == "covariates")])
     model, penalty = (
         sum(effects) + free @ cp.Variable((free.shape[1], width)),
         cp.Parameter(nonneg=True),
@@ -122,7 +127,7 @@ def test_a_wide_table_is_solved_on_a_working_set(n_penalties):
     z = np.cos(np.arange(120)) + codes[1]
     path = hgr.lasso_path(frame.with_columns(z=z), y, n_penalties, covariates="z")
     fitted = path.predict(frame.with_columns(z=z))
-    assert_optimal(path, fitted, y, codes, spans_of(map(indicators, codes)), z)
+    assert_optimal(path, fitted, y, codes, spans_of(map(indicators, codes)), terms_of(frame, z))
     assert path.n_active[-1] > 30
 
 
@@ -343,7 +348,9 @@ def test_a_split_is_the_problem_of_the_other_rows(n):
     alone = problem.take(np.setdiff1d(np.arange(n), held))
     np.testing.assert_allclose(train.gram([2, 0]), alone.gram([2, 0]), atol=1e-12)
     coefficients = np.linalg.solve(train.gram([2, 0]), train.cross([2, 0]))
-    dense = np.column_stack([*(indicators(frame[c].to_numpy()) for c in ("x2", "x0")), np.cos(y)])
+    dense = np.column_stack(
+        [*(indicators(frame[c].to_numpy()) for c in ("x2", "x0")), problem.terms]
+    )
     fit = np.linalg.lstsq(np.delete(dense, held, axis=0), np.delete(y, held))[0]
     np.testing.assert_allclose(
         test.predict(train, np.array([2, 0]), coefficients)[:, 0], dense[held] @ fit

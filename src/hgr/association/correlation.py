@@ -1,13 +1,14 @@
 """The maximal correlation of two columns, estimated from a sample."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 import polars as pl
 
 from hgr.association.estimate import estimate_one, why_no_estimate, why_not_estimable
+from hgr.association.evidence import PairEvidence
 from hgr.association.kernel import LOWER, P_VALUE, ROWS, UPPER, VALUE
 from hgr.association.modes import modes
 from hgr.base.arrays import Array, Floats
@@ -61,6 +62,7 @@ class Correlation:
     g: Function
     counts: Floats  # f's levels by g's
     reason: str | None = None
+    notes: tuple[str, ...] = ()
 
     @cached_property
     def plug_in(self) -> float:
@@ -97,17 +99,23 @@ class Correlation:
         )
 
     def __repr__(self) -> str:
-        return f"Maximal correlation {self.summary()}"
+        return "\n".join([f"Maximal correlation {self.summary()}", *self.notes])
 
 
 def correlation(
-    x: Vector, y: Vector, *, weights: Vector | None = None, types: Types | None = None
+    x: Vector,
+    y: Vector,
+    *,
+    weights: Vector | None = None,
+    groups: Vector | Literal[False] | None = None,
+    types: Types | None = None,
 ) -> Correlation:
     """Estimate the largest correlation between any function of x and any function of y.
 
     Args:
         x, y: Numbers, labels, booleans, dates or durations. Rows missing in either are left out.
         weights: One number a row. A weight of 2 is the row written twice.
+        groups: Each row's independent unit. By default they are found from the data.
         types: To read "x" or "y" as "numeric" or "categorical".
     """
     names = [str(getattr(v, "name", None) or default) for v, default in ((x, "x"), (y, "y"))]
@@ -117,14 +125,17 @@ def correlation(
         name if name in names else called.get(name, name): kind
         for name, kind in (types or {}).items()
     }
-    problem = prepare({names[0]: x, names[1]: y}, weights=weights, types=kinds, min_count=0)
-    return pair_of(problem.source, 0, 1)
+    problem = prepare(
+        {names[0]: x, names[1]: y}, weights=weights, groups=groups, types=kinds, min_count=0
+    )
+    found = pair_of(problem.source, 0, 1, PairEvidence.of(problem))
+    return replace(found, n=round(found.n * problem.sampling.worth, 6), notes=problem.notes)
 
 
-def pair_of(source: Pairwise, i: int, j: int) -> Correlation:
+def pair_of(source: Pairwise, i: int, j: int, evidence: PairEvidence | None = None) -> Correlation:
     """The estimate for two of a source's columns."""
     counts = source.counts([i], [j])
-    result, f, g = estimate_one(source, i, j, counts)
+    result, f, g = estimate_one(source, i, j, counts, evidence)
     counts, reason = counts[:-1, :-1], None
     by_x, by_y = counts.sum(axis=1), counts.sum(axis=0)
     if np.isnan(result[VALUE]):

@@ -1,10 +1,12 @@
 """The sample estimate for any set of pairs, a tile of columns at a time."""
 
+from functools import partial
 from statistics import NormalDist
 
 import numpy as np
 import scipy.linalg  # noqa: F401  # the kernels use its BLAS, which must be loaded to be limited
 
+from hgr.association.evidence import PairEvidence
 from hgr.association.kernel import ROWS, SHAPES, Constants, estimate_pairs
 from hgr.base.arrays import Floats, Ints, offsets_of, stacked_indices
 from hgr.base.threads import one_blas_thread, thread_map
@@ -16,7 +18,12 @@ _TILE_LEVELS = 512  # a tile's counts stay in cache
 _TILE_VISITS = 100_000_000  # and counting them stays short enough for Ctrl-C
 
 
-def estimate_all(source: Pairwise, left: Columns, right: Columns | None = None) -> Floats:
+def estimate_all(
+    source: Pairwise,
+    left: Columns,
+    right: Columns | None = None,
+    evidence: PairEvidence | None = None,
+) -> Floats:
     """(fields, left, right) results, NaN where a pair has no estimate.
 
     Without `right`, the columns are paired with each other, and the diagonal is NaN.
@@ -29,8 +36,13 @@ def estimate_all(source: Pairwise, left: Columns, right: Columns | None = None) 
 
     def fill(task: tuple[int, int]) -> None:
         i, j = task
-        counts = source.counts(rows[i], None if rows[i] is columns[j] else columns[j])
-        tile = _estimate_tile(source, shapes, rows[i], columns[j], counts, np.empty(0))
+        run = partial(
+            _estimate_tile, source, shapes, rows[i], columns[j], np.empty(0), bool(evidence)
+        )
+        if evidence:
+            tile = evidence.estimate(rows[i], columns[j], run)
+        else:
+            tile = run(source.counts(rows[i], None if rows[i] is columns[j] else columns[j]))
         tile = tile.transpose(2, 0, 1)
         here, there = slice(*row_at[i : i + 2]), slice(*column_at[j : j + 2])
         if rows[i] is columns[j]:
@@ -45,12 +57,16 @@ def estimate_all(source: Pairwise, left: Columns, right: Columns | None = None) 
     return out
 
 
-def estimate_one(source: Pairwise, i: int, j: int, counts: Floats) -> tuple[Floats, Floats, Floats]:
+def estimate_one(
+    source: Pairwise, i: int, j: int, counts: Floats, evidence: PairEvidence | None
+) -> tuple[Floats, Floats, Floats]:
     """One pair's result from its counts, with f and g at each code but the one for missing."""
     split = source.schema[i].size
     functions = np.full(split + source.schema[j].size, np.nan)
     shapes = {c: shapes_of(source, c) for c in (i, j)}
-    result = _estimate_tile(source, shapes, np.array([i]), np.array([j]), counts, functions)
+    left, right = np.array([i]), np.array([j])
+    run = partial(_estimate_tile, source, shapes, left, right, functions, bool(evidence))
+    result = evidence.estimate(left, right, run) if evidence else run(counts)
     return result[0, 0], functions[:split], functions[split:]
 
 
@@ -89,15 +105,17 @@ def _estimate_tile(
     shapes: dict[int, Floats],
     left: Ints,
     right: Ints,
-    counts: Floats,
     functions: Floats,
+    rescaled: bool,
+    counts: Floats,
 ) -> Floats:
     both = np.concatenate([left, right])
     levels = stacked_indices(source.offsets, both)
     out = np.full((len(left), len(right), ROWS + 1), np.nan)
     estimate_pairs(
         np.ascontiguousarray(counts),
-        source.level_counts[levels],
+        # Totals that match no table's make each pair work out its own margins.
+        source.level_counts[levels] * (1 + 1e-7 * rescaled),
         np.concatenate([shapes[j] for j in both]),
         offsets_of(source.offsets[both + 1] - source.offsets[both]),
         np.array([source.schema[j].kind == "numeric" for j in both], dtype=np.int64),

@@ -414,7 +414,11 @@ def run_tests(table: Floats, matrix: Floats, x: Side, y: Side, n: float) -> Test
         p_value = max(p_value, _table_probability(table, x, y, n))
     i, j = best[0] * x.numeric, best[1] * y.numeric  # of labels, the finest
     squares = max(unbiased[i, j], 0)
-    ceiling = min(math.sqrt(squares + 2 * math.sqrt(errors[i, j] ** 2 + 4 * squares / n)), 1.0)
+    ceiling = math.sqrt(squares + 2 * math.sqrt(errors[i, j] ** 2 + 4 * squares / n))
+    # Of a lone mode near 0, it is σ and not σ² whose error is normal.
+    ceiling = min(
+        max(ceiling, math.sqrt(max(unbiased[i, j] + 1 / n, 0)) + 1.96 / math.sqrt(n)), 1.0
+    )
     return Tests(p_values, energies, own, unbiased, errors, min(p_value, 1.0), best, ceiling)
 
 
@@ -497,7 +501,8 @@ def denoise(
     squares: Array = np.linalg.eigvalsh(gram)
     square = despiked(squares[-1], x.rank[i], y.rank[j], n, energy)
     spike, modes = math.sqrt(square), min(x.rank[i], y.rank[j])
-    if not both_indicators(x, i, y, j):
+    # Where one column is a function of the other, every mode is 1, and none by luck.
+    if not both_indicators(x, i, y, j) or squares[len(squares) - modes] > 1 - 1e-9:
         return Mode(spike, 0.0, squares[-1])
     # The largest of many like modes is large by luck. Their level is then Σσ⁴/Σσ², which no
     # single mode sways. The estimate weighs that reading against a lone spike.
@@ -662,9 +667,10 @@ def conclude(
         for b in range(len(g)):
             variance += table[a, b] * (f[a] * g[b] - plug_in * (f[a] ** 2 + g[b] ** 2) / 2) ** 2
     variance = max(variance / n, (1 - value**2) ** 2) / (n - 3)
-    reach = (
-        constants.width * math.sqrt(variance + (constants.mode_error * found.error) ** 2) + 1 / n
-    )
+    # Among levels each row is a jump, and a sample may lack up to three that the population has.
+    jumps = 3.5 if x.stop[i] > len(x.smooth) and y.stop[j] > len(y.smooth) else 1.0
+    reach = constants.width * math.sqrt(variance + (constants.mode_error * found.error) ** 2)
+    reach += jumps / n
     unbinned = value * math.sqrt(1 + constants.binning * (_steps(x, f) + _steps(y, g)))
     lower, upper = max(value - reach, 0.0), min(unbinned + reach, 1.0)
     # Barely significant, a large value is more often luck than a find, unless its mode stands

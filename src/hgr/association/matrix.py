@@ -1,6 +1,6 @@
 """The maximal correlation of every pair of columns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -9,6 +9,7 @@ import polars as pl
 
 from hgr.association.correlation import Correlation, pair_of
 from hgr.association.estimate import estimate_all, why_no_estimate
+from hgr.association.evidence import PairEvidence
 from hgr.association.kernel import LOWER, P_VALUE, ROWS, UPPER, VALUE
 from hgr.base.arrays import Floats
 from hgr.base.stats import LEVEL, holm
@@ -18,7 +19,7 @@ from hgr.core.encoding import Types, Weights
 from hgr.core.frames import Name
 from hgr.core.marginals import Pairwise
 from hgr.errors import InputError
-from hgr.prepare.inputs import Data, open_data, prepare
+from hgr.prepare.inputs import Data, Groups, open_data, prepare
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,6 +40,8 @@ class Dependence:
     left_out: dict[Name, str]  # the columns that have no estimate at all, with the reason
     notes: tuple[str, ...]
     source: Pairwise
+    evidence: PairEvidence | None
+    total: float  # the number of rows, or their weight
 
     @property
     def reasons(self) -> dict[Name, str]:
@@ -53,7 +56,8 @@ class Dependence:
 
     def pair(self, x: Name, y: Name) -> Correlation:
         """One pair in full, with its f and g, or with the reason why it has no estimate."""
-        return pair_of(self.source, *map(self.source.schema.index, (x, y)))
+        i, j = map(self.source.schema.index, (x, y))
+        return replace(pair_of(self.source, i, j, self.evidence), n=float(self.n[i, j]))
 
     def to_frame(self, significant: bool = False) -> pl.DataFrame:
         """A row a pair, strongest first; or only those whose adjusted p-value is under 5%."""
@@ -83,7 +87,7 @@ class Dependence:
         return f"{related:,} of {pairs:,} pairs of columns are clearly related."
 
     def __repr__(self) -> str:
-        lines, found = [self.summary()], self.to_frame(significant=True)
+        lines, found = [self.summary(), *self.notes], self.to_frame(significant=True)
         if found.height:
             lines.append(text_table(pl.DataFrame([c for c in found if c.name != "p_value"]), 10))
         if self.left_out:
@@ -93,25 +97,31 @@ class Dependence:
 
 
 def dependence(
-    data: Data, *, weights: Weights = None, types: Types | None = None, client: Client | None = None
+    data: Data,
+    *,
+    weights: Weights = None,
+    groups: Groups = None,
+    types: Types | None = None,
+    client: Client | None = None,
 ) -> Dependence:
     """Estimate the maximal correlation of every pair of columns, as `correlation` does for one.
 
     Args:
         data: A frame, an array, marginals, or the paths of tables.
         weights: Row weights, or their column's name. A weight of 2 is the row written twice.
+        groups: Each row's independent unit. By default they are found from the data.
         types: "numeric", "categorical" or "ignore" for the columns to read otherwise.
         client: A Dask client, to read files on a cluster.
     """
     opened = open_data(data, types, client)
     _check_columns(len(opened.names) - list((types or {}).values()).count("ignore"))
-    problem = prepare(opened, weights=weights, types=types, min_count=0)
-    source = problem.source
+    problem = prepare(opened, weights=weights, groups=groups, types=types, min_count=0)
+    source, evidence = problem.source, PairEvidence.of(problem)
     if len(source.names) < 2:
         raise InputError(f"Dependence needs two columns, and there is only {source.names[0]!r}.")
     if source.n < 4:
         raise InputError(f"Dependence needs at least 4 rows, and the table has {source.n:g}.")
-    results = estimate_all(source, range(len(source.names)))
+    results = estimate_all(source, range(len(source.names)), None, evidence)
     reasons = {}
     for j, name in enumerate(source.schema.keys):
         present = source.level_counts[source.offsets[j] : source.offsets[j + 1] - 1].sum()
@@ -123,6 +133,7 @@ def dependence(
         else:
             results[[VALUE, LOWER, UPPER, P_VALUE], j, j] = 1, 1, 1, 0
     values, lower, upper, p_values, rows = results
+    rows = (rows * problem.sampling.worth).round(6)
     return Dependence(
         list(source.schema.keys),
         values,
@@ -133,6 +144,8 @@ def dependence(
         reasons,
         problem.notes,
         source,
+        evidence,
+        round(source.n * problem.sampling.worth, 6),
     )
 
 

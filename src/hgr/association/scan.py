@@ -6,33 +6,25 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 import polars as pl
 
+from hgr.association.adjusted import Adjusted
 from hgr.association.estimate import estimate_all, why_no_estimate
-from hgr.association.kernel import P_VALUE, ROWS, VALUE, despiked
-from hgr.base.arrays import Floats, blocks_of
-from hgr.base.linalg import whitener
-from hgr.base.stats import LEVEL, holm, pillai_p_value
+from hgr.association.evidence import PairEvidence
+from hgr.association.kernel import P_VALUE, ROWS, VALUE
+from hgr.base.arrays import Floats
+from hgr.base.stats import LEVEL, holm
 from hgr.base.text import text_table
 from hgr.cluster import Client
-from hgr.core.basis import Whitening, bases
 from hgr.core.covariates import CovariatesLike, covariate_names
 from hgr.core.encoding import Types, Weights
 from hgr.core.frames import Name, take_rows
-from hgr.errors import InputError
 from hgr.genome.genotypes import Genotypes
 from hgr.genome.study import StudyCovariates
-from hgr.prepare.inputs import Data, Target, prepare, require_target
-from hgr.prepare.levels import FEW_VALUES
-from hgr.prepare.problem import Problem
-from hgr.regression.features import default_smoothness
+from hgr.prepare.inputs import Data, Groups, Target, prepare, require_target
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from hgr.genome.scan import GenomeScan
-
-
-_TARGET_FUNCTIONS = 4  # its level, its spread and two more
-_LEAST_LEFT = 1e-6  # of a function's variance, after the covariates
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +69,7 @@ class Scan:
         )
 
     def __repr__(self) -> str:
-        return f"{self.summary()}\n{text_table(self.to_frame())}"
+        return "\n".join([self.summary(), *self.notes, text_table(self.to_frame())])
 
 
 def scan(
@@ -86,6 +78,7 @@ def scan(
     covariates: StudyCovariates = None,
     *,
     weights: Weights = None,
+    groups: Groups = None,
     types: Types | None = None,
     client: Client | None = None,
 ) -> "Scan | GenomeScan":
@@ -96,13 +89,14 @@ def scan(
         target: A column's name or one value a row.
         covariates: Names of columns, or values for each row, to adjust for.
         weights: Row weights, or their column's name.
+        groups: Each row's independent unit. By default they are found from the data.
         types: "numeric", "categorical" or "ignore" for the columns to read otherwise.
         client: A Dask client, to read files on a cluster. Genotypes are scanned here, in one pass.
     """
     require_target(data, target)
     adjusted = covariate_names(cast(CovariatesLike, covariates)) != []
     problem = prepare(
-        data, target, covariates, weights=weights, types=types,
+        data, target, covariates, weights=weights, groups=groups, types=types,
         client=None if isinstance(data, Genotypes) else client,
         min_count=None if adjusted else 0, jointly=adjusted, packed=True,
     )  # fmt: skip
@@ -113,59 +107,16 @@ def scan(
     source, left_out = problem.source, dict(problem.left_out)
     names = list(source.schema.keys[: problem.n_columns])
     if adjusted:
-        values, p_values = _adjusted(problem, left_out)
+        values, p_values = Adjusted(problem).estimate()
+        for j in np.flatnonzero(np.isnan(values)):
+            left_out.setdefault(names[j], "too few rows are left")
         rows = np.full(len(names), problem.n)
     else:
-        results = estimate_all(source, range(len(names)), [len(names)])[:, :, 0]
+        results = estimate_all(source, range(len(names)), [len(names)], PairEvidence.of(problem))[
+            :, :, 0
+        ]
         values, p_values, rows = results[[VALUE, P_VALUE, ROWS]]
         for j in np.flatnonzero(np.isnan(values)):
             left_out.setdefault(names[j], why_no_estimate(rows[j]))
+    rows = (rows * problem.sampling.worth).round(6)
     return Scan(problem.target.key, names, values, p_values, rows, left_out, problem.notes)
-
-
-def _adjusted(problem: Problem, left_out: dict[Name, str]) -> tuple[Floats, Floats]:
-    """Canonical correlations between what the covariates' functions leave of each column's and of
-    the target's, tested by Pillai's trace.
-
-    A covariate has at least the functions that a column has, or its copy would be a finding.
-    """
-    source, count, n = problem.source, problem.n_columns, problem.n
-    smooth, target = default_smoothness(n), len(source.schema) - 1
-    sizes = [None if column.size <= min(FEW_VALUES, n / 10) else smooth for column in source.schema]
-    sizes[count:target] = [size and 2 * size for size in sizes[count:target]]
-    sizes[target] = sizes[target] and _TARGET_FUNCTIONS
-    features = Whitening(
-        bases(source.schema.columns, blocks_of(source.level_counts, source.offsets), sizes)
-    )
-    given, split = np.arange(count, target + 1), features.offsets[target] - features.offsets[count]
-    covariance = features.gram(source, given)
-    directions = whitener(covariance[:split, :split], 1e-9)
-    explained = covariance[split:, :split] @ directions
-    left = covariance[split:, split:] - explained @ explained.T
-    # A shift in a number's level shows best in its first function alone, so that is tested too.
-    widths = {1 if sizes[target] else len(left), len(left)}
-    rests = [rest for m in widths if (rest := whitener(left[:m, :m], _LEAST_LEFT)).size]
-    if not rests:
-        raise InputError("The covariates explain the target fully, so nothing is left to test.")
-    across = blocks_of(features.gram(source, range(count), given), features.offsets[: count + 1])
-    values, p_values, rows = *np.full((2, count), np.nan), n - 1 - directions.shape[1]
-    for j in problem.usable.tolist():
-        loadings = across[j][:, :split] @ directions
-        own = whitener(np.eye(len(loadings)) - loadings @ loadings.T, _LEAST_LEFT)
-        cross, a = own.T @ (across[j][:, split:] - loadings @ explained.T), own.shape[1]
-        if not a or a + len(left) > rows:
-            left_out[source.schema[j].key] = (
-                "too few rows are left" if a else "the covariates determine it"
-            )
-            continue
-        tests = []
-        for rest in rests:
-            squares, b = (
-                np.linalg.svd(cross[:, : len(rest)] @ rest, compute_uv=False).clip(max=1) ** 2,
-                rest.shape[1],
-            )
-            p_value = min(len(rests) * pillai_p_value(squares.sum(), a, b, rows), 1)
-            square = despiked(squares[0], a, b, rows, squares.sum() - a * b / rows)
-            tests.append((p_value, np.sqrt(square) if p_value < LEVEL else 0))
-        p_values[j], values[j] = min(p for p, _ in tests), max(value for _, value in tests)
-    return values, p_values

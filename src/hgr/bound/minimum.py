@@ -130,7 +130,9 @@ def minimum_correlation(
 
         data = pairwise_marginals(data)
     require_target(data, target)
-    problem = prepare(data, target, weights=weights, types=types, client=client, min_count=0)
+    problem = prepare(
+        data, target, weights=weights, groups=False, types=types, client=client, min_count=0
+    )
     source = problem.with_target()
     counts = blocks_of(source.level_counts, source.offsets)
     if (size := np.count_nonzero(source.level_counts) - len(counts)) > MAX_FEATURES:

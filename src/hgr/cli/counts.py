@@ -52,9 +52,12 @@ def _count(files: list[Path], schema: Schema | None, min_count: int, options: Op
     if is_saved(files[0]):
         raise InputError(f"{files[0]} is counted already: `hgr merge` adds such files.")
     reading = options.reading
+    types = {reading.groups: "ignore"} if reading.groups else None
+    if types:
+        note(f"Counts cannot hold groups, so {reading.groups!r} is only left out.")
     with options.cluster.connect() as client:
         counts = count_files(
-            files, reading, schema, reading.weights, None, client, min_count, reading.stream
+            files, reading, schema, reading.weights, types, client, min_count, reading.stream
         )
     if counts.n < min_count and not reading.weights:
         raise InputError(

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated, TypedDict
+from typing import Annotated, Literal, TypedDict
 
 from cyclopts import Parameter
 
@@ -35,10 +35,14 @@ class TableOptions(ReadOptions):
 
     Attributes:
         weights: A column that says how many rows each row stands for.
+        groups: A column that names each row's independent unit. By default they are found.
+        no_groups: Take every row, and every unit of weight, as independent.
         stream: Read a column at a time, to spare memory. By default, for large input.
     """
 
     weights: str | None = None
+    groups: str | None = None
+    no_groups: bool = False
     stream: Annotated[bool | None, Parameter(negative="--no-stream")] = None
 
 
@@ -170,6 +174,7 @@ class Source:
 
 class SourceOptions(TypedDict):
     weights: str | None
+    groups: str | Literal[False] | None
     types: dict[str, str] | None
     client: Client | None
 
@@ -184,6 +189,9 @@ def open_source(
     """
     reading, cluster = options.reading, options.cluster
     study = options.study if isinstance(options, TargetOptions) else None
+    if reading.groups and reading.no_groups:
+        raise InputError("Pass --groups or --no-groups, not both.")
+    groups: str | Literal[False] | None = False if reading.no_groups else reading.groups
     if not paths:
         raise InputError("Name a table, saved counts or genotypes to read.")
     name = paths[0].name + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
@@ -195,11 +203,21 @@ def open_source(
         check_output(output, files)
     if genotypes is not None:
         with cluster.connect() as client:
-            yield Source(genotypes, name, {"weights": None, "types": None, "client": client})
+            yield Source(
+                genotypes,
+                name,
+                {"weights": None, "groups": groups, "types": None, "client": client},
+            )
         return
     if is_saved(files[0]) and reading.weights:
         raise InputError(f"{files[0]} is counted already: --weights belongs to `hgr count`.")
     with nullcontext() if is_saved(files[0]) else cluster.connect() as client:
-        data = open_files(files, reading.keeping(reading.weights), client, reading.stream)
+        data = open_files(
+            files, reading.keeping(reading.weights).keeping(reading.groups), client, reading.stream
+        )
         types = reading.types(data.names)
-        yield Source(data, name, {"weights": reading.weights, "types": types, "client": None})
+        yield Source(
+            data,
+            name,
+            {"weights": reading.weights, "groups": groups, "types": types, "client": None},
+        )

@@ -1,5 +1,6 @@
 """`hgr report`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -86,17 +87,21 @@ def _on_table(source: Source, selection: Selection | None, credit: str) -> Findi
     if selection is None and isinstance(source.data, Table) and looks_like_counts(source.data):
         note(f"{source.name} is read as one case a row. If its cells are counts, pass --counts.")
     found = hgr.dependence(source.data, **source.options)
-    text = f"{source.name}: {found.source.n:,.10g} rows, {len(found.columns):,} columns"
+    text = f"{source.name}: {found.total:,.10g} rows, {len(found.columns):,} columns"
     text += f"\n\n{found!r}"
     facts = {
-        "n": found.source.n,
+        "n": found.total,
         "columns": found.columns,
         "pairs": found.to_frame(significant=True),
         "left_out": found.left_out,
+        "notes": found.notes,
         "selection": selection and describe_selection(selection),
     }
+    if selection:
+        own = tuple(said for said in selection.notes if said not in found.notes)
+        text += f"\n\n{replace(selection, notes=own)!r}"
     page = table_page(source.name, found, selection, credit)
-    return page, f"{text}\n\n{selection!r}" if selection else text, facts
+    return page, text, facts
 
 
 def _on_counts(path: Path, reading: TableOptions) -> Findings:
@@ -108,7 +113,9 @@ def _on_counts(path: Path, reading: TableOptions) -> Findings:
     text = repr(modes)
     if not (cells % 1).any():  # shares and probabilities are no sample
         kinds = {"x": "categorical", "y": "categorical"}
-        estimate = hgr.correlation(*np.nonzero(cells), weights=cells[cells > 0], types=kinds)
+        estimate = hgr.correlation(
+            *np.nonzero(cells), weights=cells[cells > 0], groups=False, types=kinds
+        )
         facts["correlation"] = estimate.value
         facts |= {"interval": estimate.interval, "p_value": estimate.p_value}
         text += f"\n{estimate!r}"

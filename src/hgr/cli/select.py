@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -54,7 +55,7 @@ def select(
         else:
             write_csv([selection.to_frame()], output, raw)
         note(f"Wrote {output}.")
-    show(repr(selection), describe_selection(selection), options.json)
+    show(repr(replace(selection, notes=())), describe_selection(selection), options.json)
 
 
 def fit(

@@ -65,9 +65,13 @@ def common(
         raise InputError("--linear and --correction do not apply to --neural.")
     with open_source(paths, (), options) as source:
         data = cast(Table | Marginals, source.data)
-        weights, types = source.options["weights"], source.options["types"]
+        weights, groups, types = (
+            source.options["weights"],
+            source.options["groups"],
+            source.options["types"],
+        )
         kept = [find_name(name, data.names) for name in split_names(keep, data.names)]
-        others = [*kept, *([find_name(weights, data.names)] if weights else ())]
+        others = [*kept, *(find_name(name, data.names) for name in (weights, groups) if name)]
         names = [name for name in data.names if name not in others]
         chosen = resolve_views(views and _parse_views(views, names), names)
         model, columns = None, None
@@ -75,12 +79,14 @@ def common(
         if neural:
             from hgr.nn import NeuralCommonFeatures
 
-            fitted = NeuralCommonFeatures(k, chosen, gamma, types=types).fit(data, None, weights)
+            fitted = NeuralCommonFeatures(k, chosen, gamma, types=types).fit(
+                data, None, weights, groups=groups
+            )
             summary, transform, schema = fitted.summary_, fitted.transform, fitted._reads()
         else:
             model = fit_views(
                 data, chosen, k, gamma=gamma, numeric="linear" if linear else "smooth",
-                correction=correction, weights=weights, types=types,
+                correction=correction, weights=weights, groups=groups, types=types,
             )  # fmt: skip
             summary, transform, schema = model.summary, model.transform, model.reads
             if len(chosen) < sum(map(len, chosen.values())):

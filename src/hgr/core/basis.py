@@ -16,6 +16,7 @@ from hgr.core.design import Columns
 from hgr.core.marginals import Pairwise
 from hgr.core.schema import Column
 
+FEW_VALUES = 16  # up to here a number can have an effect for each value
 _TILE_LEVELS = 2500  # counts are projected a tile at a time, 50 MB at most
 
 
@@ -32,6 +33,11 @@ def smooth_shapes(counts: Floats, size: int) -> Floats:
     return shapes[..., :size]
 
 
+def default_smoothness(n: float) -> int:
+    """How many smooth functions of a numeric column `n` rows can afford."""
+    return int(np.clip(round(n**0.25), 2, 12))
+
+
 def cosines(bins: int, size: int) -> Floats:
     """(bins, size) cosines of 1, 2, ... half periods over the bins."""
     places = (np.arange(bins) + 0.5) / bins
@@ -41,10 +47,10 @@ def cosines(bins: int, size: int) -> Floats:
 def basis(column: Column, counts: Floats, smooth: int | None = None) -> Floats:
     """(width, df) features with mean 0 and identity covariance under `counts`, a count a code.
 
-    Missing is a level of its own, and levels with no count get zeros: they are average. A numeric
-    column gets `smooth` functions of its bins (all that there are for None), smoothest first,
-    after one that marks missing values if it has any. Labels get a full set, in which each
-    feature parts one level from all that are rarer.
+    Missing is a level of its own, and labels with no count get zeros: they are average. A bin with
+    none lies between its neighbours. A numeric column gets `smooth` functions of its bins (all that
+    there are for None), smoothest first, after one that marks missing values if it has any. Labels
+    get a full set, in which each feature parts one level from all that are rarer.
     """
     return bases([column], [counts], [smooth])[0]
 
@@ -71,6 +77,12 @@ def bases(
             blocks = _smooth(shares, int(stack[0, -1] > 0), smooth)
         features = np.zeros((*stack.shape, blocks.shape[2]))
         features[rows, used] = blocks
+        present = used[0, used[0] < stack.shape[1] - 1]
+        if kind == "numeric" and 1 < len(present) < stack.shape[1] - 1:
+            places = np.interp(np.arange(stack.shape[1] - 1), present, np.arange(len(present)))
+            below = places.astype(np.int64).clip(max=len(present) - 2)
+            low, high = features[:, present[below]], features[:, present[below + 1]]
+            features[:, :-1] = low + (places - below)[:, None] * (high - low)
         found.update(zip(members, features, strict=True))
     return [found[j] for j in range(len(found))]
 

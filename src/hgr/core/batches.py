@@ -36,6 +36,7 @@ def add_batch(
         elif not counts.level_counts[counts.offsets[j + 1] - 2]:
             columns[j] = _with_new_labels(column, table)
     total = Marginals.of(encode(table, Schema(tuple(columns)), weights))
+    total = replace(total, excess=total.excess + counts.excess)
     if len(total.matrix) == len(counts.matrix):
         total.matrix[:] += counts.matrix
         return total

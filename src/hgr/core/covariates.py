@@ -1,14 +1,15 @@
-"""Covariates, which are fitted with no penalty: numbers as they are, and labels as indicators."""
+"""Covariates, which are fitted with no penalty: numbers as curves, and labels as indicators."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from hgr.base.arrays import Floats, offsets_of
+from hgr.base.arrays import Floats, blocks_of, offsets_of, stacked_indices
 from hgr.base.state import check, is_finite
+from hgr.core.basis import FEW_VALUES, Whitening, bases, default_smoothness
 from hgr.core.encoding import Types, as_kind, codes_of, encode, read_numbers
 from hgr.core.frames import (
     Name,
@@ -19,7 +20,7 @@ from hgr.core.frames import (
     as_table,
     check_same_order,
 )
-from hgr.core.marginals import Marginals
+from hgr.core.marginals import Marginals, Pairwise
 from hgr.core.schema import Column, Schema, fit_column, tally
 from hgr.errors import InputError
 
@@ -36,11 +37,14 @@ class Covariates:
     """How covariates become terms, and each term's mean in the fit.
 
     A number gives its value and whether it is missing; labels give an indicator for each code.
+    After those come the `curves` (levels, terms) over the bins of the `binned` numbers.
     A missing number, and a label that the fit never saw, count as average.
     """
 
     schema: Schema
     means: Floats
+    binned: Schema = field(default_factory=lambda: Schema(()))
+    curves: Floats = field(default_factory=lambda: np.empty((0, 0)))
 
     @classmethod
     def fit(cls, table: Table, types: Types, weights: Floats | None) -> "Covariates":
@@ -87,7 +91,37 @@ class Covariates:
             terms[offsets[j] : offsets[j + 1], starts[j] : starts[j + 1]] -= means[
                 starts[j] : starts[j + 1]
             ]
-        return cls(Schema(tuple(columns)), means), terms
+        coding = cls(Schema(tuple(columns)), means).curved(marginals)
+        curves = np.zeros((len(terms), coding.curves.shape[1]))
+        curves[stacked_indices(offsets, [*map(marginals.schema.index, coding.binned.names)])] = (
+            coding.curves
+        )
+        return coding, np.hstack([terms, curves])
+
+    def curved(self, coded: Pairwise) -> "Covariates":
+        """With smooth functions of each number, whose bins `coded` has in the same order.
+
+        They are more than a column gets, or else a copy of a covariate would be a finding.
+        """
+        chosen = [j for j, c in enumerate(coded.schema) if c.kind == "numeric" and c.size > 2]
+        if not chosen:
+            return self
+        smooth, counts = default_smoothness(coded.n), blocks_of(coded.level_counts, coded.offsets)
+        size = max(smooth, min(2 * smooth, int(coded.n / 50 / len(chosen))))
+        sizes = [
+            None if coded.schema[j].size <= min(FEW_VALUES, coded.n / 10) else size for j in chosen
+        ]
+        binned = Schema(
+            tuple(
+                replace(coded.schema[j], name=self.names[j], notation=self.schema[j].notation)
+                for j in chosen
+            )
+        )
+        features = Whitening(bases(binned.columns, [counts[j] for j in chosen], sizes))
+        curves = features.expand(np.eye(features.offsets[-1]))
+        return replace(
+            self, means=np.pad(self.means, (0, curves.shape[1])), binned=binned, curves=curves
+        )
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -114,10 +148,16 @@ class Covariates:
                 codes = codes_of(column, table.column(column.name))
                 block[np.arange(len(codes)), codes] = 1
                 block[means[codes] == 0] = means
+        if self.curves.size:
+            out[:, -self.curves.shape[1] :] = encode(table, self.binned).scores(self.curves)
         return out
 
     def validate(self) -> None:
-        check(is_finite(self.means, self.schema.offsets[-1]), "the means do not fit the covariates")
+        levels, terms = self.binned.offsets[-1], len(self.means) - self.schema.offsets[-1]
+        sound = is_finite(self.means, len(self.means)) and is_finite(self.curves, levels, terms)
+        check(
+            sound and {*self.binned.names} <= {*self.names}, "the terms do not fit the covariates"
+        )
 
 
 def covariate_names(covariates: CovariatesLike, n_rows: int | None = None) -> Sequence[Name] | None:

@@ -62,18 +62,26 @@ def row_order(design: TableDesign, strata: Array | None = None) -> Ints:
     labelled = np.array([column.kind == "categorical" for column in design.schema])[owner]
     ranks = np.empty(len(counts), np.uint64)
     ranks[np.lexsort((-counts * labelled, owner))] = np.arange(len(counts)) - starts[owner]
-    signatures = np.add.reduceat(_mixed(counts.astype(np.float32).view(np.uint32)), starts)
+    signatures = np.add.reduceat(mixed(counts.astype(np.float32).view(np.uint32)), starts)
     # The low bits tell apart the rows that differ only between columns with equal counts.
     varied = np.add.reduceat(counts > 0, starts, dtype=np.int64) > 1
     places = np.cumsum(varied).astype(np.uint64)[owner] << 16
-    keys = _mixed(signatures[owner] + ranks) << 28 | _mixed(places + ranks) >> 44
+    keys = mixed(signatures[owner] + ranks) << 28 | mixed(places + ranks) >> 44
     hashes = np.zeros(design.n_rows, dtype=np.uint64)
-    _add_keys(design.codes, design.offsets, keys * varied[owner], hashes)
+    _add_keys(design.codes, design.offsets, np.flatnonzero(varied), keys, hashes)
     order = np.argsort(hashes)
     return order if strata is None else order[np.argsort(strata[order], kind="stable")]
 
 
-def _mixed(values: Array) -> Array:
+def row_hashes(design: TableDesign, columns: Sequence[int], rows: Ints | None = None) -> Array:
+    """Equal for rows with equal codes in these columns, and a sum over the columns."""
+    keys = mixed(np.arange(1, design.offsets[-1] + 1))
+    hashes = np.zeros(design.n_rows, dtype=np.uint64)
+    _add_keys(design.codes, design.offsets, np.array(columns, np.int64), keys, hashes)
+    return hashes if rows is None else hashes[rows]
+
+
+def mixed(values: Array) -> Array:
     """Well-spread 64-bit values, with 0 for 0."""
     mixed = values.astype(np.uint64)
     for _ in range(2):
@@ -83,8 +91,8 @@ def _mixed(values: Array) -> Array:
 
 
 @kernel
-def _add_keys(codes: Codes, offsets: Ints, keys: Array, hashes: Array) -> None:
-    for j in range(len(codes)):
+def _add_keys(codes: Codes, offsets: Ints, columns: Ints, keys: Array, hashes: Array) -> None:
+    for j in columns:
         x, own = codes[j], keys[offsets[j] : offsets[j + 1]]
         for i in range(len(x)):
             hashes[i] += own[x[i]]

@@ -25,13 +25,18 @@ class Marginals:
 
     schema: Schema
     matrix: Floats
+    excess: float = 0.0  # Σ w (w - 1) over the rows, which tells how many stand behind the weights
 
     @classmethod
     def of(cls, design: TableDesign) -> "Marginals":
         """Count all pairs of a design's columns."""
         check_total_levels(design.schema)
         widths = np.diff(design.offsets).tolist()
-        return cls(design.schema, count_all_pairs(design.codes, widths, design.weights))
+        return cls(
+            design.schema,
+            count_all_pairs(design.codes, widths, design.weights),
+            excess_of(design.weights),
+        )
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -59,12 +64,16 @@ class Marginals:
 
     def select(self, columns: Chosen) -> "Marginals":
         """These columns, by name or position."""
-        return Marginals(self.schema.select(self._positions(columns)), self.counts(columns))
+        return Marginals(
+            self.schema.select(self._positions(columns)), self.counts(columns), self.excess
+        )
 
     def regrouped(self, schema: Schema, groups: Mapping[int, Codes]) -> "Marginals":
         """Under `schema`, where code i of column j is `groups[j][i]`."""
         every = [groups.get(j, np.arange(column.width)) for j, column in enumerate(self.schema)]
-        return Marginals(schema, regroup(self.matrix, every, [column.width for column in schema]))
+        return Marginals(
+            schema, regroup(self.matrix, every, [column.width for column in schema]), self.excess
+        )
 
     def _positions(self, columns: Chosen) -> Columns:
         if isinstance(columns, np.ndarray) and columns.dtype.kind == "i":
@@ -73,7 +82,9 @@ class Marginals:
         return [self.schema.index(j) if isinstance(j, str) else int(j) for j in chosen]
 
     def __add__(self, other: "Marginals") -> "Marginals":
-        return Marginals(self.schema, self.matrix + self._aligned(other))
+        return Marginals(
+            self.schema, self.matrix + self._aligned(other), self.excess + other.excess
+        )
 
     def __radd__(self, other: int) -> "Marginals":
         return self if other == 0 else NotImplemented  # so that `sum` works
@@ -82,7 +93,7 @@ class Marginals:
         difference = self.matrix - self._aligned(other)
         if difference.min() < -1e-9 * self.n:
             raise InputError("These counts are not part of the counts they are subtracted from.")
-        return Marginals(self.schema, difference.clip(min=0))
+        return Marginals(self.schema, difference.clip(min=0), self.excess - other.excess)
 
     def _aligned(self, other: "Marginals") -> Floats:
         if not isinstance(other, Marginals):
@@ -105,11 +116,16 @@ class Marginals:
     def validate(self) -> None:
         levels = self.offsets[-1]
         sound = levels and is_finite(self.matrix, levels, levels) and self.matrix.min() >= 0
+        sound = sound and -self.n <= self.excess < np.inf
         check(sound, "the counts do not fit the schema")
 
 
 # Either gives `schema`, `names`, `offsets`, `n`, `level_counts`, `counts` and `select`.
 Pairwise = TableDesign | Marginals
+
+
+def excess_of(weights: Floats | None) -> float:
+    return 0.0 if weights is None else float(np.einsum("i,i", weights, weights - 1))
 
 
 def check_total_levels(schema: Schema) -> None:

@@ -1,5 +1,6 @@
 """The levels of each column: which labels are kept, and where numbers are cut into bins."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -32,6 +33,16 @@ MAX_REPEATED_VALUES = 255
 MAX_LEVELS = 2000
 MIN_ROWS = 5  # fewer rows cannot show what a level does, and may point to a person
 OTHER, MISSING, BLANK = "(other)", "(missing)", "(blank)"
+WELL_KNOWN = 20  # rows, with which a label has an effect worth knowing, as a shop has
+MANY_VALUES = 30  # a column with no more is never taken for an identifier by its name alone
+
+_IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|iid|eid|pid|uuid|guid|mrn|ssn))$|[a-z]I[Dd]$")
+_MAIL = re.compile(r"\S+@\S+\.\S+")
+_PERSON = re.compile(
+    r"(((first|last|full|given|family|sur|user)?_?name|e_?mail(_?address)?|(tele)?phone|mobile|mrn|ssn"
+    r"|patient|subject|participant|respondent|person|customer|client|user|employee|student|member)"
+    r"_?(id|no|nr|num|number|name|code|e_?mail|phone)?)"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +104,19 @@ class Column:
         """Whether each bin is one whole number."""
         plain = self.kind == "numeric" and self.unit == "number" and not self.unresolved
         return plain and not (self.centres % 1).any()
+
+    @property
+    def names_people(self) -> bool:
+        """Whether its name, or the e-mail addresses in it, say that each value is a person's."""
+        name = re.sub(r"[\W_]+", "_", self.name.casefold()).strip("_")
+        return bool(
+            _PERSON.fullmatch(name) or (self.levels and _MAIL.fullmatch(str(self.levels[-1])))
+        )
+
+    @property
+    def names_cases(self) -> bool:
+        """Whether it looks like an identifier, of people or of anything else."""
+        return bool(_IDENTIFIER.search(self.name)) or self.names_people
 
     def values(self) -> Values:
         """A value for each code, which gives that code."""
@@ -227,8 +251,11 @@ def min_rows(n: float) -> float:
     return min(MIN_ROWS, n / 20)
 
 
-def fit_column(name: str, counted: Tally, most_codes: int = MAX_REPEATED_VALUES) -> Column:
-    """Choose a column's levels or bins. Up to `most_codes` whole numbers may each keep a bin."""
+def fit_column(
+    name: str, counted: Tally, most_codes: int = MAX_REPEATED_VALUES, bins: int | None = None
+) -> Column:
+    """Choose a column's levels or bins. Up to `most_codes` whole numbers may each keep a bin,
+    unless the number of `bins` is given."""
     values, weights = counted.values, counted.weights
     if isinstance(values, list):
         return _fit_labels(name, values, weights)
@@ -240,7 +267,9 @@ def fit_column(name: str, counted: Tally, most_codes: int = MAX_REPEATED_VALUES)
     elif BINS < len(values) <= most_codes and counted.unit == "number":
         apart = weights.sum() >= MIN_ROWS * len(values) and (values == values.round()).all()
     values, weights = frozen(values, np.float64), frozen(weights, np.float64)
-    edges, centres, unresolved = choose_bins(values, weights, len(values) if apart else BINS)
+    edges, centres, unresolved = choose_bins(
+        values, weights, bins or (len(values) if apart else BINS)
+    )
     return Column(name, "numeric", (), edges, centres, counted.unit, unresolved=unresolved)
 
 

@@ -38,10 +38,11 @@ from hgr.core.marginals import (
     Marginals,
     check_total_levels,
     count_all_pairs,
+    excess_of,
     regroup,
 )
 from hgr.core.schema import BINS, MAX_REPEATED_VALUES, MIN_ROWS, Column, Schema, spelling
-from hgr.counting.privacy import Fitter
+from hgr.counting.privacy import Fitter, without_units
 from hgr.counting.sites import HasSchema, schema_of
 from hgr.counting.sketches import LabelSketch, NumberSketch, Sketch
 from hgr.errors import InputError
@@ -103,7 +104,7 @@ def marginals(
         return count_parts([LazyPart(data)], given, weights, lambda _: types, client, min_count)
     table = as_table(cast(TableLike, data))
     fitter = Fitter(read_types(table, types), min_count)
-    return Marginals.of(encode(table, given, weights, types, fit=fitter))
+    return without_units(Marginals.of(encode(table, given, weights, types, fit=fitter)))
 
 
 def count_files(
@@ -146,6 +147,7 @@ class PartCounts:
 
     levels: tuple[Column | pl.Series, ...]
     matrix: Floats
+    excess: float  # as in `Marginals`
 
     @classmethod
     def of(cls, frame: pl.DataFrame, weights: str | None, fixed: dict[str, Column]) -> "PartCounts":
@@ -160,14 +162,20 @@ class PartCounts:
 
         levels = tuple(thread_map(encode, range(len(columns)), parallel=codes.size > 200_000))
         _check_size(levels)
-        return cls(levels, count_all_pairs(codes, list(map(_width, levels)), row_weights))
+        return cls(
+            levels,
+            count_all_pairs(codes, list(map(_width, levels)), row_weights),
+            excess_of(row_weights),
+        )
 
     def __add__(self, other: "PartCounts") -> "PartCounts":
         levels, places = zip(*map(_join, self.levels, other.levels), strict=True)
         _check_size(levels)
         widths = list(map(_width, levels))
         ours = regroup(self.matrix, [np.arange(_width(own)) for own in self.levels], widths)
-        return PartCounts(levels, ours + regroup(other.matrix, places, widths))
+        return PartCounts(
+            levels, ours + regroup(other.matrix, places, widths), self.excess + other.excess
+        )
 
     def values_of(self, position: int) -> tuple[Values, Floats]:
         """The values of a column without fixed levels, and the weight of each."""
@@ -185,7 +193,9 @@ class PartCounts:
             else codes_of(column, read_column(own, own.name))
             for own, column in zip(self.levels, schema, strict=True)
         ]
-        return Marginals(schema, regroup(self.matrix, groups, [c.width for c in schema]))
+        return Marginals(
+            schema, regroup(self.matrix, groups, [c.width for c in schema]), self.excess
+        )
 
 
 def _join(own: Column | pl.Series, new: Column | pl.Series) -> tuple[Column | pl.Series, Array]:
@@ -266,7 +276,7 @@ def count_parts(
     if schema is None:
         notations = parts[0].notations
         schema = Schema(tuple(replace(c, notation=notations.get(c.name)) for c in counted.schema))
-    return Marginals(schema, counted.matrix)
+    return without_units(replace(counted, schema=schema))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ schema still add after saving.
 """
 
 import math
-import re
 import warnings
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
@@ -18,13 +17,19 @@ from hgr.base.state import UNSAVED
 from hgr.base.text import listed
 from hgr.core.frames import Labels, Values
 from hgr.core.marginals import Marginals, regroup
-from hgr.core.schema import MIN_ROWS, Column, Schema, Tally, fit_column, tally
+from hgr.core.schema import (
+    MANY_VALUES,
+    MIN_ROWS,
+    WELL_KNOWN,
+    Column,
+    Schema,
+    Tally,
+    fit_column,
+    tally,
+)
 from hgr.errors import InputError
 
 Shared = TypeVar("Shared", Marginals, Schema)
-
-_IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|iid|eid|uuid|guid|mrn|ssn))$|[a-z]I[Dd]$")
-_MANY = 30
 
 
 class PrivacyNote(UserWarning):
@@ -36,6 +41,7 @@ class FittedColumn(Column):
     """A column with the form in which it is saved: None leaves it out."""
 
     public: Column | None = field(default=None, metadata=UNSAVED)
+    suspect: bool = field(default=False, metadata=UNSAVED)  # its values may each name a unit
 
 
 @dataclass(frozen=True)
@@ -72,12 +78,13 @@ class Fitter:
             public = self._public_bins(column, lows, highs, row_counts)
         if self.min_count <= 1:
             return column
-        return FittedColumn(**{**vars(column), "public": public})
+        suspect = name not in self.kinds and _may_name_units(column, row_counts)
+        return FittedColumn(**{**vars(column), "public": public, "suspect": suspect})
 
     def _public_labels(self, column: Column, counted: Tally, rows: Floats) -> Column | None:
         common = {counted.values[i] for i in np.flatnonzero(rows >= self.min_count)}
         levels = tuple(label for label in column.levels if label in common)
-        if len(rows) and (not levels or self._named_as_identifier(column.name, rows)):
+        if len(rows) and (not levels or self._named_as_identifier(column, rows)):
             return None
         return replace(column, levels=levels)
 
@@ -110,17 +117,42 @@ class Fitter:
         unresolved = _unresolved(column, np.diff(below, prepend=0, append=total), edges, centres)
         return replace(column, edges=edges, centres=centres, unresolved=unresolved)
 
-    def _named_as_identifier(self, name: str, rows: Floats) -> bool:
-        return name not in self.kinds and len(rows) > _MANY and bool(_IDENTIFIER_NAME.search(name))
+    def _named_as_identifier(self, column: Column, rows: Floats) -> bool:
+        return column.name not in self.kinds and len(rows) > MANY_VALUES and column.names_cases
 
     def _is_serial(self, column: Column, lows: Floats, highs: Floats, rows: Floats) -> bool:
         """Whether these are whole numbers that count the rows, or that the name calls an ID."""
-        if column.unit != "number" or column.name in self.kinds or len(rows) <= _MANY:
+        if column.unit != "number" or column.name in self.kinds or len(rows) <= MANY_VALUES:
             return False
         with np.errstate(invalid="ignore"):
             counting = highs[-1] - lows[0] < 2 * rows.sum() and (rows <= highs - lows + 1).all()
-        named = self._named_as_identifier(column.name, rows)
+        named = self._named_as_identifier(column, rows)
         return bool((named or counting) and (lows == np.floor(lows)).all())
+
+
+def _may_name_units(column: Column, rows: Floats) -> bool:
+    """Whether these are many labels, or numbers as long as a telephone's, with a few rows each."""
+    names = column.kind == "categorical" or (column.is_whole and column.centres[0] >= 1e5)
+    return names and len(rows) > MANY_VALUES and bool(np.quantile(rows, 0.9) < WELL_KNOWN)
+
+
+def without_units(counts: Marginals) -> Marginals:
+    """With no saved form for the columns that name units, such as patients who come back.
+
+    Another column is then constant within each of their values.
+    """
+    columns = list(counts.schema)
+    for j, column in enumerate(columns):
+        if isinstance(column, FittedColumn) and column.suspect and column.public:
+            table = counts.counts([j], range(len(columns)))[
+                : column.size - (column.kind == "categorical")
+            ]
+            commonest = np.maximum.reduceat(table, counts.offsets[:-1], axis=1).sum(axis=0)
+            overall = np.maximum.reduceat(table.sum(axis=0), counts.offsets[:-1])
+            total = commonest[j]
+            if np.count_nonzero(total - commonest < (total - overall) / 50) > 1:
+                columns[j] = replace(column, public=None)
+    return replace(counts, schema=Schema(tuple(columns)))
 
 
 def _unresolved(fine: Column, rows: Floats, edges: Floats, centres: Floats) -> float:
@@ -180,7 +212,7 @@ def shareable(saved: Shared) -> Shared:
         return safe
     groups = [_groups(schema[j], new) for j, new in zip(kept, safe, strict=True)]
     matrix = saved.counts(kept) if left_out else saved.matrix
-    return Marginals(safe, regroup(matrix, groups, [column.width for column in safe]))
+    return Marginals(safe, regroup(matrix, groups, [column.width for column in safe]), saved.excess)
 
 
 def _groups(fine: Column, coarse: Column) -> Array:

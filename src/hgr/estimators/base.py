@@ -20,7 +20,7 @@ from hgr.core.schema import Schema
 from hgr.errors import InputError
 from hgr.genome.genotypes import Genotypes
 from hgr.io.sources import names_files, read_new
-from hgr.prepare.inputs import Data, Target, open_data, prepare
+from hgr.prepare.inputs import Data, Groups, Target, open_data, prepare
 from hgr.prepare.problem import Problem
 
 
@@ -157,17 +157,33 @@ class SupervisedEstimator(TableEstimator):
         return state | {"_seen": None} if isinstance(state.get("_seen"), TableDesign) else state
 
     def _prepare(
-        self, X: Data, y: Target, weights: Weights, client: Client | None, classes: bool
+        self,
+        X: Data,
+        y: Target,
+        weights: Weights,
+        client: Client | None,
+        classes: bool,
+        groups: Groups = None,
     ) -> Problem:
         """Start a fit."""
         self._forget("_seen")
         if isinstance(X, Genotypes):
             self._remember_snps(X.shape[1])
-            return prepare(X, y, weights=weights, types=self.types, client=client, packed=True)
+            return prepare(
+                X, y, weights=weights, groups=groups, types=self.types, client=client, packed=True
+            )
         target = self._checked_target(y)
-        data = self._open(X, client, (target, weights) if isinstance(target, Name) else ())
+        data = self._open(
+            X,
+            client,
+            (target, weights, None if groups is False else groups)
+            if isinstance(target, Name)
+            else (),
+        )
         types = None if isinstance(data, Marginals) else self.types
-        problem = prepare(data, target, weights=weights, types=types, classes=classes)
+        problem = prepare(
+            data, target, weights=weights, groups=groups, types=types, classes=classes
+        )
         self._seen = (
             data.select(problem.source.names) if isinstance(data, Marginals) else problem.source
         )

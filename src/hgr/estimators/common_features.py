@@ -25,7 +25,7 @@ from hgr.multiview.fit import Correction, fit_views
 from hgr.multiview.linear import ArrayTable
 from hgr.multiview.model import AdditiveViews
 from hgr.multiview.views import Views, resolve_views, views_at_hand
-from hgr.prepare.inputs import Data
+from hgr.prepare.inputs import Data, Groups
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,14 +41,15 @@ class MultiViewTransformer(TransformerMixin, TableEstimator):
     views_: dict[str, list[str]]
     summary_: Components
 
-    def _start_fit(self, X: Data, weights: Weights) -> Table | Marginals:
+    def _start_fit(self, X: Data, weights: Weights, groups: Groups = False) -> Table | Marginals:
         """X as rows or counts, with its columns remembered and `views_` set."""
         if isinstance(X, list | tuple) and X and getattr(X[0], "ndim", 0) == 2:
             raise InputError("Put the views side by side in one table, and name them in `views`.")
         table = self._open(X)
         kinds = read_types(table, self.types) if isinstance(table, Table) else {}
-        if isinstance(weights, Name):
-            kinds[find_name(weights, table.names)] = "ignore"
+        for name in weights, groups:
+            if name is not False and isinstance(name, Name):
+                kinds[find_name(name, table.names)] = "ignore"
         # Named views choose their own columns, and may do so by position.
         names = [
             name for name in table.names if self.views is not None or kinds.get(name) != "ignore"
@@ -201,13 +202,15 @@ class CommonFeatures(MultiViewTransformer):
         self.correction = correction
         self.types = types
 
-    def fit(self, X: Data, y: object = None, sample_weight: Weights = None) -> Self:
+    def fit(
+        self, X: Data, y: object = None, sample_weight: Weights = None, *, groups: Groups = None
+    ) -> Self:
         """Fit to a table, its files or its marginals. A weight of 2 is the row written twice."""
         self._forget("_counts", "_model", "_affine")
-        data = self._start_fit(X, sample_weight)
+        data = self._start_fit(X, sample_weight, groups)
         if type(X) is np.ndarray and X.dtype == np.float64 and isinstance(data, Table):
             data = ArrayTable(data.names, data.n_rows, data.fetch, array=X)
-        self._model = self._fitted(data, sample_weight, self.types)
+        self._model = self._fitted(data, sample_weight, self.types, groups)
         self.summary_, self._affine = self._model.summary, self._model.affine(self._columns)
         return self
 
@@ -280,7 +283,7 @@ class CommonFeatures(MultiViewTransformer):
         self.views_ = self._model.views
 
     def _fitted(
-        self, data: Table | Marginals, weights: Weights, types: Types | None
+        self, data: Table | Marginals, weights: Weights, types: Types | None, groups: Groups = None
     ) -> AdditiveViews:
         return fit_views(
             data,
@@ -292,6 +295,7 @@ class CommonFeatures(MultiViewTransformer):
             min_count=self.min_count,
             correction=self.correction,
             weights=weights,
+            groups=groups,
             types=types,
         )
 

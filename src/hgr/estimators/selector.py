@@ -19,7 +19,7 @@ from hgr.errors import InputError
 from hgr.estimators.base import SupervisedEstimator
 from hgr.genome.genotypes import Genotypes
 from hgr.io.sources import read_new
-from hgr.prepare.inputs import Data, Target
+from hgr.prepare.inputs import Data, Groups, Target
 from hgr.prepare.problem import Problem
 from hgr.prepare.targets import may_be_classes
 from hgr.selection.result import Selection
@@ -65,10 +65,13 @@ class RenyiSelector(SelectorMixin, SupervisedEstimator):
         y: Target = None,
         sample_weight: Weights = None,
         *,
+        groups: Groups = None,
         client: Client | None = None,
     ) -> Self:
         """Select from rows, or with the target's name as y from marginals, files or genotypes."""
-        problem = self._prepare(X, y, sample_weight, client, self._target_type() == "categorical")
+        problem = self._prepare(
+            X, y, sample_weight, client, self._target_type() == "categorical", groups
+        )
         self.selection_ = self._selected(problem, eager=client is not None)
         if isinstance(X, Genotypes):
             names = self.selection_.columns

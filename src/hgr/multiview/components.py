@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from scipy.special import ndtr
 
-from hgr.base.arrays import Bools, Floats
+from hgr.base.arrays import Bools, Floats, Ints
 from hgr.base.state import check, is_finite
 from hgr.base.stats import holm
 from hgr.base.text import text_table
@@ -95,12 +95,14 @@ class Agreement:
         return cls(np.full(n_components, np.nan), np.full(n_components, np.nan), 0)
 
 
-def agreement(scores: Iterable[Floats], weights: Floats | None = None) -> Agreement:
+def agreement(
+    scores: Iterable[Floats], weights: Floats | None = None, units: Ints | None = None
+) -> Agreement:
     """The mean correlation between pairs of views, and a test that it is positive.
 
     `scores` gives one array of rows x components for each view. The test divides the sum of the
-    rows' cross products by the root of their sum of squares, so that no single row can make a
-    component significant. The p-values are adjusted for the number of components (Holm).
+    rows' cross products by the root of their sum of squares, so that no single row, or unit,
+    can make a component significant. The p-values are adjusted for the number of components (Holm).
     """
     total: Any = 0.0
     squares: Any = 0.0
@@ -119,7 +121,12 @@ def agreement(scores: Iterable[Floats], weights: Floats | None = None) -> Agreem
     pairs = spread**2 - own
     # Else at most one view varies, and the rest is rounding.
     varies = (pairs > 1e-10 * own) & (own > 1e-12 * weights.sum())
-    z = ratio(summed, np.sqrt(weights @ products**2) * varies)
+    variance = weights @ products**2
+    if units is not None:
+        variance = np.array(
+            [np.square(np.bincount(units, weights * part)).sum() for part in products.T]
+        )
+    z = ratio(summed, np.sqrt(variance) * varies)
     correlation = np.clip(ratio(summed, pairs * varies), -1, 1)
     return Agreement(correlation, holm(ndtr(-z)), float(weights.sum()))
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 
@@ -14,12 +14,12 @@ from hgr.base.threads import spans, thread_map
 from hgr.core.basis import Whitening, basis
 from hgr.core.design import TableDesign
 from hgr.core.encoding import Types, Weights, as_kind, encode, read_types, read_weights
-from hgr.core.frames import Numbers, Table
+from hgr.core.frames import Name, Numbers, Table, Vector
 from hgr.core.marginals import Marginals, Pairwise
 from hgr.core.schema import MIN_ROWS, Column, Schema
 from hgr.errors import InputError
 from hgr.multiview.linear import ArrayTable, LinearColumn, LinearFeatures, centre, whole_array
-from hgr.prepare.inputs import as_counts, prepare
+from hgr.prepare.inputs import Groups, as_counts, is_given, prepare
 
 Numeric = Literal["smooth", "linear"] | int
 
@@ -124,33 +124,52 @@ def make_features(
     min_count: float | None,
     weights: Weights = None,
     types: Types | None = None,
+    groups: Groups = None,
 ) -> tuple[Features, list[str]]:
     """The features of the views' columns, and a note on each column that has none."""
     if numeric not in ("smooth", "linear") and not (isinstance(numeric, Integral) and numeric > 0):
         raise InputError(f"numeric must be 'smooth', 'linear' or a count, not {numeric!r}.")
     owner = {name: number for number, own in enumerate(views.values()) for name in own}
-    names, linear = list(owner), None
+    names, linear, units, notes = list(owner), None, None, []
     if isinstance(data, Table):
         if "ignore" in map((kinds := read_types(data, types)).get, names):
             raise InputError("A column that is in a view cannot have the type 'ignore'.")
+        if is_given(groups) and not isinstance(groups, Name):
+            data, groups = (
+                data.beside(
+                    {"\0groups": data.aligned(cast(Vector, groups), "the vector of groups")}
+                ),
+                "\0groups",
+            )
         if (weights := read_weights(data, weights)) is not None:
             data, weights = data.take(rows := np.flatnonzero(weights)), as_counts(weights[rows])
         if not (n := data.n_rows if weights is None else weights.sum()):
             raise InputError("The table has no rows.")
         if numeric == "linear":
+            # Linear views have no codes, and only weights or groups are worth making some for.
+            if groups is not False and (weights is not None or groups is not None):
+                found = prepare(data, weights=weights, groups=groups, types=types, columns=names)
+                design = cast(TableDesign, found.source)
+                weights, units, notes = design.weights, design.units, list(found.notes)
+            groups = False
             names, linear = _linear(data, names, weights, kinds)
     else:
         n = data.n
     # One typo that sits in two columns of a row would otherwise be a perfect component.
     least = min(MIN_ROWS, n / 100) if min_count is None else min_count
     if names or isinstance(data, Marginals):
-        source = prepare(data, weights=weights, types=types, columns=names, min_count=least).source
+        problem = prepare(
+            data, weights=weights, groups=groups, types=types, columns=names, min_count=least
+        )
+        source, notes = problem.source, [*notes, *problem.notes]
     else:
         source = encode(data, Schema(()), weights)
+    if units is not None and isinstance(source, TableDesign):
+        source = replace(source, units=units)
     linear = linear or LinearFeatures((), np.empty((0, getattr(source, "n_rows", 0))), np.zeros(0))
     size = _smooth_size(source) if isinstance(numeric, str) else numeric
     n_columns = [len(own) for own in views.values()]
-    bases, notes, thinned = [], [], []
+    bases, thinned = [], []
     stacked = blocks_of(source.level_counts, source.offsets)
     for column, counts in zip(source.schema, stacked, strict=False):
         grades = (

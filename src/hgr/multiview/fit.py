@@ -33,6 +33,7 @@ from hgr.multiview.features import Features, Numeric, make_features
 from hgr.multiview.model import AdditiveViews
 from hgr.multiview.penalised import penalised_factor
 from hgr.multiview.views import pair_penalties
+from hgr.prepare.inputs import Groups
 
 Correction = Literal["benzecri", "greenacre"] | None
 
@@ -66,6 +67,7 @@ def fit_views(
     min_count: float | None = None,
     correction: Correction = None,
     weights: Any = None,
+    groups: Groups = None,
     types: Types | None = None,
 ) -> AdditiveViews:
     """Fit k features to each view. The options are those of `hgr.CommonFeatures`."""
@@ -76,7 +78,7 @@ def fit_views(
         raise InputError(f"correction must be 'benzecri' or 'greenacre', not {correction!r}.")
     if correction and (penalty is not None or max(map(len, views.values())) > 1):
         raise InputError("A correction applies when each column is a view and gamma is None.")
-    features, notes = make_features(data, views, numeric, min_count, weights, types)
+    features, notes = make_features(data, views, numeric, min_count, weights, types, groups)
     _check_size(features, k, correction, notes)
     n, size = features.source.n, len(features.view_of)
     # With few rows, passes over them are cheaper than the matrix.
@@ -243,9 +245,9 @@ def _held_out_agreement(
     total = np.sum(scores, axis=0) * np.sqrt(held[rows])[:, None]
     total = ratio(total, np.linalg.norm(total, axis=0))
     match = k + _pair_off(np.abs(total[:, :k].T @ total[:, k:]))
-    again = agreement((part[:, match] for part in scores), held[rows])
+    again = agreement((part[:, match] for part in scores), held[rows], test.design.units)
     # A component that rests on a few rows must not borrow the result of its match.
-    itself = agreement((part[:, :k] for part in scores), held[rows])
+    itself = agreement((part[:, :k] for part in scores), held[rows], test.design.units)
     return Agreement(
         np.minimum(again.correlation, itself.correlation),
         np.maximum(again.p_values, itself.p_values),
@@ -277,7 +279,7 @@ def _held_weights(features: Features) -> Floats:
         order = row_order(design)
     units = design.n if weights is None or not (weights % 1).any() else design.n_rows
     share = min(0.5, _MAX_HELD_OUT / units)
-    rows, own = draw_folds(order, weights, [share])[0]
+    rows, own = draw_folds(order, weights, [share], design.units)[0]
     held = np.zeros(design.n_rows)
     held[rows] = 1 if own is None else own
     return held

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import fields
-from typing import Any, Self
+from dataclasses import fields, replace
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -13,9 +13,10 @@ from hgr.base.arrays import Bools, Floats
 from hgr.base.progress import show_progress
 from hgr.base.state import check, from_state, to_state
 from hgr.base.threads import thread_count
+from hgr.core.design import TableDesign
 from hgr.core.encoding import Types, Weights, read_weights
 from hgr.core.frames import Table
-from hgr.core.schema import Schema
+from hgr.core.schema import MIN_ROWS, Schema
 from hgr.errors import InputError
 from hgr.estimators.common_features import MultiViewTransformer
 from hgr.multiview.components import Components
@@ -24,7 +25,7 @@ from hgr.nn.fit import Networks, Settings, fit_networks, make_networks
 from hgr.nn.losses import CommonInformationLoss
 from hgr.nn.model import Inputs, NeuralViews, pick_device
 from hgr.nn.networks import SeparateNetworks
-from hgr.prepare.inputs import Data
+from hgr.prepare.inputs import Data, Groups, prepare
 
 # Networks this small gain little from threads, and on a busy machine each of their short
 # operations would wait for the slowest one.
@@ -110,15 +111,29 @@ class NeuralCommonFeatures(MultiViewTransformer):
         self.random_state = random_state
         self.verbose = verbose
 
-    def fit(self, X: Data, y: object = None, sample_weight: Weights = None) -> Self:
+    def fit(
+        self, X: Data, y: object = None, sample_weight: Weights = None, *, groups: Groups = None
+    ) -> Self:
         """Train on a table. A weight of 2 is the row written twice."""
         settings, device = self._read_settings(), pick_device(self.device)
         self._model = self._saved = None
-        if not isinstance(table := self._start_fit(X, sample_weight), Table):
+        if not isinstance(table := self._start_fit(X, sample_weight, groups), Table):
             raise InputError("Networks train on rows, not on counts: use CommonFeatures.")
         gamma = None if self.gamma is None else pair_penalties(self.gamma, len(self.views_))
         weights = read_weights(table, sample_weight)
-        inputs = Inputs.of(table, self.views_, weights, self.types, self.scale)
+        names = [name for own in self.views_.values() for name in own]
+        # A network would learn a rare label's few rows by heart.
+        problem = prepare(
+            table,
+            weights=weights,
+            groups=groups,
+            types=self.types,
+            columns=names,
+            min_count=MIN_ROWS,
+        )
+        design = cast(TableDesign, problem.source)
+        inputs = Inputs(self.views_, design.schema, design.level_counts, self.scale)
+        table = table if weights is None else table.take(np.flatnonzero(weights))
         seed = int(check_random_state(self.random_state).randint(2**31))
         networks = make_networks(inputs, self.networks, settings, seed).to(device)
         cells, present = inputs.read(table, list(self.views_))
@@ -137,8 +152,9 @@ class NeuralCommonFeatures(MultiViewTransformer):
                 stack.enter_context(torch.random.fork_rng())
                 torch.manual_seed(seed)
             self._model, self.summary_, record = fit_networks(
-                inputs, networks, cells, present, weights, loss, settings, seed
+                inputs, networks, cells, present, design, loss, settings, seed
             )
+        self.summary_ = replace(self.summary_, notes=(*problem.notes, *self.summary_.notes))
         self._settings = settings
         self.n_iter_, self.validation_losses_ = record.steps, np.array(record.validation_losses)
         return self

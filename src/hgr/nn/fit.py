@@ -16,6 +16,7 @@ from hgr.base.arrays import Array, Bools, Floats, Ints
 from hgr.base.linalg import top_eigenpairs
 from hgr.base.stats import LEVEL
 from hgr.base.text import listed
+from hgr.core.design import TableDesign
 from hgr.core.folds import Fold, draw_folds
 from hgr.errors import ConvergenceWarning, InputError
 from hgr.multiview.components import Agreement, Components, ViewMoments, agreement, check_components
@@ -101,7 +102,11 @@ def make_networks(inputs: Inputs, own: Networks, settings: Settings, seed: int =
 
 
 def split_rows(
-    cells: Array, weights: Floats | None, fraction: float, random: np.random.Generator
+    cells: Array,
+    weights: Floats | None,
+    fraction: float,
+    random: np.random.Generator,
+    owners: Ints | None = None,
 ) -> tuple[Ints, Ints, Ints]:
     """Rows for training, for early stopping, and for testing the components.
 
@@ -126,7 +131,12 @@ def split_rows(
         ends = np.cumsum(own / own.sum()) * max(min(own.sum(), most), len(rows))
         return random.permutation(order[rows].repeat(np.diff(ends.round(), prepend=0).astype(int)))
 
-    training, *held = draw_folds(np.arange(len(order)), weights, (1 - 2 * share, share, share))
+    training, *held = draw_folds(
+        np.arange(len(order)),
+        weights,
+        (1 - 2 * share, share, share),
+        None if owners is None else owners[order],
+    )
     validation, test = (repeated(fold, _MAX_HELD_OUT) for fold in held)
     return repeated(training, _MAX_REPEATS), validation, test
 
@@ -136,14 +146,16 @@ def fit_networks(
     networks: ViewNetworks,
     cells: Array,
     present: Bools,
-    weights: Floats | None,
+    design: TableDesign,
     loss: CommonInformationLoss,
     settings: Settings,
     seed: int,
 ) -> tuple[NeuralViews, Components, Training]:
     """Train `networks` in place, then put their features in order and test them."""
     random = np.random.default_rng(seed)
-    training, validation, test = split_rows(cells, weights, settings.validation_fraction, random)
+    training, validation, test = split_rows(
+        cells, design.weights, settings.validation_fraction, random, design.units
+    )
     notes = inputs.notes()
     if present.any(axis=0).sum() < 2:
         raise InputError(" ".join(["Fewer than two views vary.", *notes[:1]]))
@@ -198,14 +210,18 @@ def fit_networks(
         warnings.warn(message, ConvergenceWarning, stacklevel=3)
     held_out = Agreement.unknown(settings.n_components)
     if len(test):
-        held_out = agreement(model.scores(cells[test], present[test]))
+        held_out = agreement(
+            model.scores(cells[test], present[test]),
+            None,
+            None if design.units is None else design.units[test],
+        )
     if 0 < len(test) < _FEW_HELD_OUT:
         notes.append(
             f"Only {len(test)} rows were held out, so their correlations are rough. "
             "With so few rows, additive common features are more reliable than neural ones."
         )
     eigenvalues = moments.variance.sum(axis=0)
-    n = len(cells) if weights is None else float(weights.sum())
+    n = len(cells) if design.weights is None else float(design.weights.sum())
     # B has no finite trace over all functions, so the shares are of what the k components hold.
     shares = eigenvalues / eigenvalues.sum()
     summary = Components(tuple(inputs.views), eigenvalues, shares, moments, held_out, n, (*notes,))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,11 +13,10 @@ from hgr.base.arrays import Array, Bools, Floats, blocks_of, offsets_of, stacked
 from hgr.base.state import check, is_finite
 from hgr.base.threads import spans
 from hgr.core.basis import smooth_shapes
-from hgr.core.encoding import Types, encode_new, read_numbers
+from hgr.core.encoding import encode_new, read_numbers
 from hgr.core.frames import Table
 from hgr.core.schema import MIN_ROWS, Schema
 from hgr.errors import InputError
-from hgr.prepare.inputs import prepare
 
 # Rows x views in one pass, which keeps a hidden layer in the cache.
 _VIEW_ROWS = 8192
@@ -117,20 +116,6 @@ class Inputs:
         if (np.abs(numbers) > np.finfo(np.float32).max).any():
             raise InputError(f"Column {column.name!r} has infinite values: use scale=True.")
         return numbers
-
-    @classmethod
-    def of(
-        cls,
-        table: Table,
-        views: dict[str, list[str]],
-        weights: Floats | None,
-        types: Types | None,
-        scale: bool,
-    ) -> Self:
-        names = tuple(name for own in views.values() for name in own)
-        # A network would learn a rare label's few rows by heart.
-        problem = prepare(table, weights=weights, types=types, columns=names, min_count=MIN_ROWS)
-        return cls(views, problem.source.schema, problem.source.level_counts, scale)
 
     def validate(self) -> None:
         named = tuple(name for own in self.views.values() for name in own)

@@ -41,7 +41,7 @@ def table_page(name: str, found: Dependence, selection: Selection | None, credit
     sections = [_overview(found), _strongest(found), _columns(found, selection)]
     if selection is not None:
         sections.insert(2, _prediction(selection))
-    size = f"{found.source.n:,.10g} rows, {len(found.columns):,} columns. {credit}"
+    size = f"{found.total:,.10g} rows, {len(found.columns):,} columns. {credit}"
     return render_page(name, size, sections)
 
 
@@ -69,7 +69,8 @@ def _overview(found: Dependence) -> Section:
     blocks: list[Block] = [
         f"{found.summary()} Maximal correlation is 0 for independent columns and 1 when some "
         "function of one equals some function of the other. A blank cell cannot be told from "
-        "chance among this many pairs."
+        "chance among this many pairs.",
+        *found.notes,
     ]
     if usable > MOST_LABELLED:
         which = f"the {MOST_IN_PAGE} most related" if usable > MOST_IN_PAGE else "the same"
@@ -86,8 +87,9 @@ def _strongest(found: Dependence) -> Section:
         return Section("Strongest pairs", ["No pair stands out from chance."])
     # One column with many near copies must not take every plot.
     plotted: list[tuple[str, str]] = []
+    units = found.evidence.effects.sampling.units_named if found.evidence else ()
     for x, y in pairs.head(5000).select("x", "y").iter_rows():
-        if all(sum(name in pair for pair in plotted) < 3 for name in (x, y)):
+        if all(sum(name in pair for pair in plotted) < 3 and name not in units for name in (x, y)):
             plotted.append((x, y))
         if len(plotted) == _PLOTTED_PAIRS:
             break

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from hgr.base.arrays import Floats, Ints
 from hgr.base.stats import LEVEL
 from hgr.base.text import printable, shorten
+from hgr.core.schema import min_rows
 from hgr.errors import InputError
 from hgr.plots.charts import BLUE, GREY, ORANGE, correlation_bars, new_figure
 
@@ -65,7 +66,9 @@ def _ticks(function: "Function", shown: Ints) -> tuple[Ints, list[str]]:
     column, places = function.column, np.arange(len(shown))
     if column.kind == "numeric":
         places = np.unique(np.linspace(0, len(shown) - 1, 3).round().astype(np.int64))
-    texts = [str(column.labels[code]) for code in shown[places]]
+    # A label of a few rows may name a person.
+    common = (function.counts >= min_rows(function.counts.sum())) | (column.kind == "numeric")
+    texts = [str(column.labels[code]) if common[code] else "(rare)" for code in shown[places]]
     return places, [text[:10] if column.unit == "date" else _clip(text) for text in texts]
 
 
@@ -76,7 +79,7 @@ def _clip(label: str) -> str:
 def _plot_joint(axes: Axes, pair: "Correlation") -> None:
     xs, ys = _shown(pair.f), _shown(pair.g)
     # Bins are joined until a cell holds a few rows.
-    cells = int(np.clip(np.sqrt(pair.n / 3), 4, 32))
+    cells = int(np.clip(np.sqrt(pair.counts.sum() / 3), 4, 32))
     starts = [
         np.arange(0, len(shown), -(-len(shown) // cells) if f.column.kind == "numeric" else 1)
         for f, shown in ((pair.f, xs), (pair.g, ys))
@@ -84,7 +87,7 @@ def _plot_joint(axes: Axes, pair: "Correlation") -> None:
     seen = np.add.reduceat(np.add.reduceat(pair.counts[np.ix_(xs, ys)], starts[0]), starts[1], 1)
     by_x = np.add.reduceat(pair.f.counts[xs], starts[0])
     by_y = np.add.reduceat(pair.g.counts[ys], starts[1])
-    lift = (seen + 0.5) / (np.outer(by_x, by_y) / pair.n + 0.5)
+    lift = (seen + 0.5) / (np.outer(by_x, by_y) / pair.counts.sum() + 0.5)
     extent = (-0.5, len(xs) - 0.5, -0.5, len(ys) - 0.5)
     axes.imshow(
         np.sqrt(lift.T), "Blues", aspect="auto", origin="lower", extent=extent, interpolation="none"

@@ -6,11 +6,11 @@ looks at raw input, and a frame, a file and a cluster's files take the same step
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import cast
+from typing import Literal, cast
 
 import numpy as np
 
-from hgr.base.arrays import Floats, blocks_of
+from hgr.base.arrays import Floats, Ints, blocks_of
 from hgr.base.threads import one_blas_thread
 from hgr.cluster import Client
 from hgr.core.covariates import Covariates, CovariatesLike, covariate_names, covariate_table
@@ -35,12 +35,24 @@ from hgr.genome.study import StudyCovariates, make_study
 from hgr.io.options import ReadOptions
 from hgr.io.paths import Paths, is_genotypes, table_files
 from hgr.io.sources import names_files, open_files
+from hgr.prepare.identifiers import identifiers
 from hgr.prepare.levels import as_flag, regrouped, settle
 from hgr.prepare.problem import Problem
-from hgr.prepare.targets import as_classes, blank_as_class, without_missing_target
+from hgr.prepare.profiles import exact_codes, profiled
+from hgr.prepare.repeats import as_evidence, worth_of
+from hgr.prepare.sampling import Sampling, find_sampling
+from hgr.prepare.targets import as_classes, blank_as_class, find_typos, without_missing_target
 
 Data = TableLike | Marginals | Genotypes | Paths
 Target = Name | Vector | None
+# Each row's unit, by a column's name or one value a row. None finds the units from the data, and
+# False takes every row and every unit of weight as independent.
+Groups = Name | Vector | Literal[False] | None
+
+_FEWEST_GROUPS = 4
+_UNCHECKED = (
+    "Counts cannot show repeated rows, units or drift, so the rows are taken as independent."
+)
 
 
 def open_data(
@@ -65,6 +77,7 @@ def prepare(
     covariates: StudyCovariates = None,
     *,
     weights: Weights = None,
+    groups: Groups = None,
     types: Types | None = None,
     client: Client | None = None,
     columns: Sequence[str] | None = None,
@@ -85,32 +98,45 @@ def prepare(
     """
     opened = open_data(data, types, client)
     if isinstance(opened, Genotypes):
-        if weights is not None or types:
-            raise InputError("Weights and types apply to tables, not to genotypes.")
+        if weights is not None or types or is_given(groups):
+            raise InputError("Weights, groups and types apply to tables, not to genotypes.")
         if packed:
             return _of_genotypes(opened, target, covariates, client)
-        opened, target = _snps_as_labels(opened, target)
+        (opened, target), groups = _snps_as_labels(opened, target), False
     covariates = cast(CovariatesLike, covariates)
     if isinstance(opened, Marginals):
         if weights is not None or types:
             raise InputError("Weights and types apply when counting; these marginals are counted.")
+        if is_given(groups):
+            raise InputError("Groups need rows, and marginals hold none.")
+        worth = 1.0 if groups is False else worth_of(opened)
+        opened = opened if worth == 1 else Marginals(opened.schema, opened.matrix / worth)
         problem, given = _of_marginals(opened, target, covariates, columns, jointly), None
+        notes = (*problem.notes, *[_UNCHECKED] * (groups is None))
+        problem = replace(problem, sampling=Sampling(worth=worth), notes=notes)
     else:
-        problem, given = _read_rows(opened, target, covariates, weights, types, columns, classes)
+        problem, given = _read_rows(
+            opened, target, covariates, weights, groups, types, columns, classes
+        )
     source, count = problem.source, problem.n_columns
     is_population = abs(source.n - 1) < 1e-6
-    if isinstance(source, TableDesign) and source.weights is not None:
+    sampling = problem.sampling
+    if isinstance(source, TableDesign) and source.weights is not None and sampling.copies is None:
         source = TableDesign(source.schema, source.codes, as_counts(source.weights))
     least = min_rows(source.n) * (not is_population) if min_count is None else min_count
-    source = settle(source, count, problem.has_target, least)
+    if sampling.units is not None:  # a label's weight no longer shows how few have it
+        least = max(least, min_rows(sampling.units.max() + 1))
+    source = settle(source, count, problem.has_target, least, sampling)
     counts = blocks_of(source.level_counts, source.offsets)
     reasons = (
         (c.key, c.why_unusable(own)) for c, own in zip(source.schema, counts[:count], strict=False)
     )
     problem = replace(
         problem, source=source, is_population=is_population, min_rows=least,
-        left_out={name: why for name, why in reasons if why},
+        left_out={name: why for name, why in reasons if why} | problem.left_out,
     )  # fmt: skip
+    if isinstance(source, TableDesign) and sampling:
+        problem = replace(problem, source=replace(source, units=_held_out_together(problem)))
     if problem.has_target and (why := problem.target.why_unusable(counts[-1])):
         why += ", so it is constant (one class)" * (not problem.target.identifier)
         raise InputError(f"The target {problem.target.key!r} cannot be used: {why}.")
@@ -119,8 +145,23 @@ def prepare(
     kinds = {
         name: c.kind for name, c in zip(given.names, source.schema.columns[count:], strict=False)
     }
-    coding = Covariates.fit(given, kinds, source.weights)
+    coding = Covariates.fit(given, kinds, source.weights).curved(
+        source.select(range(count, count + len(kinds)))
+    )
     return replace(problem, covariates=coding, terms=coding.terms(given))
+
+
+def is_given(groups: Groups) -> bool:
+    return groups is not None and groups is not False
+
+
+def _held_out_together(problem: Problem) -> Ints | None:
+    """The sampled groups, or else stretches of time if the target drifts, or else the cases."""
+    units, series = problem.sampling.units, problem.effects.series if problem.effects else None
+    if units is problem.sampling.copies and series and problem.has_target:
+        blocks = series.blocks(len(problem.source.schema) - 1)
+        return units if blocks is None else blocks
+    return units
 
 
 def as_counts(weights: Floats) -> Floats:
@@ -133,6 +174,7 @@ def _read_rows(
     target: Target,
     covariates: CovariatesLike,
     weights: Weights,
+    groups: Groups,
     types: Types | None,
     columns: Sequence[str] | None = None,
     classes: bool = False,
@@ -142,11 +184,16 @@ def _read_rows(
     if not table.n_rows:
         raise InputError("The table has no rows.")
     taken = [table.find(name) for name in (target, weights) if isinstance(name, Name)]
+    index = _read_groups(table, groups)
     named = covariate_names(covariates, table.n_rows)
     own = _covariates_among([table.find(name) for name in named or ()], taken)
     given = covariate_table(covariates, table) if named is None else table.pick(own)
     if columns is None:
-        spoken_for = {*taken, *own}
+        spoken_for = {
+            *taken,
+            *own,
+            *[table.find(g) for g in [groups] if is_given(g) and isinstance(g, Name)],
+        }
         columns = [n for n in table.names if n not in spoken_for and kinds.get(n) != "ignore"]
     rows, kept, notes = table.pick([*columns, *own]), None, []
     if named is None:  # a name that the data has too is changed here, and never shown
@@ -162,6 +209,11 @@ def _read_rows(
             lacking = ~present @ (np.ones(len(present)) if row_weights is None else row_weights)
             notes.append(f"{lacking:,.10g} rows with no {name!r} are left out.")
             kept = present if kept is None else kept & present
+        if isinstance(values, Numbers) and not (isinstance(target, Name) and name in kinds):
+            typos, note = find_typos(values, name, kept)
+            if note:
+                notes.append(note)
+                kept = ~typos if kept is None else kept & ~typos
         if kept is not None and not kept.any():
             raise InputError(f"The target {name!r} is missing in every row.")
         if not columns:
@@ -174,6 +226,7 @@ def _read_rows(
         rows, given = rows.take(chosen), given.take(chosen)
         values = None if values is None else values.take(chosen)
         row_weights = None if row_weights is None else row_weights[chosen]
+        index = None if index is None else index[chosen]
     if values is not None and rows.n_rows == 1 and row_weights is None:
         raise InputError("The table has only one row, and one sample shows no dependence.")
     kinds = {
@@ -184,17 +237,53 @@ def _read_rows(
     def fit(name: str, values: Values, weights: Floats | None) -> Column:
         counted = tally(values, weights)
         if name == last:
-            return Column(name, "categorical", tuple(sorted(counted.values, key=label_order)))
-        return fit_column(name, counted, MAX_LEVELS)  # `settle` joins the bins of what is no code
+            column = Column(name, "categorical", tuple(sorted(counted.values, key=label_order)))
+        else:  # `settle` joins the bins of what is no code
+            column = fit_column(name, counted, MAX_LEVELS)
+        return profiled(column, values, counted)
 
-    design = encode(rows, None, row_weights, kinds, fit)
+    design, sampling = encode(rows, None, row_weights, kinds, fit), Sampling()
+    if groups is not False:
+        sampling = find_sampling(design, rows, len(columns), kinds, index)
+    if sampling.copies is not None:
+        scaled, worth = as_evidence(sampling.copies, row_weights)
+        sampling = replace(sampling, worth=worth)
+        if scaled is not row_weights:  # bins follow from the weights and their scale
+            design = encode(rows, None, scaled, kinds, fit)
+    hidden = identifiers(design, len(columns), sampling, kinds, values is not None)
+    left_out = {c.key: "it names the units" for c in hidden.values() if c.name in sampling.names}
     # A copy, since a result may go back to the rows after the caller has changed theirs.
     amounts = values.values.copy() if isinstance(values, Numbers) else None
     problem = Problem(
-        design, len(columns), values is not None, amounts, covariates_apart=named is None,
-        notes=tuple(notes),
-    )  # fmt: skip
+        regrouped(design, hidden),
+        len(columns),
+        values is not None,
+        amounts,
+        covariates_apart=named is None,
+        sampling=sampling,
+        notes=(*notes, *sampling.notes),
+        left_out=left_out,
+    )
     return problem, given if given.names else None
+
+
+def _read_groups(table: Table, groups: Groups) -> Ints | None:
+    if groups is None or groups is False:
+        return None
+    if groups is True:
+        raise InputError("groups is a column's name, one value a row, None or False, not True.")
+    values = (
+        table.column(groups)
+        if isinstance(groups, Name)
+        else table.aligned(groups, "the vector of groups")
+    )
+    index = exact_codes(as_kind(values, None, "groups"))
+    if (count := len(np.unique(index))) < _FEWEST_GROUPS:
+        raise InputError(
+            f"Evidence needs at least {_FEWEST_GROUPS} groups, and there are {count}: "
+            "adjust for so few as a covariate."
+        )
+    return index
 
 
 def _of_marginals(

@@ -7,10 +7,12 @@ from itertools import compress
 import numpy as np
 
 from hgr.base.arrays import Bools, Floats, Ints, blocks_of, offsets_of
+from hgr.core.basis import FEW_VALUES
 from hgr.core.design import TableDesign
 from hgr.core.encoding import codes_of
 from hgr.core.marginals import Pairwise
 from hgr.core.schema import (
+    BINS,
     BLANK,
     MAX_REPEATED_VALUES,
     MIN_ROWS,
@@ -20,31 +22,47 @@ from hgr.core.schema import (
     fit_column,
     min_rows,
 )
+from hgr.prepare.identifiers import units_by_level
+from hgr.prepare.sampling import Sampling
 
-FEW_VALUES = 16  # up to here a number can have an effect for each value anyway
 _STRETCH = 64  # of neighbouring values, which are enough to judge a column against all others
 
 
-def settle(source: Pairwise, n_columns: int, has_target: bool, least: float) -> Pairwise:
+def settle(
+    source: Pairwise, n_columns: int, has_target: bool, least: float, sampling: Sampling
+) -> Pairwise:
     """Apply the rules to the columns and the covariates. A design's codes are rewritten.
 
-    Labels of under `least` rows are pooled, a lone value beside gaps becomes a flag, and whole
-    numbers that only name things get an effect for each value.
+    Labels of under `least` rows or units are pooled, a lone value beside gaps becomes a flag, and
+    whole numbers that only name things get an effect for each value.
     """
     schema, counts = source.schema, blocks_of(source.level_counts, source.offsets)
     codes = _codes_among_numbers(source, len(schema) - has_target, has_target)
-    starts, used = source.offsets[:-1], source.level_counts > 0
-    rarest = np.minimum.reduceat(np.where(used, source.level_counts, np.inf), starts).tolist()
+    starts, used, support = source.offsets[:-1], source.level_counts > 0, source.level_counts
+    # A value that only says which unit a row is of must not get an effect of its own.
+    shared = {name for cluster in sampling.clusters for name in cluster.attributes}
+    codes -= {j for j in codes if schema.names[j] in shared}
+    most_bins = None
+    if (units := sampling.units) is not None and least and isinstance(source, TableDesign):
+        support = units_by_level(source, units)
+        least = min(least, min_rows(units.max() + 1))
+        if has_target and units is not sampling.copies:
+            most_bins = max(int(units.max() + 1) // MIN_ROWS, 2)
+        for j in map(schema.index, sampling.names):
+            support[starts[j] : source.offsets[j + 1]] = counts[j]
+    rarest = np.minimum.reduceat(np.where(used, support, np.inf), starts).tolist()
     gaps = used[source.offsets[1:] - 1].tolist()
     changed = {}
     for j, old in enumerate(schema.columns[: len(schema) - has_target]):
         new = old
         if j in codes and has_target:
             new = old.as_labels()
+        elif most_bins and old.name in shared and old.kind == "numeric" and old.size > most_bins:
+            new = _binned(old, counts[j], min(most_bins, BINS))
         elif j not in codes and old.kind == "numeric" and old.size > MAX_REPEATED_VALUES:
             new = _binned(old, counts[j]) if isinstance(source, TableDesign) else old
         if new.kind == "categorical" and j < n_columns and rarest[j] < least:
-            common = counts[j][: len(new.levels)] >= least
+            common = support[starts[j] :][: len(new.levels)] >= least
             new = new if common.all() else replace(new, levels=tuple(compress(new.levels, common)))
         if gaps[j] and j < n_columns:
             new = as_flag(new, counts[j] if new is old else _counts_under(new, old, counts[j]))
@@ -79,9 +97,9 @@ def _counts_under(new: Column, old: Column, counts: Floats) -> Floats:
     return np.bincount(codes_of(new, old.values()), counts, new.width).astype(np.float64)
 
 
-def _binned(column: Column, counts: Floats) -> Column:
-    bins = fit_column(column.name, Tally(column.centres, counts[:-1]))
-    return replace(bins, numbered=column.numbered, notation=column.notation)
+def _binned(column: Column, counts: Floats, bins: int | None = None) -> Column:
+    new = fit_column(column.name, Tally(column.centres, counts[:-1], column.unit), bins=bins)
+    return replace(new, numbered=column.numbered, notation=column.notation)
 
 
 def _codes_among_numbers(source: Pairwise, count: int, has_target: bool) -> set[int]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import cast
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from hgr.errors import InputError
 from hgr.genome.panel import Panel
 from hgr.genome.study import Study
 from hgr.model.additive import AdditiveModel
+from hgr.prepare.sampling import DesignEffects, Sampling
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,7 @@ class Problem:
     min_rows: float = 0  # labels with fewer are pooled
     # The share of rows that had no target, and that marginals still hold between other columns.
     without_target: float = 0
+    sampling: Sampling = field(default_factory=Sampling)
     notes: tuple[str, ...] = ()
     left_out: dict[Name, str] = field(default_factory=dict)
 
@@ -46,6 +49,21 @@ class Problem:
     def n(self) -> float:
         """The total weight of the rows."""
         return self.source.n
+
+    @cached_property
+    def effects(self) -> DesignEffects | None:
+        """The design effects, unless the rows are independent."""
+        rows = isinstance(self.source, TableDesign) and self.sampling
+        return DesignEffects(cast(TableDesign, self.source), self.sampling) if rows else None
+
+    @cached_property
+    def target_effects(self) -> Floats:
+        """The design effect of each column with the target."""
+        return (
+            self.effects.with_target(range(self.n_columns))
+            if self.effects
+            else np.ones(self.n_columns)
+        )
 
     @property
     def target(self) -> Column:

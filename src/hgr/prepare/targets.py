@@ -2,15 +2,18 @@
 
 import numpy as np
 
-from hgr.base.arrays import Floats, blocks_of
+from hgr.base.arrays import Bools, Floats, blocks_of
 from hgr.base.stats import LEVEL, pillai_p_value
-from hgr.core.frames import Labels, Numbers, Values, as_labels
+from hgr.base.text import listed
+from hgr.core.frames import Labels, Numbers, Values, as_labels, label_of
 from hgr.core.marginals import Marginals
 from hgr.core.schema import BLANK, MAX_LEVELS, MIN_ROWS, min_rows, tally
 from hgr.errors import InputError
 from hgr.prepare.problem import Problem
 
 FEW_CLASSES = 20
+_TAIL = 20  # values, the fewest that show a tail
+_UNLIKELY = 9  # times the mean gap, which a Pareto tail passes once in 8,000 times
 # The χ² divergence of a column between the rows with a target and all rows. Correlations between
 # columns differ by about as much, and a selection ignores gains of that size.
 _MOST_SHIFT = 0.02
@@ -43,6 +46,47 @@ def blank_as_class(values: Values, weights: Floats | None) -> Values:
     if len(counted.values) != 1 or min(counted.weights[0], n - counted.weights[0]) < min_rows(n):
         return values
     return Labels(present.astype(np.int8), [BLANK, *tally(as_labels(values), weights).values])
+
+
+def find_typos(values: Numbers, name: str, kept: Bools | None) -> tuple[Bools, str | None]:
+    """The rows whose amount is one of a few that would decide a fit, and that the tail of the
+    others does not lead to. With them, a note.
+
+    In a Pareto tail the k-th gap between logarithms, times k, is exponential, and Hill's estimate
+    gives its mean. Lighter tails have smaller gaps, so a truly heavy tail stays.
+    """
+    usable = np.isfinite(values.values) & (True if kept is None else kept)
+    amounts, none = values.values if usable.all() else values.values[usable], np.zeros(0, np.bool_)
+    # One value of n is at most √n deviations out.
+    if len(amounts) < _TAIL or np.ptp(amounts) <= min(np.log(len(amounts)), 9) * amounts.std():
+        return none, None
+    centre = np.median(amounts)
+    far, counts = (a[::-1] for a in np.unique(np.abs(amounts - centre), return_counts=True))
+    top = far[far > 0][: MIN_ROWS + max(_TAIL, round(len(far) ** 0.5))]
+    if len(top) < _TAIL:
+        return none, None
+    gaps = np.arange(1, len(top)) * np.log(top[:-1] / top[1:])
+    squares = np.cumsum((counts * far**2)[::-1])[::-1]
+    for k in range(MIN_ROWS - 1, 0, -1):
+        # The gap must also be a slip of the hand, such as a digit too many.
+        stands_out = (
+            gaps[k - 1] > _UNLIKELY * gaps[MIN_ROWS - 1 :].mean() and top[k - 1] > 3 * top[k]
+        )
+        if (
+            stands_out
+            and squares[k - 1] > 1.2 * squares[k]
+            and counts[:k].sum() <= max(k, len(amounts) / 100)
+        ):
+            typos = usable & (np.abs(values.values - centre) >= top[k - 1])
+            rows = [
+                f"row {i + 1:,} ({label_of(values.values[i], values.unit)})"
+                for i in np.flatnonzero(typos)
+            ]
+            return typos, (
+                f"{name!r} is so far from all its other values in {listed(rows, 5)} that this is "
+                f"taken for a typo, and left out. To keep it, mark {name!r} numeric."
+            )
+    return none, None
 
 
 def may_be_classes(problem: Problem, most: int = FEW_CLASSES) -> bool:

@@ -8,10 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from hgr.base.arrays import Bools, Floats, Ints, blocks_of
-from hgr.core.basis import Whitening, bases
+from hgr.core.basis import FEW_VALUES, Whitening, bases, default_smoothness
 from hgr.core.design import Design, TableDesign
 from hgr.core.marginals import Marginals, Pairwise
-from hgr.prepare.levels import FEW_VALUES
 
 # In a table this narrow, every pair is counted once and folds subtract from those counts.
 _FEW_COLUMNS, _FEW_LEVELS = 64, 4000
@@ -55,11 +54,6 @@ class Features(Protocol):
     ) -> tuple[Ints, Ints]:
         """For `residuals` [k, component, row]: every column whose score for residual k may pass
         its weight times `limits[k]`, and then any others among the `count` best for the last."""
-
-
-def default_smoothness(n: float) -> int:
-    """How many smooth functions of a numeric column `n` rows can afford."""
-    return int(np.clip(round(n**0.25), 2, 12))
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,9 +107,9 @@ class TableFeatures:
         codes = self.design.codes
         codes = codes if len(rows) == self.design.n_rows else codes.take(rows, axis=1)
         between = (self, rest.design) if isinstance(rest, TableFeatures) else None
-        return replace(
-            self, source=TableDesign(self.source.schema, codes, weights), between=between
-        )
+        units = None if self.design.units is None else self.design.units[rows]
+        source = TableDesign(self.source.schema, codes, weights, units=units)
+        return replace(self, source=source, between=between)
 
     def gram(self, left: Ints, right: Ints | None = None) -> Floats:
         design, other = self.source, left if right is None else right

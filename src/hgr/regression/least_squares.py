@@ -8,8 +8,9 @@ from typing import cast
 
 import numpy as np
 
-from hgr.base.arrays import Array, Bools, Floats, Ints, offsets_of, stacked_indices
+from hgr.base.arrays import Array, Bools, Floats, Ints, blocks_of, offsets_of, stacked_indices
 from hgr.base.linalg import whitener
+from hgr.base.stats import LEVEL
 from hgr.base.threads import one_blas_thread
 from hgr.core.covariates import Covariates
 from hgr.core.design import Columns
@@ -91,6 +92,45 @@ class Regression(ABC):
     def sizes(self) -> Ints:
         """The number of features of each column; 0 for one that cannot be used."""
         return self.features.sizes
+
+    @cached_property
+    def design_effects(self) -> Floats:
+        """How many times as much each column may explain by chance as χ² would have it."""
+        return np.ones(len(self.sizes))
+
+    def by_chance(self, columns: Ints) -> Floats:
+        """The χ² that the best of as many noise columns would reach, were they like these.
+
+        Where rare levels meet a rare class or a skewed amount, the statistic has a longer tail than
+        χ²'s. So the law is a shifted χ² with its first three cumulants.
+        """
+        from scipy.special import chdtri
+
+        features, n, width = cast(TableFeatures, self.features), self.n, self.target.width
+        counts = blocks_of(features.source.level_counts, features.source.offsets)
+        powers = np.zeros((len(columns), 2))
+        for place, j in enumerate(columns.tolist()):
+            lengths = (features.whitening.bases[j] ** 2).sum(axis=1)
+            powers[place] = counts[j] / n @ lengths[:, None] ** [2, 3]
+        (fourth, sixth), sizes = self._target_powers, self.sizes[columns]
+        df = sizes * width
+        heavy = (
+            (powers[:, 0] - sizes * (sizes + 2)).clip(min=0)
+            * max(fourth - width * (width + 2), 0)
+            / n
+        )
+        second, third = (
+            2 * df + heavy,
+            8 * df + 12 * heavy + powers[:, 1] * sixth / n**2 * (heavy > 0),
+        )
+        matched = 8 * second**3 / third**2
+        quantile = chdtri(matched, LEVEL / len(self.sizes))
+        return np.asarray(df + (quantile - matched) * third / (4 * second))
+
+    @property
+    @abstractmethod
+    def _target_powers(self) -> Floats:
+        """The mean fourth and sixth powers of the whitened target's length."""
 
     @property
     def target(self) -> WhitenedTarget:
@@ -249,6 +289,30 @@ class RowRegression(Regression):
         return self._fit.transform.T @ self._centred()[0]
 
     @cached_property
+    def design_effects(self) -> Floats:
+        from scipy.special import chdtri
+
+        effects, width = np.ones(len(self.sizes)), self.target.width
+        if not isinstance(self.features, TableFeatures):
+            return effects
+        if self._target_powers[0] > 2 * width * (width + 2):  # twice a normal's kurtosis
+            used = np.flatnonzero(self.sizes)
+            effects[used] = self.by_chance(used) / chdtri(
+                self.sizes[used] * width, LEVEL / len(effects)
+            )
+        return np.asarray(effects.clip(min=1) * self.problem.target_effects)
+
+    @cached_property
+    def _target_powers(self) -> Floats:
+        squares = (
+            np.square(self._directions[self.rank :]).sum(axis=0)
+            * self.target.width
+            / max(self.variance.trace(), 1e-12)
+        )
+        fourth = squares * squares
+        return np.array([self._mean(fourth), self._mean(fourth * squares)])
+
+    @cached_property
     def _average(self) -> Callable[[Ints], Floats]:
         return self.features.averager(self._directions.T)
 
@@ -330,6 +394,11 @@ class CountedRegression(Regression):
     @property
     def _fit(self) -> _Fit:
         return self._fitted
+
+    @property
+    def _target_powers(self) -> Floats:
+        lengths = (self.by_code[:-1] ** 2).sum(axis=1)
+        return np.asarray(self.problem.target_counts / self.n @ lengths[:, None] ** [2, 3])
 
     def _moments(self, columns: Ints) -> Floats:
         return self._all_moments[stacked_indices(self.offsets, columns)]

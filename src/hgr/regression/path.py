@@ -14,7 +14,7 @@ from hgr.core.encoding import Types, Weights
 from hgr.core.frames import Label, Name
 from hgr.genome.study import StudyCovariates
 from hgr.model.additive import AdditiveModel, NewData
-from hgr.prepare.inputs import Data, Target, prepare, require_target
+from hgr.prepare.inputs import Data, Groups, Target, prepare, require_target
 from hgr.regression.least_squares import regression_of
 from hgr.regression.solver import TOLERANCE, solve_path
 
@@ -103,6 +103,7 @@ def lasso_path(
     max_active: int | None = None,
     tolerance: float = TOLERANCE,
     weights: Weights = None,
+    groups: Groups = None,
     types: Types | None = None,
     smooth: int | None = None,
     client: Client | None = None,
@@ -122,6 +123,7 @@ def lasso_path(
         max_active: End the path once this many columns are active.
         tolerance: The relative duality gap to reach at each penalty.
         weights: Row weights, or their column's name.
+        groups: Each row's independent unit. By default they are found from the data.
         types: "numeric", "categorical" or "ignore" for the columns to read otherwise.
         smooth: How many smooth functions make a numeric column's effect; 2 to 12 by default,
             growing with the rows.
@@ -134,6 +136,7 @@ def lasso_path(
         target,
         covariates,
         weights=weights,
+        groups=groups,
         types=types,
         client=client,
         min_count=0,

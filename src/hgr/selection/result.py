@@ -148,13 +148,14 @@ class Selection(Fitted):
         return f"{count} selected for {target}: {figure}{state}"
 
     def __repr__(self) -> str:
+        heading = "\n".join([self.summary(), *self.notes])
         if not self.columns:
-            return self.summary()
+            return heading
         frame = self.to_frame()
         if self.panel is not None:
             few = [re.sub(r"^((?:[^,]*, ){2}).*", r"\1…", text) for text in frame["partners"]]
             frame.replace_column(-1, pl.Series("partners", few))
-        return f"{self.summary()}\n{text_table(frame, 30)}"
+        return f"{heading}\n{text_table(frame, 30)}"
 
     def validate(self) -> None:
         outputs = len(self.classes) if self.classes and len(self.classes) > 2 else 1

@@ -163,6 +163,7 @@ def search(regression: Regression, k: int | None, *, fair: bool) -> Ranking:
     chance = weights**2
     if not fair:
         chance = (chance - chance[regression.sizes <= _FREE_FEATURES].max(initial=0)).clip(min=0)
+    chance = chance + weights**2 * (regression.design_effects - 1)
     ranking = Ranking.empty(regression.target.width)
     if k == 0 or not regression.sizes.any():
         return ranking
@@ -215,7 +216,8 @@ def own_p_values(regression: Regression, columns: Ints) -> Floats:
         regression.norms(regression.cross(columns), columns, 1)[:, 0] ** 2,
         regression.sizes[columns],
     )
-    return p_values(regression, gains, sizes, regression.variance.trace() - gains, sizes)
+    left = regression.variance.trace() - gains
+    return p_values(regression, gains / regression.design_effects[columns], sizes, left, sizes)
 
 
 def p_values(
@@ -269,7 +271,14 @@ def _significant(
         line = LEVEL * (len(columns) + 1) / len(regression.sizes)
         if (
             gain < _NEGLIGIBLE
-            or p_values(regression, np.array(gain), pool.sizes[column], left, used) >= line
+            or p_values(
+                regression,
+                gain / regression.design_effects[pool.columns[column]],
+                pool.sizes[column],
+                left,
+                used,
+            )
+            >= line
         ):
             break
         columns.append(column)

@@ -18,7 +18,7 @@ from hgr.errors import InputError
 from hgr.genome.study import StudyCovariates
 from hgr.model.additive import AdditiveModel
 from hgr.model.link import Link, link_from_rows
-from hgr.prepare.inputs import Data, Target, prepare, require_target
+from hgr.prepare.inputs import Data, Groups, Target, prepare, require_target
 from hgr.prepare.problem import Problem
 from hgr.prepare.targets import may_be_classes, order_means_nothing
 from hgr.regression.least_squares import CountedRegression, Regression, RowRegression, regression_of
@@ -36,6 +36,7 @@ def select(
     covariates: StudyCovariates = None,
     *,
     weights: Weights = None,
+    groups: Groups = None,
     types: Types | None = None,
     smooth: int | None = None,
     client: Client | None = None,
@@ -49,13 +50,21 @@ def select(
             number does, which on noise is none.
         covariates: Names of columns, or values for each row, that are always in the model.
         weights: Row weights, or their column's name. A weight of 2 is the row written twice.
+        groups: Each row's independent unit. By default they are found from the data.
         types: "numeric", "categorical" or "ignore" for the columns to read otherwise.
         smooth: How many smooth functions make a numeric column's effect.
         client: A Dask client, to read files or sweep SNPs on a cluster.
     """
     require_target(data, target)
     problem = prepare(
-        data, target, covariates, weights=weights, types=types, client=client, packed=True
+        data,
+        target,
+        covariates,
+        weights=weights,
+        groups=groups,
+        types=types,
+        client=client,
+        packed=True,
     )
     stated = isinstance(target, Name) and str(target).casefold() in (
         str(n).casefold() for n in types or ()
@@ -114,7 +123,7 @@ def select_columns(
         evidence=evidence,
         held_out=isinstance(regression, RowRegression),
         lower_bound=float(top_correlations(regression, ranking.steps().sum(axis=0)[None])[0]),
-        n=regression.n,
+        n=round(regression.n * problem.sampling.worth, 6),
         notes=tuple(notes),
         converged=ranking.converged,
     )
@@ -181,7 +190,16 @@ def _why_related_left_out(
     residual = cross - across @ ranking.coefficients(len(ranking.columns))
     gains = regression.norms(residual, columns, 1)[:, 0] ** 2
     left = regression.variance.trace() - (ranking.explained**2).sum() - gains
-    helps = p_values(regression, gains, sizes, left, ranking.offsets[-1] + sizes) < level
+    helps = (
+        p_values(
+            regression,
+            gains / regression.design_effects[columns],
+            sizes,
+            left,
+            ranking.offsets[-1] + sizes,
+        )
+        < level
+    )
     reasons = {}
     starts = offsets_of(sizes)
     for place, j in enumerate(columns.tolist()):

@@ -5,12 +5,10 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 import numpy as np
-from scipy.special import chdtri
 
-from hgr.base.arrays import Array, Floats, Ints, blocks_of
+from hgr.base.arrays import Array, Floats, Ints
 from hgr.base.linalg import whitener
 from hgr.base.progress import track
-from hgr.base.stats import LEVEL
 from hgr.core.design import TableDesign
 from hgr.core.folds import draw_folds, row_order
 from hgr.core.schema import Column, Schema
@@ -68,7 +66,9 @@ def held_out_curve(regression: RowRegression, size: int, fair: bool) -> Curve:
     )
     share = min(1 / FOLDS, 2 * _ENOUGH_ROWS / regression.n)
     count = min(FOLDS, math.ceil(_ENOUGH_ROWS / (share * regression.n)))
-    folds = draw_folds(_row_order(regression), regression.weights, [share] * count)
+    units = getattr(regression.design, "units", None)
+    folds = draw_folds(_row_order(regression), regression.weights, [share] * count, units)
+    by_unit = []  # each unit's weight, and its sums of losses
     folds, n, scores = [fold for fold in folds if len(fold[0])], 0.0, []
     for rows, row_weights in track(folds, "Checking on held-out rows", len(folds)):
         train, test = regression.split(rows, row_weights)
@@ -86,6 +86,12 @@ def held_out_curve(regression: RowRegression, size: int, fair: bool) -> Curve:
             losses + weights @ loss,
             products + loss.T * weights @ loss,
         )
+        if units is not None:
+            order = np.argsort(units[rows], kind="stable")
+            starts = np.flatnonzero(np.diff(units[rows][order], prepend=-1))
+            by_unit.append(
+                np.add.reduceat((weights[:, None] * np.c_[np.ones(len(loss)), loss])[order], starts)
+            )
         # The scoring of the classes is part of the model, so it too comes from the other folds.
         steps = ranking.steps()
         fitted = np.concatenate([np.zeros((1, *steps.shape[1:])), steps.cumsum(axis=0)])[reached]
@@ -94,6 +100,10 @@ def held_out_curve(regression: RowRegression, size: int, fair: bool) -> Curve:
         moments += [weights @ (f * g), weights @ (f * f), weights @ (g * g)]
     means = losses / n
     covariance = products / n - np.outer(means, means)
+    if by_unit:  # the sandwich
+        totals = np.concatenate(by_unit)
+        excess = totals[:, 1:] - totals[:, :1] * means
+        covariance = excess.T @ excess / n
     spread = (covariance.diagonal() + covariance.diagonal()[:, None] - 2 * covariance).clip(min=0)
     correlations = moments[0] / np.sqrt(moments[1] * moments[2]).clip(min=1e-300)
     scale = max(means[0], 1e-300)
@@ -114,7 +124,14 @@ def corrected_curve(regression: CountedRegression, ranking: Ranking) -> Curve:
     # columns explain is taken out inexactly, and is noise to later ones.
     earlier = regression.target.width - total + gains.cumsum() - gains
     noise = (total - gains.cumsum()).clip(min=0) + problem.without_target * earlier
-    chance = _by_chance(regression, ranking.columns) * noise / free / regression.target.width
+    # A column must pass the best of the noise columns, and what fitting it costs on new rows.
+    cost = 2 * regression.sizes[ranking.columns] * regression.target.width
+    chance = (
+        np.maximum(regression.by_chance(ranking.columns), cost)
+        * noise
+        / free
+        / regression.target.width
+    )
     kept = 1 - chance * (not problem.is_population) / gains.clip(min=1e-300)
     size = int(np.flatnonzero(kept > 0).max(initial=-1)) + 1
     if size and not (problem.is_population or _would_hold(regression, ranking, size)):
@@ -143,31 +160,6 @@ def _would_hold(regression: CountedRegression, ranking: Ranking, size: int) -> b
         explained - 2 * left * ranking.offsets[size] * regression.target.width / n
         > 2 * np.sqrt(squares / n)
     )
-
-
-def _by_chance(regression: CountedRegression, columns: Ints) -> Floats:
-    """The χ² that each of these columns must pass: that of the best of the noise columns, or twice
-    its degrees of freedom, which is what fitting it costs on new rows.
-
-    Where rare levels meet a rare class the statistic has a longer tail than χ²'s. So the law is a
-    shifted χ² with its first three cumulants.
-    """
-    source, n, width = regression.features.source, regression.n, regression.target.width
-    counts, powers = blocks_of(source.level_counts, source.offsets), np.zeros((len(columns), 2))
-    for place, j in enumerate(columns.tolist()):
-        lengths = (regression.features.whitening.bases[j] ** 2).sum(axis=1)
-        powers[place] = counts[j] / n @ lengths[:, None] ** [2, 3]
-    lengths = (regression.by_code[:-1] ** 2).sum(axis=1)
-    fourth, sixth = regression.problem.target_counts / n @ lengths[:, None] ** [2, 3]
-    sizes = regression.sizes[columns]
-    df = sizes * width
-    heavy = (
-        (powers[:, 0] - sizes * (sizes + 2)).clip(min=0) * max(fourth - width * (width + 2), 0) / n
-    )
-    second, third = 2 * df + heavy, 8 * df + 12 * heavy + powers[:, 1] * sixth / n**2 * (heavy > 0)
-    matched = 8 * second**3 / third**2
-    quantile = chdtri(matched, LEVEL / len(regression.sizes))
-    return np.asarray(np.maximum(df + (quantile - matched) * third / (4 * second), 2 * df))
 
 
 def top_correlations(regression: Regression, fitted: Floats) -> Floats:

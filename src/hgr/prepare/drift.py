@@ -1,0 +1,256 @@
+"""Rows in time: which column orders them, how long each column remembers, and which relations are
+more than two columns drifting."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from hgr.base.arrays import Codes, Floats, Ints
+from hgr.base.jit import kernel
+from hgr.base.stats import LEVEL
+from hgr.core.basis import basis
+from hgr.core.design import TableDesign
+from hgr.core.folds import row_order
+from hgr.core.frames import Numbers, Table
+from hgr.prepare.profiles import Profiled
+
+_FEWEST_ROWS = 30
+_HEAD = 20_000  # rows in order, which show whether a column drifts
+_MOST_STEPS = 1 << 15  # longer series are thinned for their spectra
+_FEWEST_BLOCKS = 10
+_SIZES = (1, 4, 12)  # of the sets of functions with which one column explains another
+
+
+@dataclass(frozen=True, eq=False)
+class Time:
+    order: Ints  # of the rows
+    clock: str | None  # the column that gives it
+
+
+def find_time(
+    design: TableDesign, columns: Sequence[Profiled], rows: Table, last: int, by_position: bool
+) -> Time | None:
+    """The order in which some columns drift: that of a date or of a count in equal steps."""
+    count = design.n_rows
+    if count < _FEWEST_ROWS:
+        return None
+    clocks = [
+        (c.unit == "date", c.distinct, -j)
+        for j, c in enumerate(columns[:last])
+        if (c.unit == "date" and c.distinct >= _FEWEST_ROWS) or (c.regular and c.distinct == count)
+    ]
+    if not clocks:
+        # No sorting makes two numbers wander, each from its own last value.
+        numbers = [
+            j for j, c in enumerate(columns) if c.kind == "numeric" and c.distinct > count / 4
+        ]
+        if len(numbers) < 2 or not by_position:
+            return None
+        memory, rises = _lag_one(design.codes, np.array(numbers), np.arange(min(count, _HEAD)))
+        wander = np.count_nonzero(memory > 0.8) > 1 and (np.abs(rises) < 1).all()
+        return Time(np.arange(count), None) if wander else None
+    j = -max(clocks)[2]
+    values = rows.column(columns[j].name)
+    assert isinstance(values, Numbers)
+    tied = columns[j].distinct < count
+    order = row_order(design, values.values) if tied else np.argsort(values.values, kind="stable")
+    others = np.delete(np.arange(len(columns)), j)
+    # Rows of one time are in an order that follows from their content, so only steps count.
+    head = order[np.unique(values.values[order], return_index=True)[1]] if tied else order
+    memory = _lag_one(design.codes, others, head[:_HEAD])[0]
+    return (
+        Time(order, columns[j].name) if (memory > max(0.15, 4 / np.sqrt(len(head)))).any() else None
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """The columns of a design, in the order of time."""
+
+    design: TableDesign
+    time: Time
+
+    def _functions(self, j: int, size: int, rows: Ints) -> Floats:
+        """[row, function] of a column: a number's smoothest first, and labels' most lasting."""
+        column, (start, stop) = self.design.schema[j], self.design.offsets[j : j + 2]
+        counts, codes = self.design.level_counts[start:stop].copy(), self.design.codes[j, rows]
+        counts[-1] *= not counts[:-1].any()  # a gap counts as average
+        features = basis(column, counts, size)[:, : _SIZES[-1]]
+        if column.kind == "categorical":
+            lagged = features[codes[1:_HEAD]].T @ features[codes[:_HEAD][:-1]]
+            features = features @ np.linalg.eigh(lagged + lagged.T)[1][:, ::-1]
+        return np.asarray(features[:, :size][codes])
+
+    @cached_property
+    def autocorrelations(self) -> Floats:
+        """[lag from 1, column], of a column's level or its spread, until they first fall to 0."""
+        from scipy.fft import irfft, next_fast_len, rfft
+
+        n, found = self.design.n_rows, []
+        for j in range(len(self.design.schema)):
+            values = self._functions(j, 2, self.time.order).T.astype(np.float32)
+            if not len(values) or (values[:, 1:] * values[:, :-1]).mean(axis=1).max() < 2 / np.sqrt(
+                n
+            ):
+                found.append(np.empty(0))
+                continue
+            size = next_fast_len(3 * n // 2, real=True)
+            sums = irfft(np.abs(rfft(values - values.mean(axis=1, keepdims=True), size)) ** 2, size)
+            lags = sums[:, 1 : n // 2] / sums[:, :1].clip(min=1e-30)
+            found.append(
+                np.trim_zeros((lags * np.minimum.accumulate(lags > 0, axis=1)).max(axis=0))
+            )
+        out = np.zeros((max(map(len, found)), len(found)))
+        for column, own in zip(out.T, found, strict=True):
+            column[: len(own)] = own
+        return out
+
+    def blocks(self, j: int) -> Ints | None:
+        """Each row's stretch of time, ten times as long as column j remembers, if it does."""
+        n, memory = self.design.n_rows, 1 + 2 * self.autocorrelations[:, j].sum()
+        if memory < 1.5:
+            return None
+        blocks = np.empty(n, np.int64)
+        blocks[self.time.order] = np.arange(n) * max(_FEWEST_BLOCKS, int(n / 10 / memory)) // n
+        return blocks
+
+    def p_value(self, x: int, y: int) -> float:
+        """Whether either column explains the other better than a drift of its own would, or both
+        follow a trend."""
+        clock = None if self.time.clock is None else self.design.schema.index(self.time.clock)
+        tests = [self._explains(a, b) for a, b in ((x, y), (y, x)) if b != clock]
+        if clock is not None and len(tests) == 2 and min(tests) > 1e-9:
+            tests.append(max(1 if self.is_walk(j) else self._explains(clock, j) for j in (x, y)))
+        return min(min(tests) * len(tests), 1.0)
+
+    def is_walk(self, j: int) -> bool:
+        """Whether a column is best described as a random walk, with no noise around it."""
+        response = self._cosines(j)[:, :1]
+        if not response.size:
+            return False
+        best = self._deviances(
+            self._by_band(response, response)[:, 0, 0] @ self._precisions.T
+        ).argmin()
+        power, back, noise = self._models[best]
+        return bool(power <= 1 and back < len(self._steps) and noise * len(self._steps) < 10)
+
+    def _explains(self, x: int, y: int) -> float:
+        """A likelihood ratio test of y's regression on x, where the errors are a drift plus noise.
+
+        Cosines of time make such errors independent, so it is weighted least squares.
+        """
+        from scipy.fft import idct
+        from scipy.special import chdtrc
+
+        both, width = (
+            np.hstack([self._cosines(x), self._cosines(y)[:, :1]]),
+            self._cosines(x).shape[1],
+        )
+        if not width or both.shape[1] == width:
+            return 1.0
+        moments = np.tensordot(self._precisions, self._by_band(both, both), 1)
+        moments += 1e-9 * moments[:, -1:, -1:] * np.eye(width + 1)
+        total = moments[:, -1, -1]
+        left = total[:, None] - np.cumsum(np.linalg.cholesky(moments)[:, -1, :-1] ** 2, axis=1)
+        sizes, p_value = np.unique(np.minimum(_SIZES, min(width, len(both) // 8))).tolist(), 1.0
+        for k in sizes:
+            deviances = self._deviances(left[:, k - 1])
+            best = deviances.argmin()
+            # With Bartlett's correction for few rows.
+            gain = max(self._deviances(total).min() - deviances[best], 0) * (
+                1 - (k + 8) / len(both)
+            )
+            if chdtrc(k, gain) < LEVEL:
+                # Columns that jump, or are restless at the same times, agree more by chance.
+                fit = both[:, :k] @ np.linalg.solve(moments[best, :k, :k], moments[best, :k, -1])
+                scales = np.sqrt(self._precisions[best]).repeat(np.diff(self._bands))
+                steps = idct(
+                    np.pad(np.array([fit, both[:, -1] - fit]) * scales, ((0, 0), (1, 0))),
+                    norm="ortho",
+                )
+                squares = steps**2
+                gain /= max(squares.prod(axis=0).mean() / squares.mean(axis=1).prod(), 1)
+            p_value = min(p_value, float(chdtrc(k, gain)) * len(sizes))
+        return p_value
+
+    def _deviances(self, squares: Floats) -> Floats:
+        widths = np.diff(self._bands)
+        return np.asarray(widths.sum() * np.log(squares) - np.log(self._precisions) @ widths)
+
+    def _by_band(self, left: Floats, right: Floats) -> Floats:
+        return np.array([left[a:b].T @ right[a:b] for a, b in pairwise(self._bands)])
+
+    def _cosines(self, j: int) -> Floats:
+        """[frequency from 1, function]."""
+        from scipy.fft import dct
+
+        if j not in self._known:
+            self._known[j] = dct(self._functions(j, _SIZES[-1], self._steps), axis=0, norm="ortho")[
+                1:
+            ].astype(np.float32)
+        return self._known[j].astype(np.float64)
+
+    @cached_property
+    def _known(self) -> dict[int, Floats]:
+        return {}
+
+    @cached_property
+    def _steps(self) -> Ints:
+        return self.time.order[:: 1 + self.design.n_rows // _MOST_STEPS]
+
+    @cached_property
+    def _bands(self) -> Ints:
+        """Of frequencies, within which a spectrum is nearly flat."""
+        return np.unique(np.geomspace(1, len(self._steps), 60).round().astype(np.int64)) - 1
+
+    @cached_property
+    def _models(self) -> Floats:
+        """[model, (power, return, noise)] of the spectra `(λ / λ₁ + return)^-power + noise`."""
+        top = float(len(self._steps)) ** 2
+        return np.array(
+            [
+                (power, back, noise)
+                for power in (0.75, 1, 2)
+                for back in (0, *np.geomspace(30, top / 3, 7))
+                for noise in (
+                    0,
+                    *(1 + back) ** -power * np.geomspace((top / (1 + back)) ** -power, 30, 20),
+                )
+            ]
+        )
+
+    @cached_property
+    def _precisions(self) -> Floats:
+        """[model, band]."""
+        middles = (self._bands[:-1] + self._bands[1:] + 1) / 2
+        power, back, noise = self._models.T[:, :, None]
+        steps = np.sin(np.pi / 2 * middles / len(self._steps)) ** 2
+        return np.asarray(1 / ((steps / steps[0] + back) ** -power + noise))
+
+
+@kernel
+def _lag_one(codes: Codes, columns: Ints, order: Ints) -> Floats:
+    """Each column's autocorrelation, of its codes or their distance from the mean; and the share
+    of its changes that are rises, less that of falls."""
+    out = np.zeros((2, len(columns)))
+    for k in range(len(columns)):
+        x, mean = codes[columns[k]], 0.0
+        for row in order:
+            mean += x[row] / len(order)
+        level, spread, far, steps, far_steps, rises, changes = 0.0, 0.0, 0.0, 0.0, 0.0, 0, 0
+        for i in range(1, len(order)):
+            now, before = x[order[i]] - mean, x[order[i - 1]] - mean
+            level, spread, far = level + now**2, spread + abs(now), far + 1
+            steps, far_steps = (
+                steps + (now - before) ** 2,
+                far_steps + (abs(now) - abs(before)) ** 2,
+            )
+            rises, changes = rises + (now > before) - (now < before), changes + (now != before)
+        spread = level - spread**2 / far
+        if changes:
+            of_spread = 1 - far_steps / 2 / spread if spread > 1e-6 * level else 0.0
+            out[0, k], out[1, k] = max(1 - steps / 2 / level, of_spread), rises / changes
+    return out
