@@ -158,10 +158,12 @@ def _is_harmless(design: TableDesign, mass: Floats) -> bool:
 def _copies_note(count: float, matter: bool) -> str | None:
     if not count:
         return None
-    found = f"{count:,.0f} rows repeat another, which chance does not explain"
+    found = f"Chance does not explain {count:,.0f} repeated row{'s' * (int(count) > 1)}"
     if not matter:
-        return f"{found}; they are too few to matter."
-    return f"{found}, so they add no evidence. If each is a case, pass groups=False (--no-groups)."
+        return f"{found}, but so few do not matter."
+    return (
+        f"{found}, so repeats add no evidence. If each is a case, pass groups=False (--no-groups)."
+    )
 
 
 def _numbers_rows(column: Profiled, design: TableDesign) -> bool:

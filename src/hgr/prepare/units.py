@@ -20,6 +20,7 @@ from hgr.prepare.profiles import TIES, Profiled, agreement_by_chance, exact_code
 _MANY_UNITS = 15  # fewer labels are more likely kinds, such as species, than a sample of units
 _MANY_ATTRIBUTES = 3  # one or two may be other names of the same kinds
 _MOST_UNEVEN = 4  # geometric sizes give 2
+_MOST_DISTINCT = 0.8  # of the cases
 _MOST_TRIED, _MOST_KEPT = 8, 3
 _HEAD = 4000  # rows, in which runs are looked for
 
@@ -64,7 +65,9 @@ def find_clusters(
     """The columns before `last` may name units, unless the user `stated` their kind."""
     cases = design.n_rows if copies is None else int(copies.max()) + 1
     chance = agreement_by_chance(design)
-    recurring = [j for j, c in enumerate(columns) if len(c.ties) and c.distinct <= 0.8 * cases]
+    recurring = [
+        j for j, c in enumerate(columns) if len(c.ties) and c.distinct <= _MOST_DISTINCT * cases
+    ]
     ties = np.full((len(recurring), TIES, 2), -1)
     for own, j in zip(ties, recurring, strict=True):
         pairs = columns[j].ties
@@ -124,6 +127,8 @@ def _judge(
 ) -> Cluster | None:
     """The groups that column j makes, if they are units."""
     key, sizes, first = columns[j], np.bincount(index), _first_rows(index)
+    if len(sizes) > _MOST_DISTINCT * cases:
+        return None
     varied = np.flatnonzero([column.distinct > 1 for column in columns])
     constant = varied[_constant_within(design, index, varied)].tolist()
     keys = [k for k in constant if columns[k].distinct >= 0.9 * key.distinct]
@@ -160,9 +165,12 @@ def _judge(
     sampled = personal or not names
     sampled |= usual < WELL_KNOWN and (called or len(names) > 1 or (planned and described))
     sampled |= usual < WELL_KNOWN / 2 and planned and bool(attributes)
+    sampled |= usual < WELL_KNOWN and planned and _has_waves(design, columns, index)
     if any(columns[k].name in stated for k in names):
         sampled = personal = False
     source = ", ".join(repr(columns[k].key) for k in (names or [j, *attributes])[:3])
+    if sampled:  # then a plain number, such as a year, may still show a trend
+        names = [k for k in names if _is_name(columns[k])]
     return Cluster(
         index, source, tuple(columns[k].name for k in names if k < last),
         tuple(columns[k].name for k in constant if k not in names), bool(sampled), bool(personal),
@@ -191,7 +199,11 @@ def _runs(
     count, starts = int(index[-1]) + 1, np.append(0, np.flatnonzero(changes))
     if not max(2 * _MANY_UNITS, np.sqrt(cases)) <= count <= 0.6 * cases:
         return []
-    if _unevenness(np.bincount(index)) > _MOST_UNEVEN:  # flags that switch now and then
+    # A flag that only switches now and then has some very long runs, and many of one row.
+    sizes = np.bincount(index)
+    if _unevenness(sizes) > _MOST_UNEVEN or (
+        len(steady) < _MANY_ATTRIBUTES and (sizes == 1).mean() > 0.25
+    ):
         return []
     patterns = np.unique(design.codes[np.ix_(np.array(steady), starts)], axis=1).shape[1]
     # Sorting gives each pattern one run, and most of the possible patterns occur.
@@ -213,6 +225,16 @@ def _may_be_units(count: int, cases: int) -> bool:
 
 def _is_name(column: Profiled) -> bool:
     return column.kind == "categorical" or _is_called_a_unit(column)
+
+
+def _has_waves(design: TableDesign, columns: Sequence[Profiled], index: Ints) -> bool:
+    """Whether some number, such as a year or a visit, tells apart the rows of every group."""
+    most = np.bincount(index).max()
+    return any(
+        len(np.unique(index << 16 | design.codes[j])) == len(index)
+        for j, column in enumerate(columns)
+        if column.kind == "numeric" and most <= column.distinct <= 1.5 * most
+    )
 
 
 def _are_alike(sizes: Floats | Ints) -> bool:
