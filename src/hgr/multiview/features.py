@@ -16,7 +16,7 @@ from hgr.core.design import TableDesign
 from hgr.core.encoding import Types, Weights, as_kind, encode, read_types, read_weights
 from hgr.core.frames import Name, Numbers, Table, Vector
 from hgr.core.marginals import Marginals, Pairwise
-from hgr.core.schema import MIN_ROWS, Column, Schema
+from hgr.core.schema import MIN_ROWS, Column, Schema, tally
 from hgr.errors import InputError
 from hgr.multiview.linear import ArrayTable, LinearColumn, LinearFeatures, centre, whole_array
 from hgr.prepare.inputs import Groups, as_counts, is_given, prepare
@@ -146,8 +146,10 @@ def make_features(
         if not (n := data.n_rows if weights is None else weights.sum()):
             raise InputError("The table has no rows.")
         if numeric == "linear":
-            # Linear views have no codes, and only weights or groups are worth making some for.
-            if groups is not False and (weights is not None or groups is not None):
+            # Linear views have no codes, and making some would double the time of a plain table.
+            first = data.column(names[0])
+            plain = weights is None and groups is None and len(tally(first).values) == len(first)
+            if groups is not False and not plain:
                 found = prepare(data, weights=weights, groups=groups, types=types, columns=names)
                 design = cast(TableDesign, found.source)
                 weights, units, notes = design.weights, design.units, list(found.notes)
@@ -165,7 +167,7 @@ def make_features(
     else:
         source = encode(data, Schema(()), weights)
     if units is not None and isinstance(source, TableDesign):
-        source = replace(source, units=units)
+        source = replace(source, weights=weights, counted=None, units=units)
     linear = linear or LinearFeatures((), np.empty((0, getattr(source, "n_rows", 0))), np.zeros(0))
     size = _smooth_size(source) if isinstance(numeric, str) else numeric
     n_columns = [len(own) for own in views.values()]

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from hgr.base.arrays import Codes, Floats, Ints
+from hgr.base.arrays import Bools, Codes, Floats, Ints
 from hgr.base.jit import kernel
 from hgr.base.stats import LEVEL
 from hgr.core.basis import basis
@@ -20,7 +20,10 @@ from hgr.prepare.profiles import Profiled
 _FEWEST_ROWS = 30
 _HEAD = 20_000  # rows in order, which show whether a column drifts
 _MOST_STEPS = 1 << 15  # longer series are thinned for their spectra
+_BINNED_STEPS = 1024  # in a longer walk a step is smaller than a bin
 _FEWEST_BLOCKS = 10
+# The deviance by which another kind of drift fits better by chance: Akaike's, for two parameters.
+_OTHER_DRIFT = 4
 _SIZES = (1, 4, 12)  # of the sets of functions with which one column explains another
 
 
@@ -127,15 +130,33 @@ class Series:
         return min(min(tests) * len(tests), 1.0)
 
     def is_walk(self, j: int) -> bool:
-        """Whether a column is best described as a random walk, with no noise around it."""
-        response = self._cosines(j)[:, :1]
+        """Whether a column wanders from its last value, and is no trend or season plus noise."""
+        from scipy.fft import dct
+
+        if len(self._steps) > _BINNED_STEPS:
+            return self._thinned.is_walk(j)
+        column, response = self.design.schema[j], self._cosines(j)[:, :1]
         if not response.size:
             return False
-        best = self._deviances(
-            self._by_band(response, response)[:, 0, 0] @ self._precisions.T
-        ).argmin()
-        power, back, noise = self._models[best]
-        return bool(power <= 1 and back < len(self._steps) and noise * len(self._steps) < 10)
+        if column.kind == "numeric":  # ranks would put corners into a smooth curve
+            values = np.append(column.centres, np.nan)[self.design.codes[j, self._steps]]
+            response = dct(np.nan_to_num(values - np.nanmean(values)), norm="ortho")[1:, None]
+        # A smooth curve leaves the quicker changes to its noise, which is white.
+        late = self._bands[:-1] >= len(self._steps) / 6
+        squares = self._precisions @ (self._by_band(response, response)[:, 0, 0] * late)
+        deviances, (power, back, noise) = self._deviances(squares + 1e-300, late), self._models.T
+        best = np.flatnonzero((power <= 1) & (back == 0))
+        best = best[deviances[best].argmin()]
+        # Bins add a little noise, but it must not outweigh the steps at the middle frequency.
+        floor = noise[best] * (len(self._steps) ** 2 / 5) ** power[best] > 2
+        if floor or deviances[best] > deviances[noise.argmax()] - _OTHER_DRIFT / 2:
+            return False
+        # Fisher's test for a period, which shows in two neighbouring cosines.
+        whitened = (response[:, 0] ** 2 * self._precisions[best].repeat(np.diff(self._bands)))[
+            _SIZES[1] :
+        ]
+        peak = (whitened[1:] + whitened[:-1]).max() / np.median(whitened) * 0.455  # χ²'s median
+        return bool(peak < 3 * np.log(1000 * len(whitened)))
 
     def _explains(self, x: int, y: int) -> float:
         """A likelihood ratio test of y's regression on x, where the errors are a drift plus noise.
@@ -156,13 +177,13 @@ class Series:
         total = moments[:, -1, -1]
         left = total[:, None] - np.cumsum(np.linalg.cholesky(moments)[:, -1, :-1] ** 2, axis=1)
         sizes, p_value = np.unique(np.minimum(_SIZES, min(width, len(both) // 8))).tolist(), 1.0
+        alone = self._deviances(total)
         for k in sizes:
             deviances = self._deviances(left[:, k - 1])
+            deviances += _OTHER_DRIFT * (alone > alone.min())
             best = deviances.argmin()
             # With Bartlett's correction for few rows.
-            gain = max(self._deviances(total).min() - deviances[best], 0) * (
-                1 - (k + 8) / len(both)
-            )
+            gain = max(alone.min() - deviances[best], 0) * (1 - (k + 8) / len(both))
             if chdtrc(k, gain) < LEVEL:
                 # Columns that jump, or are restless at the same times, agree more by chance.
                 fit = both[:, :k] @ np.linalg.solve(moments[best, :k, :k], moments[best, :k, -1])
@@ -176,8 +197,8 @@ class Series:
             p_value = min(p_value, float(chdtrc(k, gain)) * len(sizes))
         return p_value
 
-    def _deviances(self, squares: Floats) -> Floats:
-        widths = np.diff(self._bands)
+    def _deviances(self, squares: Floats, bands: Bools | bool = True) -> Floats:
+        widths = np.diff(self._bands) * bands
         return np.asarray(widths.sum() * np.log(squares) - np.log(self._precisions) @ widths)
 
     def _by_band(self, left: Floats, right: Floats) -> Floats:
@@ -194,12 +215,18 @@ class Series:
         return self._known[j].astype(np.float64)
 
     @cached_property
+    def _thinned(self) -> "Series":
+        return Series(
+            self.design, Time(self._steps[:: 1 + len(self._steps) // _BINNED_STEPS], None)
+        )
+
+    @cached_property
     def _known(self) -> dict[int, Floats]:
         return {}
 
     @cached_property
     def _steps(self) -> Ints:
-        return self.time.order[:: 1 + self.design.n_rows // _MOST_STEPS]
+        return self.time.order[:: 1 + len(self.time.order) // _MOST_STEPS]
 
     @cached_property
     def _bands(self) -> Ints:

@@ -59,10 +59,10 @@ def _spacing(values: Floats) -> tuple[bool, bool]:
     whole, alike, count = True, 0, min(len(values), 1000)
     for i in range(count):
         whole = whole and values[i] == np.floor(values[i])
-        if i > 1:
-            step = values[i - 1] - values[i - 2]
+        if i and count > 2:
+            step = values[count // 2 + 1] - values[count // 2]
             alike += abs(values[i] - values[i - 1] - step) < 0.05 * step
-    return whole, count > 2 and alike >= 0.9 * (count - 2)
+    return whole, count > 2 and alike >= 0.9 * (count - 1)
 
 
 @kernel
