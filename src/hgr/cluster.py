@@ -7,7 +7,9 @@ from contextlib import ExitStack, contextmanager
 from functools import partial, reduce
 from operator import add
 from typing import Any, TypeVar, cast
+from weakref import WeakKeyDictionary
 
+import hgr
 from hgr.base.progress import track
 from hgr.base.threads import one_thread, thread_count
 from hgr.errors import InputError, require
@@ -20,6 +22,7 @@ _CONNECT_SECONDS = 3
 _WORKER_SECONDS = 30
 _FAN_IN = 4
 _LONGEST_TASK = 16
+_checked: "WeakKeyDictionary[Client, set[str]]" = WeakKeyDictionary()  # the workers that have hgr
 
 
 @contextmanager
@@ -59,13 +62,56 @@ def connect(
 
 
 def check_workers(client: Client) -> None:
-    """Refuse a cluster that has no worker, where tasks would wait for ever."""
+    """Refuse a cluster with no worker, where tasks would wait for ever, or without this hgr."""
     try:
         client.wait_for_workers(1, timeout=_WORKER_SECONDS)
     except TimeoutError as error:
         raise InputError(
             f"The Dask cluster at {client.scheduler.address} has no workers."
         ) from error
+
+    def version() -> str | None:  # a local function travels whole, and needs no hgr to arrive
+        try:
+            return str(__import__("hgr").__version__)
+        except ImportError:
+            return None
+
+    if new := [worker for worker in client.nthreads() if worker not in _checked.get(client, ())]:
+        found = {"scheduler": client.run_on_scheduler(version)}
+        answers = client.run(version, workers=new, on_error="ignore")  # one may just have died
+        found |= {f"worker {address}": answer for address, answer in answers.items()}
+        for who, theirs in found.items():
+            if theirs != hgr.__version__:
+                raise InputError(
+                    f"The {who} of the Dask cluster at {client.scheduler.address} has "
+                    f"{f'hgr {theirs}' if theirs else 'no hgr'}: install hgr {hgr.__version__} on "
+                    "the scheduler and on every worker."
+                )
+        _checked.setdefault(client, set()).update(answers)
+
+
+def gather(client: Client, futures: Sequence[Any]) -> list[Any]:
+    """The futures' results. The first error ends the wait, and so does a cluster left empty."""
+    for _ in _finishing(client, set(futures)):
+        pass
+    return list(client.gather(futures))
+
+
+def _finishing(client: Client, pending: set[Any]) -> Iterator[None]:
+    """A step for each future that ends well. It leaves the set, so Dask can drop its result."""
+    from distributed import wait
+
+    while pending:
+        try:
+            with client.as_current():
+                wait(pending, timeout=1, return_when="FIRST_COMPLETED")
+        except TimeoutError:
+            check_workers(client)
+        for future in [future for future in pending if future.done()]:
+            pending.remove(future)
+            if future.status != "finished":
+                future.result()
+            yield
 
 
 def _leave_interrupts_to_the_parent() -> None:
@@ -121,11 +167,9 @@ def sum_on_cluster(
 
     No task depends on data sent from here, so Dask can redo whatever a lost worker held.
     """
-    from distributed import as_completed
-
     check_workers(client)
     batches = _batches(len(items), sum(client.nthreads().values()))
-    leaves = as_completed(loop=client.loop)
+    leaves: set[Any] = set()
 
     # Depth first: Dask runs earlier tasks first, so results are summed as soon as they exist.
     def submit(chosen: list[slice]) -> Any:
@@ -140,10 +184,9 @@ def sum_on_cluster(
 
     root = submit(batches)
     try:
-        for leaf in track(leaves, description, len(batches)):
-            if leaf.status != "finished":
-                leaf.result()
-        return cast(Total, root.result())
+        for _ in track(_finishing(client, leaves), description, len(batches)):
+            pass
+        return cast(Total, gather(client, [root])[0])
     finally:
         leaves.clear()
         root.release()

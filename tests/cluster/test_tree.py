@@ -95,6 +95,39 @@ def test_a_killed_worker_changes_nothing(fresh_client, frame, tmp_path):
     np.testing.assert_array_equal(counted.matrix, hgr.marginals(frame).matrix)
 
 
+def test_losing_the_last_worker_is_an_error(monkeypatch):
+    def leave(_):
+        from distributed import get_worker
+
+        worker = get_worker()
+        worker.loop.add_callback(worker.close, executor_wait=False)  # and it is not restarted
+        time.sleep(30)
+
+    monkeypatch.setattr(clients, "_WORKER_SECONDS", 0.5)
+    with connect(workers=1, threads=1) as own, pytest.raises(hgr.InputError, match="no workers"):
+        clients.sum_on_cluster(own, leave, [0, 1], "Leaving")
+
+
+def test_a_cluster_without_this_version_is_refused(client):
+    def pretend(version):
+        import sys
+
+        sys.modules["hgr_kept"] = sys.modules.get("hgr_kept") or __import__("hgr")
+        sys.modules["hgr_kept"].__version__ = version
+        sys.modules["hgr"] = version and sys.modules["hgr_kept"]  # None makes its import fail
+
+    try:
+        for version, message in [("0.0.1", "worker .* has hgr 0.0.1"), (None, "has no hgr")]:
+            client.run(pretend, version)
+            with (
+                connect(client.scheduler.address) as own,
+                pytest.raises(hgr.InputError, match=message),
+            ):
+                clients.sum_on_cluster(own, abs, [1], "Summing")
+    finally:
+        client.run(pretend, hgr.__version__)
+
+
 def test_an_unreachable_scheduler_is_a_quick_error(monkeypatch):
     monkeypatch.setattr(clients, "_CONNECT_SECONDS", 0.3)
     with socket.socket() as closed:  # bound, so that nothing else takes the port, but not listening

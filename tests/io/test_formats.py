@@ -43,7 +43,7 @@ def test_folders_globs_and_lists(tmp_path, suffix):
     with pytest.warns(ReadingNote, match=r"notes\.txt is not read"):
         assert_frame_equal(hgr.read_table(folder), FRAME)
     (folder / "notes.txt").unlink()
-    getattr(FRAME.drop("size"), f"write_{suffix}")(folder / f"2.{suffix}")
+    getattr(FRAME.rename({"size": "width"}), f"write_{suffix}")(folder / f"2.{suffix}")
     with pytest.raises(hgr.InputError, match=f"'size' that .*2.{suffix} lacks"):
         hgr.read_table(folder)
 
@@ -69,7 +69,9 @@ def test_damaged_and_absent_files(tmp_path, name):
         hgr.read_table(tmp_path / name)
 
 
-@pytest.mark.parametrize(("name", "message"), [("a.bed", "read_genotypes"), ("a.json", "not CSV")])
+@pytest.mark.parametrize(
+    ("name", "message"), [("a.bed", "read_genotypes"), ("a.h5", "not a table")]
+)
 def test_other_formats_are_named(tmp_path, name, message):
     (tmp_path / name).write_text("[1, 2]")
     with pytest.raises(hgr.InputError, match=message):

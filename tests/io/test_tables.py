@@ -86,13 +86,13 @@ SAME = {
     "sep line": "sep=;\n" + rewritten(";"),
     "code fence": f"```csv\n{CLEAN}```\n",
     "comment header": "# " + CLEAN,
-    "joined files": CLEAN.replace("\nCy", f"\n{HEADER}\nCy"),
     "TRUE": CLEAN.replace("true", "TRUE"),
     "n/a": CLEAN.replace(",,", ",n/a,"),
     "NA": CLEAN.replace(",,", ",NA,"),
     "spreadsheet error": CLEAN.replace(",,", ",#DIV/0!,").replace("1200", "1 200"),
 }
 NOTED = {
+    "joined files": CLEAN.replace("\nCy", f"\n{HEADER}\nCy"),
     "title": "Sales, by day\n\n" + CLEAN,
     "padded title": "Sales,,,,,,\n,,,,,,\n" + CLEAN,
     "metadata": "# Exported: 2024-05-01\nSource,shop\n" + CLEAN,
@@ -225,7 +225,6 @@ def test_other_columns_settle_marks_and_order(read):
         ("a,b,a \nx,y,z\n", "more than one column named 'a'"),
         ("a,b\n1,2\n3,4\n5,6,7\n8,9\n", "Line 4 of .* has 3 fields"),
         ('a,b\n1,2\n3,4\n5,"6\n8,9\n', "Line 4 of .* never closes"),
-        ("5.1,3.5,x\n4.9,3.0,y\n", "--header-row 0"),
         ("a,b\nZoë,1\n".encode("cp1252"), "--encoding"),
         ("a,b\nZoë,1\n".encode("utf-16"), "--encoding"),
     ],
@@ -273,6 +272,7 @@ def test_options(read):
         ("^a$,*,=1+1\n1,<b>,[red]\n", [(1, "<b>", "[red]")]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*is taken for the column names")
 def test_unusual_but_sound_files(read, text, rows):
     assert read(text).rows() == rows
 

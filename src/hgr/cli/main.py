@@ -1,5 +1,6 @@
 """The `hgr` command. Each subcommand loads only when it is called."""
 
+import io
 import os
 import re
 import sys
@@ -42,6 +43,8 @@ for _place, (_path, _summary) in enumerate(_COMMANDS.items()):
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. Whatever the user can mend ends in one sentence and exit code 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it cannot hold χ²
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _use_threads(sys.argv[1:] if arguments is None else arguments)
         with warnings.catch_warnings(), show_progress():

@@ -1,14 +1,13 @@
-"""A CSV file or a workbook's sheet as frames of text, a block at a time."""
+"""A text file, or another that can be written as one, as frames of text, a block at a time."""
 
-import csv
 import io
 import lzma
 import re
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import chain
 from pathlib import Path
 from typing import TextIO
 
@@ -16,18 +15,18 @@ import numpy as np
 import polars as pl
 
 from hgr.base.fork import check_polars_threads
-from hgr.base.text import listed
+from hgr.base.text import shorten
 from hgr.errors import InputError
-from hgr.io.layout import Layout, find_layout
+from hgr.io.fields import parse
+from hgr.io.foreign import json_as_csv, labelled_as_csv, sheet_as_csv
+from hgr.io.layout import Layout, find_layout, split_footer
 from hgr.io.options import ReadOptions
-from hgr.io.paths import COMPRESSED, WORKBOOKS
+from hgr.io.paths import COMPRESSED, LABELLED, WORKBOOKS, is_json
 from hgr.io.spellings import form_of
 
 BLOCK_CHARACTERS = 16 << 20
-_FOOTER_CHARACTERS = 4000
-_HEAD_LINES = 100
+_HEAD_LINES = 200
 _HEAD_CHARACTERS = 1 << 17
-_REMARK = re.compile(r"```|# |\x1a|\(\d+ rows|\"?(Sources?|Notes?):")
 _TOTAL = re.compile(r"(grand |column )?totals?:?|(sum(me)?|gesamt|mean|average):?", re.IGNORECASE)
 
 
@@ -50,8 +49,12 @@ def read_blocks(
     With `every_row`, as for predictions, rows of empty cells and of totals stay.
     """
     check_polars_threads()
-    if path.suffix.lower() in WORKBOOKS:
+    records = is_json(path) or path.suffix.lower() in LABELLED  # names, rows and nothing else
+    if records:
+        options = replace(options, header_row=0 if options.header_row == 0 else 1)
+    if records or path.suffix.lower() in WORKBOOKS:
         options = replace(options, separator=",")
+    every_row |= records
     with _open_text(path, options) as text:
         head = _first_lines(text, options.header_row or 0)
         layout = find_layout(head, options, str(path), counts)
@@ -63,15 +66,18 @@ def read_blocks(
         block = _whole_records("".join(head[layout.skip :]), text)
         while True:
             following = _whole_records("", text)
-            if not following:
-                block, footer = _split_footer(block, layout, every_row)
-                if footer.strip(f"`\x1a\n {layout.separator}"):
-                    notes.append(f"{path}: the remarks below the table are left out.")
+            if not (following or records):
+                block, footer = split_footer(block, layout, every_row)
+                if remark := footer.strip(f"`\x1a\n {layout.separator}"):
+                    start = shorten(remark.splitlines()[0].strip(layout.separator), 40)
+                    notes.append(f"{path}: the remarks from {start!r} on are left out.")
+            cells, after = parse(block, layout.separator, layout.padded, names, str(path), line)
             if every_row and len(names) > 1 and ("\n\n" in block or block[:1] == "\n"):
                 block = re.sub(r'(?m)("[^"]*")|^\n', r"\1", block)  # a blank line has no cells
-            cells = _parse(block, layout, names, path, line)
-            line += _count(block, "\n") if '"' in block else cells.height
-            cells = _rows_of_data(cells, layout, every_row)
+                cells, _ = parse(block, layout.separator, layout.padded, names, str(path), line)
+            cells, repeats = _rows_of_data(cells, () if records else layout.header, every_row)
+            if repeats:
+                notes.append(f"{path}: rows that repeat the header are left out ({repeats}).")
             while not (following or every_row) and (word := _totals_label(cells)):
                 cells = cells.head(-1)
                 notes.append(f"{path}: the row {word!r} sums up the others and is left out.")
@@ -80,7 +86,7 @@ def read_blocks(
             yield Block(cells, str(path), layout.separator, unnamed, tuple(notes))
             if not following:
                 return
-            block, notes = following, []
+            block, notes, line = following, [], after
 
 
 @contextmanager
@@ -89,16 +95,19 @@ def _open_text(path: Path, options: ReadOptions) -> Iterator[TextIO]:
     if suffix in WORKBOOKS:
         yield io.StringIO(sheet_as_csv(path, options.sheet))
         return
+    if suffix in LABELLED:
+        yield io.StringIO(labelled_as_csv(path, options.encoding))
+        return
     opener = COMPRESSED.get(suffix, open)
     try:
         with opener(path, "rt", encoding=options.encoding) as text:
-            yield text
+            yield io.StringIO(json_as_csv(text.read(), path)) if is_json(path) else text
     except UnicodeError as error:
         raise InputError(
             f"{path} is not {options.encoding} text: name its encoding with --encoding, such as "
             "cp1252 (Excel's CSV on Windows) or utf-16."
         ) from error
-    except (OSError, zlib.error, lzma.LZMAError, EOFError) as error:
+    except (OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, EOFError) as error:
         if getattr(error, "errno", None):  # the system's own, such as a permission
             raise
         raise InputError(f"{path} is damaged, or is not a {suffix} file.") from error
@@ -143,84 +152,19 @@ def _count(block: str, character: str) -> int:
     return int(np.count_nonzero(np.frombuffer(block.encode(), np.uint8) == ord(character)))
 
 
-def _split_footer(block: str, layout: Layout, every_row: bool) -> tuple[str, str]:
-    """The last block's rows, and below them a code fence, comments, or remarks set apart."""
-    if len(layout.names) == 1:
-        return (block if every_row else block.rstrip().removesuffix("```")), ""
-    lines = block[-_FOOTER_CHARACTERS:].split("\n")
-    end = len(lines)
-    for position in reversed(range(len(lines))):
-        line = lines[position].strip().rstrip(layout.separator + " ")
-        if every_row and not line and layout.separator in lines[position]:
-            break
-        one_cell = layout.separator not in line.removeprefix("# ")
-        is_remark = one_cell and position == end - 1 and _REMARK.match(line)
-        if position and (not line or is_remark):
-            end = position
-        elif not one_cell or not re.search("[ :]", line):
-            break
-    footer = "\n".join(lines[end:])
-    return block.removesuffix(footer), footer
-
-
-def _parse(block: str, layout: Layout, names: list[str], path: Path, line: int) -> pl.DataFrame:
-    if layout.separator == " ":
-        block = re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]{2,}|\t", " ", block))
-    schema = dict.fromkeys(names, pl.String)
-    regular = not (layout.padded and '"' in block)
-    if (
-        regular
-        and block.count(layout.separator, 0, block.find("\n") % (len(block) + 1)) >= len(names) - 1
-    ):
-        try:
-            return pl.read_csv(
-                block.encode(), has_header=False, separator=layout.separator, schema=schema
-            )
-        except pl.exceptions.PolarsError:
-            pass
-    # polars takes only regular text. The standard library is slower, but copes with stray
-    # quotes and uneven rows, and knows the line at fault.
-    rows = list(_irregular_rows(block, layout.separator, len(names), path, line))
-    return pl.DataFrame(rows, schema=schema, orient="row")
-
-
-def _irregular_rows(
-    block: str, separator: str, width: int, path: Path, first_line: int
-) -> Iterator[list[str | None]]:
-    end = "\0end"  # an open quote swallows this line
-    lines = chain(io.StringIO(block), [end])
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    line = first_line
-    try:
-        for cells in reader:
-            if cells == [end]:
-                return
-            if cells and cells[-1].endswith(end):
-                break
-            if any(map(str.strip, cells[width:])):
-                raise InputError(
-                    f"Line {line} of {path} has {len(cells)} fields where the header has {width}: "
-                    f"put quotes around cells that hold {separator!r}, or pass --separator or "
-                    "--header-row."
-                )
-            yield [cell or None for cell in cells[:width]] + [None] * (width - len(cells))
-            line = first_line + reader.line_num
-    except csv.Error:
-        pass
-    raise InputError(f"Line {line} of {path} opens a quote that never closes.")
-
-
-def _rows_of_data(cells: pl.DataFrame, layout: Layout, every_row: bool) -> pl.DataFrame:
-    """Without empty rows, and without the header where joined files repeat it."""
-    first = cells.to_series().alias("first").str.strip_chars().fill_null("")
-    if not first.is_in(["", layout.names[0]]).any():
-        return cells
-    joined = pl.concat_str(pl.all().str.strip_chars(), ignore_nulls=True)
-    suspects = first.is_in(["", layout.names[0]]).arg_true()
+def _rows_of_data(
+    cells: pl.DataFrame, header: tuple[str, ...], every_row: bool
+) -> tuple[pl.DataFrame, int]:
+    """Without empty rows and the header where joined files repeat it, and how often they do."""
+    first = cells.to_series().alias("first").str.strip_chars(" \t\xa0\ufeff").fill_null("")
+    suspects = first.is_in(["", *header[:1]]).arg_true()
+    if suspects.is_empty():
+        return cells, 0
+    joined = pl.concat_str(pl.all().str.strip_chars(" \t\xa0\ufeff"), ignore_nulls=True)
     spoken = cells[suspects].select(joined).to_series()
-    header = ["".join(layout.names)] * (len(layout.names) > 1)
-    unwanted = suspects.filter(spoken.is_in(header if every_row else ["", *header]))
-    return cells.filter(~pl.int_range(pl.len()).is_in(unwanted.implode()))
+    repeats = (spoken == "".join(header)) & (len(header) > 1)
+    unwanted = suspects.filter(repeats if every_row else repeats | (spoken == ""))
+    return cells.filter(~pl.int_range(pl.len()).is_in(unwanted.implode())), int(repeats.sum())
 
 
 def _totals_label(cells: pl.DataFrame) -> str | None:
@@ -235,44 +179,3 @@ def _totals_label(cells: pl.DataFrame) -> str | None:
     column = cells.to_series(position).alias("words")
     numbers = all(form_of(cell).kind in ("number", "gap") for i, cell in last if i != position)
     return word if numbers and (column == column[-1]).sum() == 1 else None
-
-
-# A workbook's sheet as CSV text, so that one reader finds headers and types in both.
-
-
-def sheet_as_csv(path: Path, sheet: str | None) -> str:
-    """The named sheet, or else the only one that holds a table."""
-    import fastexcel
-
-    if not (content := path.read_bytes()):
-        return ""
-    try:
-        book = fastexcel.read_excel(content)
-        if sheet is not None and sheet not in book.sheet_names:
-            raise InputError(f"{path} has no sheet {sheet!r}, only {listed(book.sheet_names)}.")
-        sheets = [
-            book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
-            for name in (book.sheet_names if sheet is None else [sheet])
-        ]
-        filled = [s for s in sheets if s.height and (sheet or s.visible == "visible")]
-        tables = [s for s in filled if s.height > 1 and s.width > 1] or filled
-        if not tables:
-            return ""
-        if len(tables) > 1:
-            raise InputError(
-                f"{path} has tables in the sheets {listed([s.name for s in tables])}: "
-                "choose one with --sheet."
-            )
-        text = tables[0].to_polars()
-        numbers = book.load_sheet(tables[0].name, header_row=None, skip_rows=0, dtypes="float")
-        exact = list(map(_unrounded, text, numbers.to_polars()))
-    except fastexcel.FastExcelError as error:
-        raise InputError(f"{path} is damaged, or is not a workbook.") from error
-    return pl.DataFrame(exact).write_csv(include_header=False)
-
-
-def _unrounded(text: pl.Series, number: pl.Series) -> pl.Series:
-    """fastexcel's text has nine decimals, so a number that it rounded is written again."""
-    error = (text.cast(pl.Float64, strict=False) - number).abs()
-    rounded = ((error > 0) & (error < 1e-8)).fill_null(False)
-    return number.cast(pl.String).zip_with(rounded, text).alias(text.name)

@@ -1,20 +1,26 @@
-"""Where the table lies in a text file: its separator and header, found from the first lines."""
+"""Where the table lies in a text file.
 
-import csv
+The rows further down show what each column holds. The data start at the first row that fits them,
+and the block above it gives the names. Rows at the end that do not fit are remarks.
+"""
+
 import re
 from collections import Counter
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import NamedTuple
 
 from hgr.errors import InputError
+from hgr.io.fields import Row, find_separator, split_rows, usual_width
 from hgr.io.options import ReadOptions
-from hgr.io.spellings import form_of, tidy
+from hgr.io.spellings import form_of, is_value, tidy
 
-_SEPARATORS = ("\t", ";", ",", "|")  # a tie goes to the one least likely inside a cell
-_HEAD_ROWS = 60
 _JUDGED_COLUMNS = 40
-_UNITS = re.compile(r"[(\[].*[)\]]|\D{1,12}[23]?")
+_JUDGED_ROWS = 30
+_MOST_NAME_ROWS = 6
+_FOOTER_CHARACTERS = 4000
+_REMARK = re.compile(r"```|# |\x1a|\(\d+ rows|\"?(Sources?|Notes?):")
+_YEAR = re.compile(r"(19|20)\d\d")
 
 
 @dataclass(frozen=True)
@@ -23,19 +29,110 @@ class Layout:
 
     separator: str
     names: tuple[str, ...]  # "" where the header has none
+    header: tuple[str, ...]  # the cells of its line, which joined files repeat
     skip: int  # lines above the first row of data
     padded: bool  # a blank follows each separator
     numbered: bool  # the first column is the row numbers that pandas and R write
+    measured: tuple[int, ...]  # columns of numbers or dates
     notes: tuple[str, ...]
 
 
-class _Row:
-    def __init__(self, last_line: int, cells: list[str]) -> None:
-        self.last_line, self.cells = last_line, cells
-        self.filled = len(cells) - cells.count("")
+class _Fit(NamedTuple):
+    """How many of a row's cells speak for its being data, and how many against."""
 
-    def cell(self, column: int) -> str:
-        return self.cells[column] if column < len(self.cells) else ""
+    values: int  # in columns of values
+    known: int  # labels that other rows have too
+    words: int  # in columns of values
+    novel: int  # in columns whose other labels recur
+
+
+class _Columns:
+    """What the first rows show of each column."""
+
+    def __init__(self, rows: list[Row], width: int) -> None:
+        self.rows, self.lower = rows, rows[max(len(rows) // 2, len(rows) - _JUDGED_ROWS) :]
+        self.measured: list[int] = []
+        self.recurring: list[int] = []
+        self.judged = range(min(width, _JUDGED_COLUMNS))
+        for column in self.judged:
+            cells = [cell for row in self.lower if not _is_gap(cell := row.cell(column))]
+            if sum(map(is_value, cells)) > len(cells) / 2:
+                self.measured.append(column)
+            elif 1 < len(set(cells)) <= len(cells) / 2:  # a lone label is a ticked box's name
+                self.recurring.append(column)
+
+    def fit(self, row: Row) -> _Fit:
+        others = [
+            other for other in self.rows if other.line > row.line and other.cells != row.cells
+        ]
+        counts: Counter[str] = Counter()
+        for column in self.judged:
+            if _is_gap(cell := row.cell(column)):
+                continue
+            seen = [other.cell(column) for other in others]
+            if column in self.measured and (is_value(cell) or re.match(r"[<>≤≥~] ?[\d.]", cell)):
+                counts["values"] += 1
+            elif cell in seen[1:]:  # the next row may be a second row of names
+                counts["known"] += len({*seen} - {""}) > 1
+            elif column in self.measured:
+                counts["words"] += 1
+            else:
+                counts["novel"] += column in self.recurring
+        return _Fit(*(counts[name] for name in _Fit._fields))
+
+    def is_data(self, row: Row) -> bool:
+        """Whether a row that stands where names would is plainly data."""
+        fit = self.fit(row)
+        if fit.words or (not fit.known and (self.names_years(row) or self._is_scale(row))):
+            return False
+        return 2 * fit.values + fit.known > fit.novel
+
+    def adds_names(self, row: Row) -> bool:
+        """Whether a row below names is more of them: questions, units or the parts of a group."""
+        fit = self.fit(row)
+        if re.fullmatch(r"[-=:+]*(---|===)[-=:+]*", "".join(row.cells)):
+            return True
+        if fit.values or fit.known > (fit.words + fit.novel) / 4:
+            return False
+        labels = [row.cell(c) for c in self.judged if c not in self.measured]
+        if fit.words:  # one word beside a row's label is a spoiled value
+            bare = all(_is_gap(c) or c[0] in "([" or c.lower()[:4] == "unit" for c in labels)
+            words = {row.cell(c) for c in self.measured} - {""}
+            return bare or len(words) > 1 or fit.novel > bool(row.cells[0])
+        holes = sum(not row.cell(c) and all(r.cell(c) for r in self.lower) for c in self.judged)
+        return not row.cells[0] and min(holes, fit.novel) > 0 and holes + fit.novel > 2
+
+    def names_years(self, row: Row) -> bool:
+        """Whether the row's values are years or dates, over columns that hold none."""
+
+        def is_time(cell: str) -> bool:
+            return bool(_YEAR.fullmatch(cell)) or form_of(cell).kind == "date"
+
+        columns = [c for c in self.measured if is_value(row.cell(c))]
+        below = [other.cell(c) for other in self.lower if other is not row for c in columns]
+        named = bool(columns) and all(is_time(row.cell(c)) for c in columns)
+        return named and sum(map(is_time, below)) < len(below) / 2
+
+    def _is_scale(self, row: Row) -> bool:
+        """Whether the row alone counts up, as 0 1 2 or wavelengths do."""
+        steps = _steps(row)
+        rises = bool(steps) and min(steps) > 0
+        regular = len(steps) >= 7 or {*steps} == {1} or (len(steps) > 1 and len({*steps}) == 1)
+        if not (rises and regular):
+            return False
+        lower = [_steps(other) for other in self.lower]
+        alike = [own == steps if len({*steps}) == 1 else min(own, default=0) > 0 for own in lower]
+        return sum(alike) <= len(alike) / 2
+
+
+def _is_gap(cell: str) -> bool:
+    return form_of(cell).kind == "gap"
+
+
+def _steps(row: Row) -> list[float]:
+    cells = [cell.replace(",", ".") for cell in row.cells[:_JUDGED_COLUMNS]]
+    numbers = [float(cell) for cell in cells if re.fullmatch(r"-?\d+(\.\d+)?", cell)]
+    return [after - before for before, after in pairwise(numbers)]
 
 
 def find_layout(lines: list[str], options: ReadOptions, file: str, counts: bool) -> Layout:
@@ -47,184 +144,156 @@ def find_layout(lines: list[str], options: ReadOptions, file: str, counts: bool)
     separator = options.separator
     if lines and (hint := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):  # as Excel writes
         separator, start = separator or hint[1], max(start, 1)
-    separator = separator or _find_separator(lines, start)
-    rows = _rows(lines, start, separator)
+    separator = separator or find_separator(lines, start)
+    rows = split_rows(lines, start, separator)
     if not rows:
         raise InputError(f"{file} is empty" + (f" from line {start + 1} on." if start else "."))
-    width = _usual_width(rows)
-    notes: list[str] = []
-    if options.header_row == 0:
-        names, body, skip = [f"column_{i + 1}" for i in range(width)], rows, 0
+    width = usual_width(rows)
+    columns = _Columns(rows, width)
+    if options.header_row is None:
+        top, first = _find_block(columns, width, counts)
     else:
-        header, first = (
-            (0, 1) if options.header_row else _find_header(rows, width, None if counts else file)
-        )
-        names, body, skip = rows[header].cells, rows[first:], rows[first - 1].last_line
-        if header or first > 1:
-            notes.append(
-                f"{file}: the column names are taken from line {rows[header].last_line} and the "
-                f"data from line {skip + 1} on; --header-row names another line."
-            )
-        names = [tidy(names[0].removeprefix("# ")), *map(tidy, names[1:])]
-        if len(names) == width - 1 and _has_row_names(body):
-            names = ["", *names]
+        top, first = 0, min(options.header_row, 1)
+    named, names = _names(rows[top:first])
+    body = rows[first:]
+    if not named:
+        names = [f"column_{i + 1}" for i in range(max(width, len(body[0].cells)))]
+    elif len(names) == width - 1 and _has_row_names(body):
+        names = ["", *names]
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise InputError(f"{file} has more than one column named {repeated[0]!r}.")
+        raise InputError(
+            f"{file} has more than one column named {repeated[0]!r}: rename it, or pass "
+            "--header-row with the line of the names, or with 0 if there are none."
+        )
+    skip = rows[first - 1].last_line if first else rows[0].line - 1
+    notes = [] if options.header_row is not None else _notes(columns, named, first, counts)
     firsts = [row.cell(0) for row in body]
     numbered = not names[0] and all(map(str.isdigit, firsts)) and len(set(firsts)) == len(firsts)
     padded = any(f'{separator} "' in line for line in lines) or f"{separator} " in lines[skip - 1]
-    return Layout(separator, tuple(names), skip, padded, numbered, tuple(notes))
+    return Layout(
+        separator, tuple(names), tuple(named[0].cells if named else ()), skip, padded, numbered,
+        tuple(columns.measured), tuple(f"{file}: {text}" for text in notes),
+    )  # fmt: skip
 
 
-def _rows(lines: list[str], start: int, separator: str) -> list[_Row]:
-    """The first rows that hold anything."""
-    if separator == " ":
-        lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
-    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
-    rows = (_Row(start + reader.line_num, list(map(str.strip, cells))) for cells in reader)
-    try:
-        return list(islice((r for r in rows if r.filled and r.cells[0][:3] != "```"), _HEAD_ROWS))
-    except csv.Error:  # a field too long to be one: this is not the separator
-        return []
+def _find_block(columns: _Columns, width: int, counts: bool) -> tuple[int, int]:
+    """The rows that may hold names, from the first to the first of the data."""
+    rows = columns.rows
+    used = max(row.filled for row in columns.lower)
 
+    def spans_table(row: Row) -> bool:
+        return len(row.cells) >= min(width - 1, used) and (row.filled > 1 or not row.cells[0])
 
-def _usual_width(rows: list[_Row]) -> int:
-    """The commonest number of fields. Later rows weigh more, since titles come first."""
-    votes: Counter[int] = Counter()
-    for position, row in enumerate(rows):
-        votes[len(row.cells)] += position + 1
-    return votes.most_common(1)[0][0]
-
-
-class _Faults(NamedTuple):
-    """How a separator falls short of giving all rows one width, the gravest first."""
-
-    uncut: int  # rows inside the table
-    above: int  # rows above it: titles, or else a header that this separator misses
-    uneven: float  # the share of its rows with another width than the usual
-
-
-def _find_separator(lines: list[str], start: int) -> str:
-    """The separator that gives the rows one width, or comes nearest to it."""
-    text = "".join(lines)
-    found = {s: faults for s in _SEPARATORS if s in text and (faults := _faults(lines, start, s))}
-    # Blanks are inside many cells, so they must cut more rows than any other, nine in ten alike.
-    if all(faults.uncut for faults in found.values()):
-        blanks = _faults(lines, start, " ")
-        if blanks and blanks.uneven <= 0.1 and all(blanks.uncut < f.uncut for f in found.values()):
-            return " "
-    if found:
-        return min(found, key=found.__getitem__)
-    return next((separator for separator in "\t,;" if separator not in text), "\t")  # one column
-
-
-def _faults(lines: list[str], start: int, separator: str) -> _Faults | None:
-    """None if the separator leaves the table one column."""
-    rows = [row for row in _rows(lines, start, separator) if row.cells[0][:2] != "# "]
-    if not rows or (width := _usual_width(rows)) == 1:
-        return None
-    widths = [len(row.cells) for row in rows]
-    top = widths.index(width)
-    if top and widths[top - 1] == 1 and _is_one_column(rows[top], separator):
-        return None
-    while widths[-1] == 1:  # remarks below the table
-        widths.pop()
-    table = widths[top:]
-    return _Faults(table.count(1), top, 1 - table.count(width) / len(table))
-
-
-def _is_one_column(row: _Row, separator: str) -> bool:
-    """Whether a row under a one-word header is a single cell, like 1,5 or New York."""
-    return separator == " " or form_of(separator.join(row.cells)).kind == "number"
-
-
-def _find_header(rows: list[_Row], width: int, file: str | None) -> tuple[int, int]:
-    """The positions of the header and of the first data. A `file` is refused if it has none."""
-    lower = rows[max(len(rows) // 2, len(rows) - 7) :]
-    measured = [c for c in range(min(width, _JUDGED_COLUMNS)) if _holds_values(lower, c)]
-
-    def kinds(row: _Row) -> set[str]:
-        return {"value" if _is_value(row.cell(c)) else form_of(row.cell(c)).kind for c in measured}
-
-    def names_values(row: _Row) -> bool:
-        return "value" not in kinds(row) and bool(kinds(row) - {"gap"})
-
-    used = max(row.filled for row in rows)
-    wide = [row.filled > used / 2 or row.filled == used - 1 > 1 for row in rows]
-    if not rows[0].cells[0] and used == 2:  # one column beside its row names
-        wide[0] = True
-    header = wide.index(True)
-    # A comment, a short line of metadata or a row of group names may stand above the header.
-    for below in range(header + 1, len(rows) - 1):
-        above, row = rows[header], rows[below]
-        is_title = len(above.cells) < width - 1 or (
-            above.cells[0].startswith("# ") and (names_values(row) or not measured)
-        )
-        is_fuller = len({*row.cells} - {""}) > len({*above.cells} - {""})
-        if is_title or (names_values(row) and is_fuller):
-            header = below
-        elif wide[below]:
+    wide = [row.filled > used / 2 and len(row.cells) >= min(width - 1, used) for row in rows]
+    wide[0] |= not rows[0].cells[0] and used == 2  # one column beside its row names
+    top = wide.index(True) if any(wide) else 0
+    # Comments, and lines that a blank one sets apart, are titles if names follow them.
+    for below in range(top + 1, len(rows) - 1):
+        row, above = rows[below], rows[below - 1]
+        if above.cells[0][:1] == "#" or row.line > above.last_line + 1:
+            fit = columns.fit(row)
+            is_names = columns.names_years(row) or (not fit.values and not fit.known)
+            if wide[below] and is_names and (fit.words or fit.values or above.cells[0][:2] == "# "):
+                top = top if row.cells == rows[top].cells else below
+        elif below > top + 1 and wide[below] and all(map(columns.is_data, rows[below - 1 :][:2])):
             break
-    if (
-        file
-        and len(rows) > 1
-        and kinds(rows[header]) == {"value"}
-        and not _names_columns(rows, header)
-    ):
-        raise InputError(
-            f"Line {rows[header].last_line} of {file} holds values where column names should be: "
-            f"pass --header-row 0 if there are no names, or --header-row {rows[header].last_line} "
-            "if these are the names."
-        )
-    first = header + 1
-    if first < len(rows) - 1:
-        is_rule = not "".join(rows[first].cells).strip("-=:")
-        first += is_rule or (names_values(rows[first]) and _is_units(rows[first], measured))
-    return header, first
+    first = top
+    if counts or len(rows) == 1 or not columns.is_data(rows[top]):
+        first += 1
+        while first < min(len(rows) - 1, top + _MOST_NAME_ROWS) and (
+            columns.adds_names(rows[first])
+            or ("" in rows[first - 1].cells[1:used] and columns.names_years(rows[first]))
+        ):
+            first += 1
+    else:  # rows with many gaps may come first
+        while first and len(rows[first - 1].cells) == width and columns.is_data(rows[first - 1]):
+            top = first = first - 1
+    while top > max(first - _MOST_NAME_ROWS, 0) and spans_table(rows[top - 1]):
+        if rows[top].line > rows[top - 1].last_line + 1 or rows[top - 1].cells[0][:1] == "#":
+            break
+        top -= 1
+    return top, first
 
 
-def _is_value(cell: str) -> bool:
-    return form_of(cell).kind in ("number", "date")
+def _names(block: list[Row]) -> tuple[list[Row], list[str]]:
+    """The fewest adjacent rows that give each column a name of its own, and those names."""
+    width = max((len(row.cells) for row in block), default=0)
+    needed = [c for c in range(width) if any(row.cell(c) for row in block)]
+    runs = [block[i : i + n] for n in range(1, len(block) + 1) for i in range(len(block) - n + 1)]
+    for run in runs:
+        names = _joined(run)
+        if len({*names} - {""}) == len(needed):
+            return run, names
+    return block, _joined(block)
 
 
-def _holds_values(rows: list[_Row], column: int) -> bool:
-    cells = [row.cell(column) for row in rows if form_of(row.cell(column)).kind != "gap"]
-    return sum(map(_is_value, cells)) > len(cells) / 2
+def _joined(rows: list[Row]) -> list[str]:
+    """Each column's cells as one name. A group's name carries on over the parts to its right."""
+    names: list[str] = []
+    groups = [""] * len(rows)
+    for column in range(max((len(row.cells) for row in rows), default=0)):
+        cells = [tidy(row.cell(column).removeprefix("" if column else "# ")) for row in rows]
+        level = next((i for i, cell in enumerate(cells) if cell), None)
+        groups = cells if level is None else groups[:level] + cells[level:]
+        names.append(" ".join(dict.fromkeys(filter(None, groups))))
+    return names
 
 
-def _names_columns(rows: list[_Row], header: int) -> bool:
-    """Whether a row of values is still a header: years, 0 1 2, wavelengths or dates."""
-    above, below = ([c for c in row.cells if _is_value(c)] for row in (rows[header], rows[-1]))
-    if len(above) < 2:
-        return False
-    if all(form_of(cell).kind == "date" for cell in above):
-        return all(form_of(cell).kind != "date" for cell in below)
-    steps, lower_steps = _steps(above), _steps(below)
-    if steps and min(steps) > 0 and len(above) >= 8:
-        return steps == {1} or min(lower_steps, default=0) <= 0
-    even = all(map(str.isdigit, above)) and len(steps) == 1 and min(steps) > 0
-    labelled = len(above) < rows[header].filled
-    return even and (len(above) > 2 or steps == {1}) and (labelled or steps != lower_steps)
+def _notes(columns: _Columns, named: list[Row], first: int, counts: bool) -> list[str]:
+    rows = columns.rows
+    if not named:
+        line = rows[first].line
+        above = ", and the lines above it are left out" if first else ""
+        return [
+            f"line {line} holds data, so the columns are numbered{above}; pass --header-row {line} "
+            "if it holds their names."
+        ]
+    lines = " and ".join(f"line {row.line}" for row in named)
+    if first > 1:
+        return [
+            f"the column names are taken from {lines} and the data from line "
+            f"{rows[first - 1].last_line + 1} on; --header-row names another line."
+        ]
+    fit = columns.fit(named[0])
+    is_plain = fit.words > fit.values or columns.names_years(named[0])
+    if counts or len(rows) == 1 or is_plain or (fit.novel and not fit.values and not fit.known):
+        return []
+    return [f"{lines} is taken for the column names; pass --header-row 0 if it holds data."]
 
 
-def _steps(cells: list[str]) -> set[float]:
-    try:
-        numbers = [float(cell.replace(",", ".")) for cell in cells]
-    except ValueError:
-        return set()
-    return {after - before for before, after in pairwise(numbers)}
-
-
-def _is_units(row: _Row, measured: list[int]) -> bool:
-    """Whether the row has short words over numbers, and little else."""
-    over_labels = [c for i, c in enumerate(row.cells[:_JUDGED_COLUMNS]) if i not in measured]
-    words = [row.cell(c) for c in measured if form_of(row.cell(c)).kind != "gap"]
-    bare = all(
-        form_of(c).kind == "gap" or c[0] in "([" or c.lower()[:4] == "unit" for c in over_labels
-    )
-    return all(map(_UNITS.fullmatch, words)) and (bare or len(set(words)) > 1)
-
-
-def _has_row_names(body: list[_Row]) -> bool:
+def _has_row_names(body: list[Row]) -> bool:
     """Whether rows one field longer than the header start with a name, as R writes them."""
     return any(row.cells[-1] for row in body) and len({row.cells[0] for row in body}) == len(body)
+
+
+def split_footer(block: str, layout: Layout, every_row: bool) -> tuple[str, str]:
+    """The last block's rows, and below them the remarks.
+
+    Those hold no value, and one of them is set apart, marked, or has words where values belong.
+    """
+    if len(layout.names) == 1:
+        return (block if every_row else block.rstrip().removesuffix("```")), ""
+    lines = block[-_FOOTER_CHARACTERS:].split("\n")
+    end, spoiled = len(lines), False
+    for position in range(len(lines) - 1, 0, -1):
+        line = lines[position]
+        if not (rows := split_rows([line], 0, layout.separator)):
+            if every_row and layout.separator in line.strip(" "):
+                break
+            end = position
+            continue
+        row, marked = rows[0], _REMARK.match(line.strip())
+        over_values = [cell for c in layout.measured if not _is_gap(cell := row.cell(c))]
+        is_sparse = row.filled == 1 or (marked and (over_values or row.filled < len(layout.names)))
+        if not is_sparse or line.count('"') % 2:
+            break
+        if any(map(is_value, over_values)) and not (marked and row.filled == 1):
+            break
+        is_phrase = re.search("[ :]", "".join(row.cells))
+        words = not every_row and any(cell[0].isalpha() for cell in over_values)
+        if not (marked or words or is_phrase):
+            break
+        if spoiled := spoiled or words or bool(marked and position == end - 1):
+            end, spoiled = position, spoiled and not marked
+    footer = "\n".join(lines[end:])
+    return block.removesuffix(footer), footer

@@ -1,5 +1,8 @@
-"""Parquet files as parts of one table."""
+"""Parquet and Arrow files as parts of one table."""
 
+import base64
+import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,14 +12,18 @@ from urllib.parse import unquote
 import polars as pl
 
 from hgr.base.fork import check_polars_threads
+from hgr.base.text import listed
 from hgr.core.frames import Notation
 from hgr.errors import InputError
-from hgr.io.options import ReadOptions, pick
-from hgr.io.paths import check_same_columns
+from hgr.io.options import ReadOptions, note, pick
+from hgr.io.paths import check_same_columns, root_of
 from hgr.io.readings import ColumnJudge, survey
 from hgr.io.spellings import convert
 
 _FRAMES_A_PART = 8  # a part is one task on a cluster
+_ODD_ZONE = re.compile(rb"\x06\0\0\0[-+]\d\d:(?!00)\d\d\0")  # +05:30, as Arrow stores text
+_END_OF_STREAM = b"\xff" * 4 + bytes(4)
+_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
 @dataclass(frozen=True)
@@ -27,7 +34,7 @@ class ParquetPart:
     start: int
     n_rows: int
     types: dict[str, pl.DataType]  # the wanted columns, as the whole table has them
-    constants: dict[str, object]  # columns that folder names like year=2024 give
+    constants: dict[str, object]  # columns that the file lacks, or has from folders like year=2024
     missing: tuple[str, ...]
     frame_cells: int | None
 
@@ -37,8 +44,10 @@ class ParquetPart:
 
     def frames(self, names: Sequence[str] | None = None) -> Iterator[pl.DataFrame]:
         names = names or list(self.types)
-        rows = _scan(self.file).with_columns(pl.lit(v).alias(n) for n, v in self.constants.items())
         with _reading(self.file):
+            rows = _scan(self.file).with_columns(
+                pl.lit(value).alias(name) for name, value in self.constants.items()
+            )
             stored = {name: position for position, name in enumerate(rows.collect_schema())}
         rows = rows.select(pl.nth([stored[name] for name in names]))
         for start, n_rows in self.slices(len(names)):
@@ -63,23 +72,30 @@ def parquet_parts(files: list[Path], options: ReadOptions, cells: int | None) ->
     """The files as parts that give frames of about `cells` values, or one frame a file."""
     check_polars_threads()
     folders = _folder_columns(files)
-    empty, heights = [], []
+    schemas, heights = [], []
     for file in files:
         with _reading(file):
-            empty.append(_scan(file).clear().collect())
-            heights.append(_scan(file).select(pl.len()).collect().item())
-        check_same_columns(files[0], empty[0].columns, file, empty[-1].columns)
+            rows = _scan(file)
+            schemas.append(dict(rows.collect_schema()))
+            heights.append(rows.select(pl.len()).collect().item())
     if not sum(heights):
         raise InputError(f"{files[0]} has column names but no rows.")
-    folders = pick(folders, [name for name in folders.columns if name not in empty[0].columns])
-    stored = _common_types(files, empty) | dict(folders.schema)
+    names = list(dict.fromkeys(name for schema in schemas for name in schema))
+    folders = pick(folders, [name for name in folders.columns if name not in names])
+    wanted = options.wanted(names + folders.columns)
+    if not options.columns and 0 < len(index := [*filter(_INDEX.fullmatch, wanted)]) < len(wanted):
+        note(f"{files[0]}: {listed(index)} is the index that pandas stored, and is left out.")
+        wanted = {name: kind for name, kind in wanted.items() if name not in index}
+    schemas = [{name: own[name] for name in own if name in wanted} for own in schemas]
+    stored = _common_types(files, schemas) | dict(folders.schema)
     types = {
         name: pl.Float64() if kind == "numeric" and stored[name] == pl.String else stored[name]
-        for name, kind in options.wanted(list(stored)).items()
+        for name, kind in wanted.items()
     }
     parts = []
-    for index, (file, height) in enumerate(zip(files, heights, strict=True)):
-        constants = folders.row(index, named=True) if folders.width else {}
+    for number, (file, schema, height) in enumerate(zip(files, schemas, heights, strict=True)):
+        constants = dict.fromkeys(types.keys() - schema.keys())
+        constants |= folders.row(number, named=True) if folders.width else {}
         parts += [
             ParquetPart(file, start, n_rows, types, constants, (*options.missing,), cells)
             for start, n_rows in _even_slices(height, len(types), cells and cells * _FRAMES_A_PART)
@@ -94,7 +110,19 @@ def _even_slices(height: int, width: int, cells: int | None) -> list[tuple[int, 
 
 
 def _scan(file: Path) -> pl.LazyFrame:
-    return pl.scan_parquet(file, glob=False, hive_partitioning=False)
+    with file.open("rb") as opened:
+        start = opened.read(1 << 16)
+    is_arrow, is_stream = start[:6] == b"ARROW1", start[:4] == b"\xff" * 4
+    if not (is_arrow or is_stream):
+        start = base64.b64decode(pl.read_parquet_metadata(file).get("ARROW:schema", ""))
+    if _ODD_ZONE.search(start):  # polars would panic on the schema; such times become UTC
+        os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
+    if is_stream:
+        if not (content := file.read_bytes()).endswith(_END_OF_STREAM):
+            raise InputError(f"{file} is an Arrow stream that was cut short.")
+        return pl.read_ipc_stream(content).lazy()
+    scan = pl.scan_ipc if is_arrow else pl.scan_parquet
+    return scan(file, glob=False, hive_partitioning=False)
 
 
 @contextmanager
@@ -103,24 +131,49 @@ def _reading(file: Path) -> Iterator[None]:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         file.open("rb").close()  # a file that is gone or forbidden says so itself
-        raise InputError(f"{file} is damaged, or is not a Parquet file.") from error
+        if zone := re.search(r"time zone: ('.*?')", str(error)):
+            fault = f"has times in the zone {zone[1]}, which polars cannot read: save them in UTC"
+        elif "Int256" in str(error):
+            fault = "has a decimal256 column, which polars cannot read: --drop it"
+        else:
+            fault = "is damaged, or is not a Parquet or Arrow file"
+        raise InputError(f"{file} {fault}.") from error
 
 
-def _common_types(files: list[Path], empty: list[pl.DataFrame]) -> dict[str, pl.DataType]:
-    """A type for each column that holds its values in every file."""
-    types = dict(empty[0].schema)
-    for file, frame in zip(files, empty, strict=True):
-        for name, theirs in frame.schema.items():
+def _common_types(
+    files: list[Path], schemas: list[dict[str, pl.DataType]]
+) -> dict[str, pl.DataType]:
+    """A type for each column that holds its values in every file. Columns may have been added."""
+    widest = max(range(len(files)), key=lambda number: len(schemas[number]))
+    types = dict(schemas[widest])
+    for file, schema in zip(files, schemas, strict=True):
+        if schema.keys() - types.keys():  # another table, or a column that was renamed
+            check_same_columns(files[widest], types, file, schema)
+        for name, theirs in schema.items():
+            if isinstance(theirs, pl.Decimal) and (theirs.precision or 0) > 38:
+                raise InputError(
+                    f"Column {name!r} of {file} is decimal256, which polars cannot read: save it "
+                    f"as floats, or pass --drop {name!r}."
+                )
             if (ours := types[name]) == theirs:
                 continue
             if pl.Null not in (ours, theirs) and _family(ours) != _family(theirs):
-                raise InputError(f"Column {name!r} is {theirs} in {file} but {ours} before it.")
-            both = [pl.DataFrame(schema={"column": dtype}) for dtype in (ours, theirs)]
-            types[name] = (
-                pl.String()
-                if "text" in (_family(ours), _family(theirs))
-                else pl.concat(both, how="vertical_relaxed").dtypes[0]
-            )
+                raise InputError(
+                    f"Column {name!r} is {theirs} in {file} but {ours} in another part."
+                )
+            if "text" in (_family(ours), _family(theirs)):
+                types[name] = pl.String()
+            elif isinstance(ours, pl.Datetime) and isinstance(theirs, pl.Datetime):
+                same = ours.time_zone == theirs.time_zone
+                types[name] = pl.Datetime("us", ours.time_zone if same else "UTC")
+            else:
+                both = [pl.DataFrame(schema={"column": dtype}) for dtype in (ours, theirs)]
+                types[name] = pl.concat(both, how="vertical_relaxed").dtypes[0]
+    for name, dtype in types.items():
+        if isinstance(dtype, pl.Datetime) and (dtype.time_zone or "").startswith(("+", "-")):
+            types[name] = pl.Datetime(dtype.time_unit, "UTC")
+    if added := [name for name in types if any(name not in schema for schema in schemas)]:
+        note(f"Some files lack {listed(added)}, which {files[widest]} has: there it is missing.")
     return types
 
 
@@ -132,11 +185,10 @@ def _family(dtype: pl.DataType) -> object:
 
 def _folder_columns(files: list[Path]) -> pl.DataFrame:
     """One row a file: the values in folder names like year=2024, which the files leave out."""
-    rows = [
-        dict(unquote(folder).split("=", 1) for folder in file.parts[:-1] if "=" in folder)
-        for file in files
-    ]
-    if len(files) == 1 or not any(rows):
+    root = root_of(files)
+    below = [Path(os.path.relpath(file, root)).parts[:-1] for file in files]
+    rows = [dict(unquote(part).split("=", 1) for part in parts if "=" in part) for parts in below]
+    if not any(rows):
         return pl.DataFrame()
     cells = pl.DataFrame(rows, infer_schema_length=None)
     cells = cells.select(pl.all().replace("__HIVE_DEFAULT_PARTITION__", None))

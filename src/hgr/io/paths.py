@@ -3,35 +3,93 @@
 import bz2
 import glob
 import gzip
+import io
 import lzma
 import os
 import re
-from collections.abc import Callable, Collection, Iterable
+import zipfile
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
+from hgr.base.text import listed
 from hgr.errors import InputError
 from hgr.io.options import note
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+@contextmanager
+def _open_zipped(path: Path, _mode: str, encoding: str) -> Iterator[TextIO]:
+    """The one text file in a zip archive."""
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)(\.|__)", name)]
+        tables = [name for name in names if name.lower().endswith((".csv", ".tsv"))] or names
+        if len(tables) != 1 or tables[0].lower().endswith(_NOT_DELIMITED):
+            held = listed(tables) if tables else "nothing"
+            raise InputError(f"{path} holds {held}, not one CSV file: unpack it.")
+        try:
+            member = archive.open(tables[0])
+        except RuntimeError as error:  # a password, or a method that Python lacks
+            raise InputError(f"{path} is locked or packed in a rare way: unpack it.") from error
+        with io.TextIOWrapper(member, encoding=encoding) as text:
+            yield text
+
+
+COMPRESSED: dict[str, Callable[..., Any]] = {
+    ".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _open_zipped,
+}  # fmt: skip
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_PARQUET = (".parquet", ".pq", ".parq")
-_TEXT = (".csv", ".tsv", *COMPRESSED, *WORKBOOKS)
+LABELLED = (".dta", ".sav", ".zsav", ".sas7bdat", ".xpt")
+_JSON = (".json", ".jsonl", ".ndjson")
+_PARQUET = (".parquet", ".pq", ".parq", ".arrow", ".arrows", ".feather", ".ipc")
+_TEXT = (".csv", ".tsv", *COMPRESSED, *WORKBOOKS, *LABELLED, *_JSON)
 _SAVED = (".hgr", ".npz")
 _FOREIGN = (
-    ".arrow", ".db", ".dta", ".feather", ".h5", ".html", ".json", ".jsonl", ".npy", ".pdf", ".pkl",
-    ".rds", ".sas7bdat", ".sav", ".sqlite", ".tar", ".tar.gz", ".xml", ".zip", ".zst",
+    ".db", ".h5", ".html", ".npy", ".pdf", ".pkl", ".rds", ".sqlite", ".tar", ".tar.gz", ".xml",
+    ".zst",
 )  # fmt: skip
+_NOT_DELIMITED = (*COMPRESSED, *WORKBOOKS, *LABELLED, *_JSON, *_PARQUET, *_SAVED, *_FOREIGN)
+# These keep the files of deleted rows, and only their logs know which files count.
+_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 VCF_SUFFIXES = (".vcf", ".vcf.gz", ".vcf.bgz", ".bcf")
 _CALLS = (".bed", ".pgen", *VCF_SUFFIXES)
 _CALLS_BESIDE = {".bim": ".bed", ".fam": ".bed", ".pvar": ".pgen", ".psam": ".pgen"}
 
 
+class TableFiles(list[Path]):
+    """Files, and the folder that they were sought in. Only folders below it name columns."""
+
+    def __init__(self, files: Iterable[Path], root: Path) -> None:
+        super().__init__(files)
+        self.root = root
+
+
+def root_of(files: list[Path]) -> Path:
+    """The folder that was given for these files, or else the deepest that holds them all."""
+    return files.root if isinstance(files, TableFiles) else _common_folder(files)
+
+
+def absolute(files: list[Path]) -> list[Path]:
+    """The same files, from any working folder."""
+    return TableFiles((file.absolute() for file in files), root_of(files))
+
+
+def _common_folder(paths: list[Path]) -> Path:
+    def folder(path: Path) -> str:
+        if not path.exists():  # a glob
+            path = Path(*takewhile(lambda part: not re.search(r"[*?[]", part), path.parts))
+        return os.path.abspath(path if path.is_dir() else path.parent)  # noqa: PTH100
+
+    return Path(os.path.commonpath([*map(folder, paths)]))
+
+
 def table_files(source: Paths) -> list[Path]:
-    """The files, each once. They are all Parquet, all text or all saved by hgr."""
-    found = [file for path in _listed(source) for file in _expand(path)]
+    """The files, each once. They are all Parquet or Arrow, all text or all saved by hgr."""
+    given = _listed(source)
+    found = [file for path in given for file in _expand(path)]
     files = list({os.path.realpath(file): file for file in found}.values())
     if not files:
         raise InputError("No input file was given.")
@@ -41,14 +99,41 @@ def table_files(source: Paths) -> list[Path]:
         if file.name.lower().endswith(_CALLS):
             raise InputError(f"{file} holds genotypes, not a table: see hgr.read_genotypes.")
         if file.name.lower().endswith(_FOREIGN):
-            raise InputError(f"{file} is not CSV, Parquet or a workbook: save it as one of these.")
+            raise InputError(f"{file} is not a table that hgr reads: save it as CSV or Parquet.")
         if _format(file) != _format(files[0]):
             raise InputError(f"{files[0]} and {file} are in different formats: give files of one.")
-    return files
+    if is_parquet(files[0]) and (len(files) > 1 or files != given):
+        _refuse_versioned(files)
+    return TableFiles(files, _common_folder(given))
+
+
+def _refuse_versioned(files: list[Path]) -> None:
+    for folder in {folder for file in files for folder in file.absolute().parents}:
+        for log, kind in _LOGS.items():
+            if glob.glob(log, root_dir=folder):  # noqa: PTH207
+                raise InputError(
+                    f"{folder} is a table of {kind}, whose files include deleted rows: export its "
+                    "current version as plain Parquet."
+                )
+
+
+def _refuse_unfinished(paths: Iterable[Path], below: Path) -> None:
+    for path in paths:
+        if "_temporary" in path.absolute().parts[len(below.absolute().parts) :]:
+            raise InputError(
+                f"{below} holds a _temporary folder, so the Spark job that writes it has not "
+                "finished: wait for it, or remove that folder."
+            )
+
+
+def is_json(path: Path) -> bool:
+    """Whether this is JSON or JSON lines, compressed or not."""
+    name = path.stem if path.suffix.lower() in COMPRESSED else path.name
+    return name.lower().endswith(_JSON)
 
 
 def is_parquet(path: Path) -> bool:
-    """Whether this is a Parquet file."""
+    """Whether this is a Parquet or an Arrow file."""
     return _format(path) == "parquet"
 
 
@@ -72,7 +157,9 @@ def _format(path: Path) -> str:
         return "text"
     with path.open("rb") as file:
         start = file.read(64)
-    return "parquet" if start[:4] == b"PAR1" else "saved" if b".npy" in start[30:] else "text"
+    if start.startswith((b"PAR1", b"ARROW1")):
+        return "parquet"
+    return "saved" if b".npy" in start[30:] else "text"
 
 
 def check_same_columns(
@@ -86,20 +173,23 @@ def check_same_columns(
 
 def _expand(path: Path) -> list[Path]:
     if path.is_dir():
+        walk = os.walk(path, onerror=_raise, followlinks=True)
+        everything = [Path(folder, name) for folder, _, names in walk for name in names]
+        _refuse_unfinished(everything, path)
         # Writers keep their own bookkeeping under names like _SUCCESS, .crc and ~$book.xlsx.
         files = [
-            Path(folder, name)
-            for folder, _, names in os.walk(path, onerror=_raise, followlinks=True)
-            for name in names
+            file
+            for file in everything
             if not any(
-                part[0] in "._~" and "=" not in part
-                for part in Path(folder, name).relative_to(path).parts
+                part[0] in "._~" and "=" not in part for part in file.relative_to(path).parts
             )
         ]
         known = [f for f in files if f.suffix.lower() in _TEXT or is_parquet(f)]
-        tables = sorted(known or filter(is_saved, files))
+        # Beside other tables, these are their description or their source.
+        plain = [f for f in known if f.suffix.lower() not in (".zip", *_JSON, *LABELLED)]
+        tables = sorted(plain or known or filter(is_saved, files))
         if not tables:
-            raise InputError(f"The folder {path} holds no Parquet, CSV or workbook file.")
+            raise InputError(f"The folder {path} holds no table file.")
         if others := sorted({*files} - {*tables}):
             more = f" and {len(others) - 1} more files are" if len(others) > 1 else " is"
             note(f"{others[0]}{more} not read as part of the table.")
@@ -109,6 +199,7 @@ def _expand(path: Path) -> list[Path]:
     matches = sorted(glob.glob(str(path), recursive=True))  # noqa: PTH207
     if not matches or matches == [str(path)]:
         raise InputError(f"There is no file {path}.")
+    _refuse_unfinished(map(Path, matches), _common_folder([path]))
     return [file for match in matches for file in _expand(Path(match))]
 
 

@@ -27,6 +27,7 @@ from hgr.io.spellings import (
     Tried,
     form_of,
     label_key,
+    names_day,
     parse_dates,
     tidy,
 )
@@ -314,16 +315,29 @@ class ColumnJudge:
         if not votes or (leader := votes.most_common(1)[0])[0][0] not in ("number", "date"):
             return
         (kind, unit), count = leader
+        if kind == "date" and not any(names_day(f.style) for f in forms if f.kind == "date"):
+            return  # 2011-12 beside 2012-13 is a season
         odd = [form for form in forms if form.kind != kind or form.unit not in ("", unit)]
         odd_count = sum(found.forms[form] for form in odd)
         measured = count > _MANY_VALUES or any(form.style for form in forms if form not in odd)
         if measured and (odd_count * 3 <= count or all(form.kind == kind for form in odd)):
             usual = next(form for form in forms if (form.kind, form.unit) == (kind, unit))
             cell = found.examples[odd[0]]
+            remedy = f"--missing {cell!r} if that means no value, or --numeric {name!r}"
+            if odd[0].kind == "number":  # flags, as in 47.9 e, come in many columns at once
+                alike = [
+                    other
+                    for other, own in self.surveys.items()
+                    if other == name
+                    or (
+                        len({form.unit for form in own.forms}) > 1
+                        and all(form.kind in ("number", "gap") for form in own.forms)
+                    )
+                ]
+                remedy = f"--numeric {','.join(alike)!r} to take the numbers without their marks,"
             raise InputError(
                 f"Column {name!r} of {self.file} holds {kind}s like {found.examples[usual]!r} but "
-                f"also {cell!r}: pass --missing {cell!r} if that means no value, or "
-                f"--numeric {name!r} or --categorical {name!r}."
+                f"also {cell!r}: pass {remedy} or --categorical {name!r}."
             )
 
     def _numbers(self, name: str, forms: list[Form]) -> Reading:

@@ -31,7 +31,7 @@ from hgr.io.archive import read_archive
 from hgr.io.delimited import Block, read_blocks
 from hgr.io.options import ReadOptions, pick
 from hgr.io.parquet import ParquetPart, parquet_parts
-from hgr.io.paths import Paths, is_parquet, is_saved, require_rows, table_files
+from hgr.io.paths import Paths, absolute, is_parquet, is_saved, require_rows, table_files
 from hgr.io.spellings import Reading, convert, without_missing
 from hgr.io.tables import TextSurvey, is_large, read_files, survey_blocks
 
@@ -85,7 +85,7 @@ def parts_of(
 ) -> list[Part]:
     """The files' parts. Text is read through once here, to settle the type of every column."""
     if client is not None:  # a worker has a working folder of its own
-        files = [file.absolute() for file in files]
+        files = absolute(files)
     if is_parquet(files[0]):
         return list(parquet_parts(files, options, FRAME_CELLS))
 
@@ -135,7 +135,7 @@ def open_files(
     if not (client is not None or is_large(files, options) if stream is None else stream):
         return read_files(files, options).table()
     if is_parquet(files[0]):
-        parts = parquet_parts([file.absolute() for file in files], options, None)
+        parts = parquet_parts(absolute(files), options, None)
         columns, notations = _Columns(parts), parts[0].notations
     else:  # text cannot be read by column, so it is typed once into a temporary copy
         text, folder = parts_of(files, options, None, client), tempfile.TemporaryDirectory()

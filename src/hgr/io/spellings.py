@@ -18,10 +18,10 @@ GAPS = frozenset({
     "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!",
 })  # fmt: skip
 # These do among numbers and dates, in any letter case. Among labels, NA may be Namibia.
-_GAP_WORDS = frozenset(gap.lower() for gap in GAPS) | {
+GAP_WORDS = frozenset(gap.lower() for gap in GAPS) | {
     "na", "n.a.", "n.a", "none", "nil", "missing", "unknown", "not available", "n.d.", "nd",
     "k.a.", "-", "--", "---", "–", "—", ".", "..", "...", "#na", "#nv", "-nan", "0000-00-00",
-    "0000-00-00 00:00:00",
+    "0000-00-00 00:00:00", ":",
 }  # fmt: skip
 
 # Text that a spreadsheet would run is written behind an apostrophe, and so is text that has one.
@@ -40,7 +40,10 @@ _WITH_COMMA = re.compile(r"(\d*|[1-9]\d{0,2}([. ']\d{3})+)(,\d+)?")
 _CODE = re.compile(r"[A-Z]+[-_/. ]?\d[\w./-]*|\d+[A-Z]\w*")
 _LONGEST_WHOLE = 18  # digits that always fit an Int64
 
-_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]*"
+_MONTH = (
+    "(?i:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    "|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)"
+)
 # %1 and %2 stand for the day and the month, in an order that one cell may not settle.
 _DAYS = [
     (r"[12]\d{3}([-/.])\d\d?\1\d\d?", r"%Y\1%m\1%d"),
@@ -51,13 +54,29 @@ _DAYS = [
     (rf"\d\d?(\.?[- ]?){_MONTH}(,?[- ]?)[12]\d{{3}}", r"%d\1%B\2%Y"),
     (rf"\d\d?([- ]){_MONTH}\1\d\d", r"%d\1%B\1%y"),
     (rf"{_MONTH} \d\d?(,?) [12]\d{{3}}", r"%B %d\1 %Y"),
+    (rf"[A-Z][a-z][a-z], \d\d? {_MONTH} [12]\d{{3}}", "%a, %d %B %Y"),
+    (r"[12]\d{3}([-/M])(0[1-9]|1[0-2])$", r"%Y\1%m"),
+    (r"(?:0?[1-9]|1[0-2])/(?:19|20)\d\d$", "%m/%Y"),
+    (rf"{_MONTH}([- ])[12]\d{{3}}$", r"%B\1%Y"),
+    (rf"[12]\d{{3}}([- ]){_MONTH}$", r"%Y\1%B"),
 ]
 _DAY_PATTERNS = [(re.compile(pattern), template) for pattern, template in _DAYS]
+# Where a name has several meanings, CST is that of RFC 2822, IST is India's and BST is Britain's.
+_ZONES = {
+    "Z": "+00", "UTC": "+00", "GMT": "+00", "WET": "+00", "WEST": "+01", "BST": "+01", "CET": "+01",
+    "CEST": "+02", "EET": "+02", "EEST": "+03", "MSK": "+03", "WAT": "+01", "SAST": "+02",
+    "EAT": "+03", "IST": "+0530", "SGT": "+08", "HKT": "+08", "JST": "+09", "KST": "+09",
+    "AWST": "+08", "ACST": "+0930", "ACDT": "+1030", "AEST": "+10", "AEDT": "+11", "NZST": "+12",
+    "NZDT": "+13", "BRT": "-03", "AST": "-04", "ADT": "-03", "EST": "-05", "EDT": "-04",
+    "CST": "-06", "CDT": "-05", "MST": "-07", "MDT": "-06", "PST": "-08", "PDT": "-07",
+    "AKST": "-09", "AKDT": "-08", "HST": "-10",
+}  # fmt: skip
+_PLACE = r"[A-Z][a-z]+(?:/[A-Za-z_-]+)+"  # Europe/Paris
 _CLOCK = re.compile(
     r"(?P<gap>T|,? )\d\d?:\d\d(?P<seconds>:\d\d(\.\d+)?)?(?P<half> ?[AaPp][Mm])?"
-    r"(?P<zone> ?(Z|UTC|[-+]\d\d(:?\d\d)?))?"
+    rf"(?:(?P<zone> ?({'|'.join(_ZONES)}|(GMT|UTC)?[-+]\d\d?(:?\d\d)?))|(?P<place> {_PLACE}))?"
 )
-_TIME = re.compile(r"\d{1,3}:[0-5]\d(:[0-5]\d(\.\d+)?)?( ?[AaPp][Mm])?")
+_TIME = re.compile(r"\d{1,4}:[0-5]\d(:[0-5]\d(\.\d+)?)?( ?[AaPp][Mm])?")
 
 Kind = Literal["gap", "number", "date", "time", "truth", "code", "text"]
 
@@ -91,19 +110,29 @@ def form_of(cell: str) -> Form:
         return Form("text")
     text = tidy(unicodedata.normalize("NFKC", cell)).replace("−", "-").replace("’", "'")
     lower = text.lower()
-    if lower in _GAP_WORDS:
+    if lower in GAP_WORDS or re.fullmatch(": [a-z]{1,3}", text):  # Eurostat flags its gaps too
         return Form("gap")
     if lower in ("true", "false"):
         return Form("truth")
     if lower.lstrip("+-") in ("inf", "infinity"):
         return Form("number", "float", plain=text == cell)
+    if pattern := _date_format(text):  # first, or 1990 Jan would be a number and its unit
+        return Form("date", pattern)
     if (number := _NUMBER.fullmatch(text)) and (form := _number_form(number, cell)):
         return form
-    if pattern := _date_format(text):
-        return Form("date", pattern)
     if _TIME.fullmatch(text):
         return Form("time")
     return Form("code" if _CODE.fullmatch(text) else "text")
+
+
+def is_value(cell: str) -> bool:
+    """Whether the cell is a number, a date or a time."""
+    return form_of(cell).kind in ("number", "date", "time")
+
+
+def names_day(pattern: str) -> bool:
+    """Whether a date's format has a day, and not just a year and a month."""
+    return "%d" in pattern or "%1" in pattern
 
 
 def _number_form(number: re.Match[str], cell: str) -> Form | None:
@@ -131,15 +160,16 @@ def _date_format(text: str) -> str | None:
             continue
         if day.end() == len(text):
             return day.expand(template)
-        if clock := _CLOCK.fullmatch(text, day.end()):
-            half, zone = clock["half"] or "", clock["zone"] or ""
+        clock = _CLOCK.fullmatch(text, day.end())
+        if clock and (not clock["place"] or _is_zone(clock["place"].strip())):
+            half = clock["half"] or ""
             return "".join([
                 day.expand(template),
                 clock["gap"],
                 "%I:%M" if half else "%H:%M",
                 ":%S%.f" if clock["seconds"] else "",
                 re.sub(r"\w+", "%p", half),
-                re.sub(r"[-+].*", "%#z", zone),
+                "%#z" if clock["zone"] else clock["place"] or "",
             ])  # fmt: skip
     return None
 
@@ -218,16 +248,38 @@ def parse_dates(text: pl.Expr, formats: Sequence[str], order: str) -> pl.Expr:
     """Moments in UTC from text in any of the formats, with `order` settling %1 and %2."""
     first, second = ("%d", "%m") if order == "dmy" else ("%m", "%d")
     text = text.str.strip_chars()
+
+    def parsed(pattern: str) -> pl.Expr:
+        cells = _with_offset(text) if "%#z" in pattern else text
+        if not names_day(pattern):
+            cells, pattern = "01 " + cells, "%d " + pattern
+        pattern = pattern.replace("%1", first).replace("%2", second)
+        moments = cells.str.to_datetime(pattern, time_unit="us", strict=False, cache=False)
+        if place := re.search(f" ({_PLACE})$", pattern):
+            local = moments.dt.replace_time_zone(
+                place[1], ambiguous="earliest", non_existent="null"
+            )
+            moments = local.dt.convert_time_zone("UTC")
+        return moments.dt.replace_time_zone(None)
+
     # %Y would take the 24 of 1/2/24 for a year, so the short form is tried first.
-    return pl.coalesce(
-        text.str.to_datetime(
-            pattern.replace("%1", first).replace("%2", second),
-            time_unit="us",
-            strict=False,
-            cache=False,
-        ).dt.replace_time_zone(None)
-        for pattern in sorted(formats, key=lambda pattern: ("%y" not in pattern, pattern))
-    )
+    return pl.coalesce(map(parsed, sorted(formats, key=lambda own: ("%y" not in own, own))))
+
+
+def _with_offset(text: pl.Expr) -> pl.Expr:
+    """With a final CET or GMT+5:30 written as +01 or +05:30."""
+    text = text.str.replace(r" ?(?:GMT|UTC)?([-+])(\d(?::?\d\d)?)$", "${1}0${2}")
+    text = text.str.replace(r" ?(?:GMT|UTC)?([-+][\d:]+)$", "${1}")
+    offset = text.str.extract(r"([A-Z]+)$").replace_strict(_ZONES, default=None)
+    return (text.str.replace(r" ?[A-Z]+$", "") + offset).fill_null(text)
+
+
+def _is_zone(name: str) -> bool:
+    try:
+        pl.Series(dtype=pl.Datetime).dt.replace_time_zone(name)
+    except pl.exceptions.PolarsError:
+        return False
+    return True
 
 
 def without_missing(cells: pl.DataFrame, missing: Sequence[str]) -> pl.DataFrame:

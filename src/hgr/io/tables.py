@@ -38,8 +38,9 @@ _MARGIN = re.compile(r"(grand |row |column )?totals?:?|sum|all", re.IGNORECASE)
 
 
 def read_table(path: Paths, **options: Unpack[ReadKeywords]) -> pl.DataFrame:
-    """Read CSV (plain or gzip), Parquet or a workbook: a file, a folder, a glob or a list.
+    """Read a table from a file, a folder, a glob or a list.
 
+    It may be delimited text, a workbook, Parquet, Arrow, JSON, or from Stata, SPSS or SAS.
     The separator, the header and each column's type are found from the file. Where it is
     ambiguous, an `InputError` names the option that settles it; the keywords are the fields
     of `ReadOptions`, and have the names of the command line's options.
@@ -105,7 +106,7 @@ class TextSurvey:
     def __add__(self, other: "TextSurvey") -> "TextSurvey":
         check_same_columns(self.file, self.columns, other.file, other.columns)
         columns = {name: found + other.columns[name] for name, found in self.columns.items()}
-        notes = (self.notes + other.notes)[:_MOST_NOTES]
+        notes = self.notes + other.notes
         return replace(self, rows=self.rows + other.rows, columns=columns, notes=notes)
 
     def readings(self, options: ReadOptions, schema: Schema | None) -> dict[str, Reading]:
@@ -114,8 +115,10 @@ class TextSurvey:
             raise InputError(f"{self.file} has column names but no rows.")
         judge = ColumnJudge(self.columns, options, self.separator, self.file)
         readings = judge.readings(self.unnamed, schema)
-        for text in self.notes:
+        for text in self.notes[:_MOST_NOTES]:
             note(text)
+        if more := self.notes[_MOST_NOTES:]:
+            note(f"There are {len(more)} more notes on the files, of which the last is: {more[-1]}")
         return readings
 
 
