@@ -69,6 +69,8 @@ def test_labels_alone(read):
         assert read("kind,ill,ward\nmauve,maybe,c\n" + body).shape == (31, 3)
     with pytest.warns(ReadingNote, match="--header-row 0"):
         assert read("Ann,Rome\nBob,Oslo\nCy,Lima\n").height == 2
+    assert read("yes\nno\nno\nyes\nno\nyes\n").height == 6
+    assert read("a,x\n" * 30 + "b,y\n" * 30).height == 60
     boxes = "".join(f"{'Cat' * (i % 2)},{'Dog' * (i % 3 > 0)},{'ny'[i % 2]}\n" for i in range(30))
     assert read("Cat,Dog,ill\n" + boxes).columns == ["Cat", "Dog", "ill"]
 
@@ -113,6 +115,11 @@ def test_short_rows(read, monkeypatch, separator, short, fits, quote):
     else:
         with pytest.raises(hgr.InputError, match=r"Line 482 of .* has 3 of 4 fields"):
             read(text)
+
+
+def test_many_joined_files(read):
+    text = "".join(HEADER + line for line in BODY.splitlines(keepends=True)[:12])
+    assert read(HEADER + BODY[: BODY.index("103")] + text + BODY).height == 39
 
 
 def test_a_long_cell(read):

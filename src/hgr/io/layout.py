@@ -58,13 +58,15 @@ class _Columns:
             cells = [cell for row in self.lower if not _is_gap(cell := row.cell(column))]
             if sum(map(is_value, cells)) > len(cells) / 2:
                 self.measured.append(column)
-            elif 1 < len(set(cells)) <= len(cells) / 2:  # a lone label is a ticked box's name
+            elif 0 < len(set(cells)) <= len(cells) / 2:
                 self.recurring.append(column)
 
     def fit(self, row: Row) -> _Fit:
-        others = [
-            other for other in self.rows if other.line > row.line and other.cells != row.cells
-        ]
+        others = [other for other in self.rows if other.line > row.line]
+        unlike = [other for other in others if other.cells != row.cells]
+        few = len(row.cells) > 1 and len(others) - len(unlike) < 3 + len(others) / 10
+        if few or self.measured:  # its copies may be the headers of joined files
+            others = unlike
         counts: Counter[str] = Counter()
         for column in self.judged:
             if _is_gap(cell := row.cell(column)):
@@ -73,7 +75,7 @@ class _Columns:
             if column in self.measured and (is_value(cell) or re.match(r"[<>≤≥~] ?[\d.]", cell)):
                 counts["values"] += 1
             elif cell in seen[1:]:  # the next row may be a second row of names
-                counts["known"] += len({*seen} - {""}) > 1
+                counts["known"] += {*seen} != {cell, ""}  # a ticked box holds its own name
             elif column in self.measured:
                 counts["words"] += 1
             else:
@@ -83,7 +85,9 @@ class _Columns:
     def is_data(self, row: Row) -> bool:
         """Whether a row that stands where names would is plainly data."""
         fit = self.fit(row)
-        if fit.words or (not fit.known and (self.names_years(row) or self._is_scale(row))):
+        if fit.words > fit.known / 3 or (
+            not fit.known and (self.names_years(row) or self._is_scale(row))
+        ):
             return False
         return 2 * fit.values + fit.known > fit.novel
 
@@ -101,6 +105,15 @@ class _Columns:
             return bare or len(words) > 1 or fit.novel > bool(row.cells[0])
         holes = sum(not row.cell(c) and all(r.cell(c) for r in self.lower) for c in self.judged)
         return not row.cells[0] and min(holes, fit.novel) > 0 and holes + fit.novel > 2
+
+    def chance_of_labels(self, row: Row) -> float:
+        """The chance that a row of data has new labels where this one has, by Good and Turing."""
+        chance = 1.0
+        for column in self.recurring:
+            seen = Counter(other.cell(column) for other in self.rows if other is not row)
+            if row.cell(column) not in seen:
+                chance *= (1 + [*seen.values()].count(1)) / (1 + seen.total())
+        return chance
 
     def names_years(self, row: Row) -> bool:
         """Whether the row's values are years or dates, over columns that hold none."""
@@ -256,7 +269,12 @@ def _notes(columns: _Columns, named: list[Row], first: int, counts: bool) -> lis
         ]
     fit = columns.fit(named[0])
     is_plain = fit.words > fit.values or columns.names_years(named[0])
-    if counts or len(rows) == 1 or is_plain or (fit.novel and not fit.values and not fit.known):
+    if (
+        counts
+        or len(rows) == 1
+        or is_plain
+        or (not fit.values and columns.chance_of_labels(named[0]) < 0.05)
+    ):
         return []
     return [f"{lines} is taken for the column names; pass --header-row 0 if it holds data."]
 
