@@ -8,7 +8,7 @@ import pytest
 
 import hgr
 from hgr.io import delimited
-from hgr.io.options import ReadingNote
+from hgr.io.options import ReadingNote, ReadOptions
 
 pytestmark = pytest.mark.filterwarnings("ignore::hgr.io.options.ReadingNote")
 
@@ -41,6 +41,9 @@ def read(tmp_path):
         (HEADER + 'ID,Kind?,"Lowest,\nin cm?",high\n{"I":1},{"I":2},{"I":3},{"I":4}\n', NAMES),
         (HEADER + ",Response,Open-Ended Response,Open-Ended Response\n", NAMES),
         (HEADER + ",,cm,cm\n---,---,---,---\n", NAMES),
+        ("Site,Oslo,,\nYear,2020,1,\n" + HEADER, NAMES),
+        ("Plots, sown, May, 2024\n" + HEADER, NAMES),
+        (",A,A,B\n,x,y,x\nid,,,\n", ["id", "A x", "A y", "B x"]),
         (",,Day 1,\n" + HEADER, NAMES),
         ("id,kind,Day 1,\n,,low,high\n", ["id", "kind", "Day 1 low", "Day 1 high"]),
         ("Yields\n,,Wheat,Rye\nid,kind,t,t\n", ["id", "kind", "Wheat t", "Rye t"]),
@@ -71,6 +74,7 @@ def test_labels_alone(read):
         assert read("Ann,Rome\nBob,Oslo\nCy,Lima\n").height == 2
     assert read("yes\nno\nno\nyes\nno\nyes\n").height == 6
     assert read("a,x\n" * 30 + "b,y\n" * 30).height == 60
+    assert read("a,x,1\n" * 300 + "b,y,0\n").height == 301
     boxes = "".join(f"{'Cat' * (i % 2)},{'Dog' * (i % 3 > 0)},{'ny'[i % 2]}\n" for i in range(30))
     assert read("Cat,Dog,ill\n" + boxes).columns == ["Cat", "Dog", "ill"]
 
@@ -103,7 +107,7 @@ def test_blanks_and_tabs_together(read, header, row):
 @pytest.mark.parametrize(
     ("separator", "short", "fits"),
     [(",", "7,red,2.5", True), ("\t", "7,red", True), (";", "7,NA,2", True),
-     (",", "7,2.5,41", False), (",", "red,2.5,41", False),
+     (",", "7,2.5,41", False), (",", "red,2.5,", False),
      (" ", "7,red,2.5", False), ("|", "7,red,2.5", False)],
 )  # fmt: skip
 def test_short_rows(read, monkeypatch, separator, short, fits, quote):
@@ -120,6 +124,23 @@ def test_short_rows(read, monkeypatch, separator, short, fits, quote):
 def test_many_joined_files(read):
     text = "".join(HEADER + line for line in BODY.splitlines(keepends=True)[:12])
     assert read(HEADER + BODY[: BODY.index("103")] + text + BODY).height == 39
+
+
+def test_rows_to_predict_are_all_kept_but_blank_lines(tmp_path):
+    (path := tmp_path / "new.csv").write_text(f"{HEADER}{BODY}\n  \n,,,\n{BODY}")
+    (block,) = delimited.read_blocks(path, ReadOptions(), every_row=True)
+    assert block.cells.height == 49
+
+
+def test_codes_tell_names_from_data(read):
+    body = "".join(f"S{i},{i}.5,{i % 4}.2\n" for i in range(1, 30))
+    assert read("sample,10,250\n" + body).columns == ["sample", "10", "250"]
+    assert read("s,x,y\nS0,BLQ,low\n" + body, numeric="x,y").height == 30
+
+
+def test_names_in_the_last_comment(read):
+    text = "# CO2\n#\n#  id kind low high\n" + BODY.replace(",", "  ")
+    assert (read(text).columns, read(text).rows()) == (NAMES, ROWS)
 
 
 def test_a_long_cell(read):

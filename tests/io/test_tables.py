@@ -139,6 +139,7 @@ def test_what_is_left_out_is_told(read, variant):
         (["250.83", "V57", "401.9", "428.1"], ["250.83", "V57", "401.9", "428.1"]),
         (["red", "#N/A", "NaN", "NA"], ["red", None, None, "NA"]),
         (["12:15 AM", "1:00 pm"], [dt.timedelta(minutes=15), dt.timedelta(hours=13)]),
+        (["1. White", "2. Black", "1. White"], ["1. White", "2. Black", "1. White"]),
         (["1.2.3", "10.0.1"], ["1.2.3", "10.0.1"]),
         (["9:30", "26:00:30"], [dt.timedelta(hours=9.5), dt.timedelta(hours=26, seconds=30)]),
     ],

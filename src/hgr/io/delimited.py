@@ -27,6 +27,7 @@ from hgr.io.spellings import form_of
 BLOCK_CHARACTERS = 16 << 20
 _HEAD_LINES = 200
 _HEAD_CHARACTERS = 1 << 17
+_BLANK_LINE = re.compile(r"\n *\n")  # it has no cells, unlike a row of empty ones
 _TOTAL = re.compile(r"(grand |column )?totals?:?|(sum(me)?|gesamt|mean|average):?", re.IGNORECASE)
 
 
@@ -72,8 +73,13 @@ def read_blocks(
                     start = shorten(remark.splitlines()[0].strip(layout.separator), 40)
                     notes.append(f"{path}: the remarks from {start!r} on are left out.")
             cells, after = parse(block, layout.separator, layout.padded, names, str(path), line)
-            if every_row and len(names) > 1 and ("\n\n" in block or block[:1] == "\n"):
-                block = re.sub(r'(?m)("[^"]*")|^\n', r"\1", block)  # a blank line has no cells
+            if (
+                every_row
+                and len(names) > 1
+                and cells[:, 1].has_nulls()
+                and _BLANK_LINE.search("\n" + block)
+            ):
+                block = re.sub(r'(?m)("[^"]*")|^ *\n', r"\1", block)
                 cells, _ = parse(block, layout.separator, layout.padded, names, str(path), line)
             cells, repeats = _rows_of_data(cells, () if records else layout.header, every_row)
             if repeats:
@@ -156,11 +162,13 @@ def _rows_of_data(
     cells: pl.DataFrame, header: tuple[str, ...], every_row: bool
 ) -> tuple[pl.DataFrame, int]:
     """Without empty rows and the header where joined files repeat it, and how often they do."""
-    first = cells.to_series().alias("first").str.strip_chars(" \t\xa0\ufeff").fill_null("")
+    first = (
+        cells.to_series().alias("first").str.strip_chars().str.strip_prefix("\ufeff").fill_null("")
+    )
     suspects = first.is_in(["", *header[:1]]).arg_true()
     if suspects.is_empty():
         return cells, 0
-    joined = pl.concat_str(pl.all().str.strip_chars(" \t\xa0\ufeff"), ignore_nulls=True)
+    joined = pl.concat_str(pl.all().str.strip_chars(), ignore_nulls=True).str.strip_prefix("\ufeff")
     spoken = cells[suspects].select(joined).to_series()
     repeats = (spoken == "".join(header)) & (len(header) > 1)
     unwanted = suspects.filter(repeats if every_row else repeats | (spoken == ""))

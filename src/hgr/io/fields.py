@@ -31,6 +31,10 @@ class Row(NamedTuple):
     def filled(self) -> int:
         return len(self.cells) - self.cells.count("")
 
+    @property
+    def is_comment(self) -> bool:
+        return self.cells[0][:2] == "# " or self.cells == ["#"]
+
     def cell(self, column: int) -> str:
         return self.cells[column] if column < len(self.cells) else ""
 
@@ -42,6 +46,8 @@ def split_rows(lines: list[str], start: int, separator: str) -> list[Row]:
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
     rows, above = [], start
     for cells in reader:
+        if separator == " " and cells[:1] == ["#"]:
+            cells = [" ".join(cells[:2]), *cells[2:]]
         rows.append(Row(above + 1, above := start + reader.line_num, [*map(str.strip, cells)]))
     return [row for row in rows if row.filled and row.cells[0][:3] != "```"]
 
@@ -57,8 +63,8 @@ def usual_width(rows: list[Row]) -> int:
 class _Faults(NamedTuple):
     """How a separator falls short of giving all rows one width, the gravest first."""
 
-    uncut: int  # rows inside the table that stay whole, or keep several numbers in one cell
-    above: int  # rows above it, unless its own names follow them
+    uncut: int  # rows inside the table that stay whole
+    above: int  # rows above it, unless its own names follow them; cells that hold several numbers
     uneven: float  # the share of its rows with another width than the usual
 
 
@@ -77,7 +83,7 @@ def find_separator(lines: list[str], start: int) -> str:
 
 def _faults(lines: list[str], start: int, separator: str) -> _Faults | None:
     """None if the separator leaves the table one column."""
-    rows = [row for row in split_rows(lines, start, separator) if row.cells[0][:2] != "# "]
+    rows = [row for row in split_rows(lines, start, separator) if not row.is_comment]
     if not rows or (width := usual_width(rows)) == 1:
         return None
     widths = [len(row.cells) for row in rows]
@@ -93,7 +99,7 @@ def _faults(lines: list[str], start: int, separator: str) -> _Faults | None:
         return None
     glued = separator == "\t" and any(map(_holds_several_numbers, last.cells))
     has_names = separator == "\t" and has_values and not any(map(is_value, rows[top].cells))
-    return _Faults(table.count(1) + glued, 0 if has_names else top, uneven)
+    return _Faults(table.count(1), glued + (0 if has_names else top), uneven)
 
 
 def _is_one_cell(row: Row, separator: str) -> bool:
@@ -114,7 +120,6 @@ def parse(
         block = re.sub(r"(?m)^ | $", "", re.sub(r"[ \t]{2,}|\t", " ", block))
     data, schema = block.encode(), dict.fromkeys(names, pl.String)
     codes = np.frombuffer(data, np.uint8)
-    ends = np.flatnonzero(codes == ord("\n"))
     cells = None
     first_is_full = block.count(separator, 0, block.find("\n") % (len(block) + 1)) >= len(names) - 1
     if first_is_full and not (padded and '"' in block):
@@ -123,11 +128,9 @@ def parse(
         except pl.exceptions.PolarsError:
             cells = None
     if cells is not None:
-        # A full row lacks its last cell only where its line ends in the separator.
-        open_ends = (codes[ends - 1] == ord(separator)).sum() + block.endswith(separator)
-        if len(names) == 1 or cells[:, -1].null_count() == open_ends:
-            return cells, line + len(ends)
-        widths, starts = _count_fields(codes, ends, separator)
+        if _are_full(cells, codes, separator):
+            return cells, line + (_count(codes, "\n") if '"' in block else cells.height)
+        widths, starts = _count_fields(codes, separator)
     if cells is None or len(widths) != cells.height:
         # polars takes only regular text. The standard library is slower, but copes with stray
         # quotes and uneven rows.
@@ -141,19 +144,37 @@ def parse(
             f"Line {line + starts[row]} of {file} has {widths[row]} of {len(names)} fields, and "
             "which are absent is not clear: mark each missing value, as with NA."
         )
-    return cells, line + len(ends)
+    return cells, line + _count(codes, "\n")
 
 
-def _count_fields(
-    codes: np.ndarray, ends: np.ndarray, separator: str
-) -> tuple[np.ndarray, np.ndarray]:
+def _are_full(cells: pl.DataFrame, codes: np.ndarray, separator: str) -> bool:
+    """Whether surely no row is short: polars fills such rows, and does not say so.
+
+    Counting each row's fields instead makes reading 15% slower.
+    """
+    gaps = cells[:, -1].is_null()
+    if cells.width == 1 or not gaps.any():
+        return True
+    if (gaps & cells[:, -2].is_null()).any():
+        return _count(codes, separator) == cells.height * (cells.width - 1)
+    before_ends = codes[np.flatnonzero(codes[1:] == ord("\n"))]
+    return _count(before_ends, separator) == gaps.sum()
+
+
+def _count(codes: np.ndarray, character: str) -> int:
+    return int(np.count_nonzero(codes == ord(character)))
+
+
+def _count_fields(codes: np.ndarray, separator: str) -> tuple[np.ndarray, np.ndarray]:
     """For each record, its number of fields and the number of lines above it."""
-    quotes, cuts = (np.flatnonzero(codes == ord(mark)) for mark in ('"', separator))
-    cuts = cuts[np.searchsorted(quotes, cuts) % 2 == 0]
+    quotes, cuts, ends = (np.flatnonzero(codes == ord(mark)) for mark in f'"{separator}\n')
     if codes[-1] != ord("\n"):
         ends = np.append(ends, len(codes))
-    closing = np.flatnonzero(np.searchsorted(quotes, ends) % 2 == 0)
-    return 1 + np.diff(np.searchsorted(cuts, ends[closing]), prepend=0), np.append(0, closing + 1)
+    quotes_above = np.searchsorted(quotes, ends)
+    closing = np.flatnonzero(quotes_above % 2 == 0)
+    quoted = np.append(0, np.diff(np.searchsorted(cuts, quotes))[::2].cumsum())
+    cuts_above = np.searchsorted(cuts, ends[closing]) - quoted[quotes_above[closing] // 2]
+    return 1 + np.diff(cuts_above, prepend=0), np.append(0, closing + 1)
 
 
 def _irregular_rows(block: str, separator: str, width: int, file: str, first: int) -> Iterator[Row]:
@@ -179,6 +200,8 @@ def _irregular_rows(block: str, separator: str, width: int, file: str, first: in
 
 def _misplaced_row(cells: pl.DataFrame, short: np.ndarray, separator: str) -> int | None:
     """The first short row, unless it may have lost only its end and its cells fit their columns."""
+    if not short.any():
+        return None
     rows = np.flatnonzero(short)
     rows = rows[cells[rows].select(pl.any_horizontal(pl.all().str.contains(r"\S"))).to_series()
                 .fill_null(False).to_numpy()]  # fmt: skip

@@ -41,8 +41,8 @@ class _Fit(NamedTuple):
     """How many of a row's cells speak for its being data, and how many against."""
 
     values: int  # in columns of values
-    known: int  # labels that other rows have too
-    words: int  # in columns of values
+    known: int  # labels that other rows have too, with these digits or others
+    words: int  # in columns of values or of codes
     novel: int  # in columns whose other labels recur
 
 
@@ -65,18 +65,23 @@ class _Columns:
         others = [other for other in self.rows if other.line > row.line]
         unlike = [other for other in others if other.cells != row.cells]
         few = len(row.cells) > 1 and len(others) - len(unlike) < 3 + len(others) / 10
-        if few or self.measured:  # its copies may be the headers of joined files
+        if few or not all(
+            is_value(row.cell(c)) for c in self.measured
+        ):  # its copies may be the headers of joined files
             others = unlike
         counts: Counter[str] = Counter()
         for column in self.judged:
             if _is_gap(cell := row.cell(column)):
                 continue
             seen = [other.cell(column) for other in others]
+            shapes = [] if column in self.measured else [*map(_shape, seen[1:])]
             if column in self.measured and (is_value(cell) or re.match(r"[<>≤≥~] ?[\d.]", cell)):
                 counts["values"] += 1
-            elif cell in seen[1:]:  # the next row may be a second row of names
+            elif cell in seen[1:] or _shape(cell) in shapes:  # the next row may be more names
                 counts["known"] += {*seen} != {cell, ""}  # a ticked box holds its own name
-            elif column in self.measured:
+            elif column in self.measured or (
+                len(shapes) > 8 and all("9" in own for own in shapes) and "9" not in _shape(cell)
+            ):
                 counts["words"] += 1
             else:
                 counts["novel"] += column in self.recurring
@@ -142,6 +147,10 @@ def _is_gap(cell: str) -> bool:
     return form_of(cell).kind == "gap"
 
 
+def _shape(cell: str) -> str:
+    return re.sub(r"\d+", "9", cell)
+
+
 def _steps(row: Row) -> list[float]:
     cells = [cell.replace(",", ".") for cell in row.cells[:_JUDGED_COLUMNS]]
     numbers = [float(cell) for cell in cells if re.fullmatch(r"-?\d+(\.\d+)?", cell)]
@@ -200,21 +209,25 @@ def _find_block(columns: _Columns, width: int, counts: bool) -> tuple[int, int]:
     wide = [row.filled > used / 2 and len(row.cells) >= min(width - 1, used) for row in rows]
     wide[0] |= not rows[0].cells[0] and used == 2  # one column beside its row names
     top = wide.index(True) if any(wide) else 0
-    # Comments, and lines that a blank one sets apart, are titles if names follow them.
+    # Names may follow comments, lines that a blank one sets apart, or settings like Year,2020.
     for below in range(top + 1, len(rows) - 1):
-        row, above = rows[below], rows[below - 1]
-        if above.cells[0][:1] == "#" or row.line > above.last_line + 1:
-            fit = columns.fit(row)
-            is_names = columns.names_years(row) or (not fit.values and not fit.known)
-            if wide[below] and is_names and (fit.words or fit.values or above.cells[0][:2] == "# "):
-                top = top if row.cells == rows[top].cells else below
-        elif below > top + 1 and wide[below] and all(map(columns.is_data, rows[below - 1 :][:2])):
+        row, above, fit = rows[below], rows[below - 1], columns.fit(rows[below])
+        is_comment, is_words = above.is_comment, not fit.values and not fit.known
+        if is_comment or row.line > above.last_line + 1:
+            is_names = columns.names_years(row) or (is_words and bool(fit.words or is_comment))
+        elif below > top + 1 and wide[below] and columns.is_data(above) and columns.is_data(row):
             break
+        else:
+            is_names = is_words and fit.words > 1 and columns.fit(above).values > 0
+            is_names &= rows[top].filled < row.filled or columns.fit(rows[top]).values > 0
+        if is_names and wide[below] and row.cells != rows[top].cells:
+            top = below
     first = top
     if counts or len(rows) == 1 or not columns.is_data(rows[top]):
         first += 1
         while first < min(len(rows) - 1, top + _MOST_NAME_ROWS) and (
             columns.adds_names(rows[first])
+            or _names_index(rows[top:first], rows[first])
             or ("" in rows[first - 1].cells[1:used] and columns.names_years(rows[first]))
         ):
             first += 1
@@ -222,10 +235,16 @@ def _find_block(columns: _Columns, width: int, counts: bool) -> tuple[int, int]:
         while first and len(rows[first - 1].cells) == width and columns.is_data(rows[first - 1]):
             top = first = first - 1
     while top > max(first - _MOST_NAME_ROWS, 0) and spans_table(rows[top - 1]):
-        if rows[top].line > rows[top - 1].last_line + 1 or rows[top - 1].cells[0][:1] == "#":
+        if rows[top].line > rows[top - 1].last_line + 1 or rows[top - 1].is_comment:
             break
         top -= 1
     return top, first
+
+
+def _names_index(above: list[Row], row: Row) -> bool:
+    """Whether the row only names the first column, as pandas does below several rows of names."""
+    is_unnamed = len(above) > 1 and not any(other.cells[0] for other in above)
+    return is_unnamed and row.filled == 1 and form_of(row.cells[0]).kind == "text"
 
 
 def _names(block: list[Row]) -> tuple[list[Row], list[str]]:
@@ -233,7 +252,7 @@ def _names(block: list[Row]) -> tuple[list[Row], list[str]]:
     width = max((len(row.cells) for row in block), default=0)
     needed = [c for c in range(width) if any(row.cell(c) for row in block)]
     runs = [block[i : i + n] for n in range(1, len(block) + 1) for i in range(len(block) - n + 1)]
-    for run in runs:
+    for run in sorted(runs, key=lambda run: (len(run), any(map(is_value, run[0].cells)))):
         names = _joined(run)
         if len({*names} - {""}) == len(needed):
             return run, names
@@ -261,14 +280,14 @@ def _notes(columns: _Columns, named: list[Row], first: int, counts: bool) -> lis
             f"line {line} holds data, so the columns are numbered{above}; pass --header-row {line} "
             "if it holds their names."
         ]
-    lines = " and ".join(f"line {row.line}" for row in named)
+    lines = f"line {named[0].line}" + (f" to line {named[-1].line}" if named[1:] else "")
     if first > 1:
         return [
             f"the column names are taken from {lines} and the data from line "
             f"{rows[first - 1].last_line + 1} on; --header-row names another line."
         ]
     fit = columns.fit(named[0])
-    is_plain = fit.words > fit.values or columns.names_years(named[0])
+    is_plain = (fit.words and not fit.values) or columns.names_years(named[0])
     if (
         counts
         or len(rows) == 1

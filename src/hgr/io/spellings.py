@@ -140,6 +140,8 @@ def _number_form(number: re.Match[str], cell: str) -> Form | None:
     point, comma = _WITH_POINT.fullmatch(digits), _WITH_COMMA.fullmatch(digits)
     if not (point or comma) or not digits.isascii() or cell.count("(") != cell.count(")"):
         return None
+    if digits[-1] == "." and (number["unit"] or "")[1:2].isalpha():  # 1. White, 2. Black
+        return None
     if re.match(r"0\d", cell.strip()):
         return PADDED
     if digits.isdigit() and len(digits) > _LONGEST_WHOLE:
