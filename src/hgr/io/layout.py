@@ -252,7 +252,7 @@ def _names(block: list[Row]) -> tuple[list[Row], list[str]]:
     width = max((len(row.cells) for row in block), default=0)
     needed = [c for c in range(width) if any(row.cell(c) for row in block)]
     runs = [block[i : i + n] for n in range(1, len(block) + 1) for i in range(len(block) - n + 1)]
-    for run in sorted(runs, key=lambda run: (len(run), any(map(is_value, run[0].cells)))):
+    for run in sorted(runs, key=lambda run: (len(run), any(map(is_value, run[0].cells[:4])))):
         names = _joined(run)
         if len({*names} - {""}) == len(needed):
             return run, names
