@@ -81,7 +81,7 @@ def test_names_and_labels_stay_text(open_report, capsys):
     frame = pl.DataFrame(
         {name: np.array(HOSTILE)[(codes + j) % 6] for j, name in enumerate(HOSTILE)}
     )
-    page = open_report(frame, "--target", HOSTILE[0])
+    page = open_report(frame, "--target", HOSTILE[0], "--header-row", "1")
     assert page.title() == "table.csv"
     assert page.locator("script, b").count() == 0
     assert page.locator("h2").nth(2).inner_text() == f"What predicts {HOSTILE[0]}"

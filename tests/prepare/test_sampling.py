@@ -266,3 +266,10 @@ def test_groups_reach_the_estimators_and_the_commands(random, tmp_path, capsys):
     assert "No column predicts" in capsys.readouterr().out
     with pytest.raises(hgr.InputError, match="at least 4 groups"):
         hgr.dependence(frame, groups=state % 3)
+
+
+def test_a_code_for_missing_is_named(random):
+    frame = noise(random, 500, 2)
+    coded = frame.select(pl.when(np.arange(500) % 10 > 0).then(pl.all()).otherwise(-200))
+    assert "-200 looks like a code" in hgr.dependence(coded).notes[0]
+    assert not hgr.dependence(frame).notes

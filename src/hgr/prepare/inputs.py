@@ -36,7 +36,7 @@ from hgr.io.options import ReadOptions
 from hgr.io.paths import Paths, is_genotypes, table_files
 from hgr.io.sources import names_files, open_files
 from hgr.prepare.identifiers import identifiers
-from hgr.prepare.levels import as_flag, regrouped, settle
+from hgr.prepare.levels import as_flag, note_missing_codes, regrouped, settle
 from hgr.prepare.problem import Problem
 from hgr.prepare.profiles import exact_codes, profiled
 from hgr.prepare.repeats import as_evidence, worth_of
@@ -261,7 +261,7 @@ def _read_rows(
         amounts,
         covariates_apart=named is None,
         sampling=sampling,
-        notes=(*notes, *sampling.notes),
+        notes=(*notes, *sampling.notes, *note_missing_codes(design.schema)),
         left_out=left_out,
     )
     return problem, given if given.names else None

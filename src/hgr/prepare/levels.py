@@ -1,15 +1,18 @@
 """The rules that settle each column's levels. They need only counts, so they serve rows and
 marginals alike."""
 
+import re
 from dataclasses import replace
 from itertools import compress
 
 import numpy as np
 
 from hgr.base.arrays import Bools, Floats, Ints, blocks_of, offsets_of
+from hgr.base.text import listed
 from hgr.core.basis import FEW_VALUES
 from hgr.core.design import TableDesign
 from hgr.core.encoding import codes_of
+from hgr.core.frames import Name
 from hgr.core.marginals import Pairwise
 from hgr.core.schema import (
     BINS,
@@ -25,6 +28,7 @@ from hgr.core.schema import (
 from hgr.prepare.identifiers import units_by_level
 from hgr.prepare.sampling import Sampling
 
+_MISSING_CODE = re.compile(r"-\d0{2,}|-?9{2,}\d?|-[19]")
 _STRETCH = 64  # of neighbouring values, which are enough to judge a column against all others
 
 
@@ -91,6 +95,22 @@ def as_flag(column: Column, counts: Floats) -> Column:
         return column
     labels = column.as_labels()
     return replace(labels, levels=(BLANK, *labels.levels[used[0] : used[0] + 1]))
+
+
+def note_missing_codes(schema: Schema) -> tuple[str, ...]:
+    """Numbers such as -999 that fill an outer bin, far from the others, may stand for no value."""
+    found: dict[float, list[Name]] = {}
+    for column in schema:
+        if len(values := column.centres) > FEW_VALUES and column.unit == "number":
+            low, second, last_but_one, high = values[[0, 1, -2, -1]].tolist()
+            for value, gap in (low, second - low), (high, high - last_but_one):
+                if gap > last_but_one - second and _MISSING_CODE.fullmatch(f"{value:.15g}"):
+                    found.setdefault(value, []).append(column.key)
+    return tuple(
+        f"In {listed(names)}, {value:.0f} looks like a code for a missing value, on which a relation "
+        f"may rest. If it is one, read the file with --missing={value:.0f}."
+        for value, names in found.items()
+    )
 
 
 def _counts_under(new: Column, old: Column, counts: Floats) -> Floats:
