@@ -4,6 +4,8 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from sklearn.utils.extmath import randomized_svd
 
 import hgr
 from benchmarks.families import CATEGORICAL, NEW_CATEGORICAL, NEW_NUMERIC, NULLS, NUMERIC
@@ -29,6 +31,26 @@ def correspondence(x, y):
         )
     table = pd.DataFrame({"x": x, "y": y}).groupby(["x", "y"]).size().unstack(fill_value=0)
     return prince.CA(1, random_state=0).fit(table).eigenvalues_[0] ** 0.5
+
+
+def split_sample(x, y):
+    """Functions from one half's table, correlated on the other half; in ten random halvings."""
+    if x.dtype.kind == "f":
+        bins = round(len(x) ** (1 / 3))
+        x, y = (pd.qcut(v, bins, labels=False, duplicates="drop") for v in (x, y))
+    x, y = (np.unique(v, return_inverse=True)[1] for v in (x, y))
+    rng, found = np.random.default_rng(0), []
+    for _ in range(10):
+        fit, test = np.array_split(rng.permutation(len(x)), 2)
+        table = sparse.coo_array((np.ones(len(fit)), (x[fit], y[fit])), (x.max() + 1, y.max() + 1))
+        # A little smoothing, or labels seen once would take the top mode.
+        rows, columns = (np.sqrt(table.sum(axis) + 1) for axis in (1, 0))
+        excess = (table.toarray() - np.outer(table.sum(1), table.sum(0)) / len(fit)) / np.outer(
+            rows, columns
+        )
+        left, _, right = randomized_svd(excess, 1, random_state=0)
+        found.append(np.corrcoef((left[:, 0] / rows)[x[test]], (right[0] / columns)[y[test]])[0, 1])
+    return max(np.nan_to_num(found).mean(), 0)
 
 
 def phi_k(x, y):
@@ -90,6 +112,29 @@ def peers():
         )
 
 
+def corrected():
+    """Beside a peer without the sample's upward bias, on the same samples.
+
+    Last is the error of Pearson's correlation on a Gaussian pair of the same strength: about what
+    is left if f and g are known.
+    """
+    print("| Mean absolute error | hgr | Split-sample | Known functions |")
+    for title, families in SETS.items():
+        rows = [
+            (
+                number,
+                n,
+                abs(hgr.correlation(x, y).value - truth),
+                abs(split_sample(x, y) - truth),
+                (1 - truth**2) * (2 / np.pi / n) ** 0.5,
+            )
+            for number, n, repeat, x, y, truth in samples(families)
+            if repeat < 3
+        ]
+        errors = pd.DataFrame(rows).groupby([0, 1]).mean().mean()
+        print(f"| {title} |", " | ".join(f"{e:.4f}" for e in errors), "|", flush=True)
+
+
 def level():
     print("| Independent columns | Rejected at 5% | At 0.1% | Mean value |")
     above = np.triu_indices(200, 1)
@@ -103,7 +148,7 @@ def level():
 
 def main():
     warnings.simplefilter("ignore")
-    run_jobs(error, peers, level)
+    run_jobs(error, peers, corrected, level)
 
 
 if __name__ == "__main__":

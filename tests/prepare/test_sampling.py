@@ -142,7 +142,7 @@ def test_walks_are_no_findings_but_trends_and_seasons_are(random):
     assert not related(frame[:, :8]) and len(related(frame[:, :8], groups=False)) == 28
     assert not hgr.select(frame, "x1").columns
     found = hgr.select(frame, "trend")
-    assert found.columns == ["day"] and found.correlation == pytest.approx(0.68, abs=0.06)
+    assert found.columns == ["day"] and found.correlation == pytest.approx(0.72, abs=0.05)
 
 
 def test_a_table_sorted_by_its_classes_keeps_its_findings():
@@ -270,6 +270,6 @@ def test_groups_reach_the_estimators_and_the_commands(random, tmp_path, capsys):
 
 def test_a_code_for_missing_is_named(random):
     frame = noise(random, 500, 2)
-    coded = frame.select(pl.when(np.arange(500) % 10 > 0).then(pl.all()).otherwise(-200))
+    coded = frame.select(pl.when(pl.int_range(500) % 10 > 0).then(pl.all()).otherwise(-200))
     assert "-200 looks like a code" in hgr.dependence(coded).notes[0]
     assert not hgr.dependence(frame).notes

@@ -167,7 +167,7 @@ def make_features(
     else:
         source = encode(data, Schema(()), weights)
     if units is not None and isinstance(source, TableDesign):
-        source = replace(source, weights=weights, counted=None, units=units)
+        source = replace(source, weights=cast(Floats | None, weights), counted=None, units=units)
     linear = linear or LinearFeatures((), np.empty((0, getattr(source, "n_rows", 0))), np.zeros(0))
     size = _smooth_size(source) if isinstance(numeric, str) else numeric
     n_columns = [len(own) for own in views.values()]

@@ -107,8 +107,8 @@ def note_missing_codes(schema: Schema) -> tuple[str, ...]:
                 if gap > last_but_one - second and _MISSING_CODE.fullmatch(f"{value:.15g}"):
                     found.setdefault(value, []).append(column.key)
     return tuple(
-        f"In {listed(names)}, {value:.0f} looks like a code for a missing value, on which a relation "
-        f"may rest. If it is one, read the file with --missing={value:.0f}."
+        f"In {listed(names)}, {value:.0f} looks like a code for a missing value, on which a "
+        f"relation may rest. If it is one, read the file with --missing={value:.0f}."
         for value, names in found.items()
     )
 
