@@ -243,6 +243,7 @@ def _read_rows(
         return profiled(column, values, counted)
 
     design, sampling = encode(rows, None, row_weights, kinds, fit), Sampling()
+    notes += note_missing_codes(design.schema)
     if groups is not False:
         sampling = find_sampling(design, rows, len(columns), kinds, index)
     if sampling.copies is not None:
@@ -261,7 +262,7 @@ def _read_rows(
         amounts,
         covariates_apart=named is None,
         sampling=sampling,
-        notes=(*notes, *sampling.notes, *note_missing_codes(design.schema)),
+        notes=(*notes, *sampling.notes),
         left_out=left_out,
     )
     return problem, given if given.names else None
