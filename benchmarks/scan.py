@@ -7,15 +7,16 @@ p-value in memory; PLINK and the `hgr` command are timed as whole processes that
 import sys
 import tempfile
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-from scipy.special import chdtrc, fdtrc
+from scipy.special import chdtrc, chdtri, fdtrc
 
 import hgr
-from benchmarks.harness import HGR, command_seconds, seconds, show
-from benchmarks.simulate import trait, write_genotypes
+from benchmarks.harness import DATA, HGR, command_seconds, extra_megabytes, seconds, show
+from benchmarks.simulate import populations, sibships, trait, write_copies, write_genotypes
 from hgr.base.threads import thread_count
 from hgr.genome.export import write_scores
 from hgr.genome.pca import informative_snps
@@ -161,18 +162,132 @@ def calibration(n=4000, p=10_000, traits=100):
         print(f"| {name} | {' | '.join(rates)} |", flush=True)
 
 
+def _cohorts(folder):
+    """Studies with relatives or structure, and who was reared with whom."""
+    mice = DATA / "genotypes" / "mice"
+    mice = hgr.read_genotypes(mice / "mice", phenotypes=mice / "mice_phenotypes.csv")
+    mice = mice[:, ~mice.on_chromosomes()]
+    yield "Mice", mice, mice.people["family"].rank("dense").to_numpy() - 1
+    for name, draw in (("Sibships of 4", sibships), ("Three populations", populations)):
+        copies, groups = draw(2000, 8800)
+        yield name, hgr.read_genotypes(write_copies(folder / name[:3], copies)), groups
+
+
+def _on_even(scan):
+    """The inflation, and the number of hits, on the even chromosomes."""
+    even = (scan.variants["chromosome"].cast(int) % 2 == 0).to_numpy() & (scan.df > 0)
+    return chdtri(1, np.median(scan.p_values[even])) / chdtri(1, 0.5), sum(
+        scan.p_values[even] < 5e-8
+    )
+
+
+def confounding(cohort, traits=20):
+    """Traits with no cause on the even chromosomes: mean inflation there, and hits in all."""
+    with tempfile.TemporaryDirectory() as folder:
+        name, genotypes, groups = next(islice(_cohorts(Path(folder)), int(cohort), None))
+        odd = genotypes[:, (genotypes.variants["chromosome"].cast(int) % 2 == 1).to_numpy()].design
+
+        def reared(seed):
+            rng = np.random.default_rng(seed)
+            shared = rng.normal(size=groups.max() + 1)[groups]
+            return 0.3**0.5 * shared / shared.std() + 0.7**0.5 * rng.normal(size=len(groups))
+
+        kinds = {
+            "heritable": lambda seed: trait(odd, 200, additive=True, seed=seed)[0],
+            "5% cases": lambda seed: trait(odd, 200, 0.5, True, 0.05, seed)[0],
+            "rearing": reared,
+            "rearing, 5% cases": lambda seed: reared(seed) > np.quantile(reared(seed), 0.95),
+        }
+        for kind, draw in kinds.items():
+            cells = []
+            for data in (genotypes, genotypes.with_rules(mixed=False)):
+                found = np.array([_on_even(hgr.scan(data, draw(s))) for s in range(int(traits))])
+                cells += [f"{found[:, 0].mean():.2f}", f"{found[:, 1].sum():.0f}"]
+            print(f"| {name}, {kind} | {' | '.join(cells)} |", flush=True)
+        selected = sum(bool(hgr.select(genotypes, reared(s)).columns) for s in range(int(traits)))
+        print(f"{name}: SNPs are selected for {selected} of {traits} traits of rearing alone.")
+
+
+def _related(folder, n, p):
+    """Sibships with a trait of 200 causes, written once: the prefix, and the phenotype file."""
+    prefix = Path(folder) / f"s{n}_{p}"
+    if not (table := prefix.with_suffix(".y")).exists():
+        genotypes = hgr.read_genotypes(write_copies(prefix, sibships(int(n), int(p))[0]))
+        values = trait(genotypes.design, 200, additive=True)[0]
+        genotypes.people.select("FID", "IID", y=values).write_csv(table, separator="\t")
+    return prefix, table
+
+
+def _bolt(prefix, table, threads):
+    """One thread of BLAS: with more, BOLT-LMM is five times slower."""
+    return [
+        "env", "OPENBLAS_NUM_THREADS=1", "bolt", f"--bfile={prefix}", f"--phenoFile={table}",
+        "--phenoCol=y", "--lmmInfOnly", "--LDscoresUseChip", f"--numThreads={threads}",
+        "--verboseStats", f"--statsFile={prefix}.bolt",
+    ]  # fmt: skip
+
+
+def mixed(n=5000, p=20_000):
+    """The mixed model beside BOLT-LMM's: time, memory, and the z-scores."""
+    with tempfile.TemporaryDirectory() as folder:
+        prefix, table = _related(folder, n, p)
+        theirs = command_seconds(*_bolt(prefix, table, thread_count()))
+        ours = command_seconds(*HGR, "scan", prefix, "--pheno", table, "-o", f"{prefix}.tsv")
+        show(f"`hgr scan -o`, sibships, {n} x {p}", ours, "bolt --lmmInfOnly", theirs)
+        read = partial(hgr.read_genotypes, prefix, phenotypes=table)
+        print(f"Memory, with the mapped file: {extra_megabytes(lambda: hgr.scan(read())):.0f} MB")
+        show("`hgr.scan`", seconds(lambda: hgr.scan(read())), "bolt --lmmInfOnly", theirs)
+        bolt = pl.read_csv(f"{prefix}.bolt", separator="\t")
+        _compare(
+            hgr.scan(read()), "BOLT-LMM", bolt.select(id="SNP", z=pl.col("BETA") / pl.col("SE"))
+        )
+
+
+def _compare(scan, peer, theirs):
+    both = scan.to_frame().drop_nulls("beta").join(theirs, "id")
+    z = np.array([both["beta"] / both["standard_error"], both["z"]])
+    strong = np.abs(z).mean(axis=0) > 3.5
+    ratio = np.divide(*(z[:, strong] ** 2).mean(axis=1))
+    print(
+        f"z correlates {np.corrcoef(z)[0, 1]:.4f} with {peer}'s; strong χ² are {ratio:.3f} of its."
+    )
+
+
+def gemma(name="CD8", chromosome="17"):
+    """One chromosome of the mice, where GEMMA is given the kinship of the other autosomes."""
+    mice = DATA / "genotypes" / "mice"
+    mice = hgr.read_genotypes(mice / "mice", phenotypes=mice / "mice_phenotypes.csv")
+    mice = mice[mice.people[name].is_not_null().to_numpy(), ~mice.on_chromosomes()]
+    own, copies = mice.on_chromosomes((chromosome,)), mice.to_numpy()
+    z = (copies - copies.mean(axis=0))[:, ~own] / copies.std(axis=0)[~own]
+    with tempfile.TemporaryDirectory() as folder:
+        prefix = write_copies(f"{folder}/own", copies[:, own].astype(np.uint8)).with_suffix("")
+        np.savetxt(f"{folder}/k", z @ z.T / z.shape[1], "%.6f")
+        prefix.with_suffix(".fam").write_text(
+            "".join(f"{i} {i} 0 0 0 {y}\n" for i, y in enumerate(mice.people[name]))
+        )
+        command_seconds(
+            "gemma", "-bfile", prefix, "-k", f"{folder}/k", "-lmm", "-outdir", folder, budget=0
+        )
+        found = pl.read_csv(f"{folder}/result.assoc.txt", separator="\t")
+    ids = mice.names.filter(own).gather(found["rs"].str.slice(2).cast(int))
+    _compare(hgr.scan(mice, name), "GEMMA", found.select(id=ids, z=pl.col("beta") / pl.col("se")))
+
+
 JOBS = {
     "large": ("large", 0.0, [scans, scoring]),
     "small": ("small", 0.0, [partial(scans, logistic=True), scoring, components, formats]),
     "missing": ("large", 0.02, [gaps]),
     "components": ("large", 0.0, [components]),
 }
+OTHER_JOBS = {job.__name__: job for job in (calibration, confounding, mixed, gemma)}
 
 
 def main(*jobs):
-    for job in jobs or [*JOBS, "calibration"]:
-        if job == "calibration":
-            calibration()
+    for job in jobs or [*JOBS, "calibration", *(f"confounding:{cohort}" for cohort in range(3))]:
+        name, *arguments = job.split(":")
+        if name in OTHER_JOBS:
+            OTHER_JOBS[name](*arguments)
             continue
         size, missing, steps = JOBS[job]
         with tempfile.TemporaryDirectory() as folder:

@@ -11,6 +11,8 @@ import numba
 import numpy as np
 import polars as pl
 
+from hgr.genome.packed import pack
+
 FOUNDERS = 24
 MEAN_BLOCK = 20  # SNPs
 SWITCH = 0.01  # the chance at each SNP that a haplotype turns to another founder
@@ -99,6 +101,10 @@ def write_genotypes(prefix, n, p, missing=0.0, seed=0):
         file.write(b"\x6c\x1b\x01")
         for start in range(0, p, 20_000):
             file.write(linked_calls(n, min(20_000, p - start), missing, (seed, start)))
+    return _with_lists(bed, n, p)
+
+
+def _with_lists(bed, n, p):
     snp, person = pl.int_range(p), pl.format("p{}", pl.int_range(n))
     tables = {
         ".bim": pl.select(
@@ -133,3 +139,38 @@ def trait(design, causal, heritability=0.5, additive=False, prevalence=None, see
     if prevalence is not None:
         values = (values > np.quantile(values, 1 - prevalence)).astype(float)
     return values, snps
+
+
+def sibships(n, p, size=4, seed=0):
+    """Copies [person, SNP] in families of `size` full siblings, on 22 chromosomes of one Morgan."""
+    rng = np.random.default_rng(seed)
+    count = -(-n // size)
+    founders = linked_calls(4 * count, p, seed=seed)
+    founders = (founders[:, :, None] >> np.arange(0, 8, 2, dtype=np.uint8) & 3).reshape(p, -1)
+    # One haplotype of each founder would need phase, so a homozygote stands for the allele.
+    alleles = (founders < 3).view(np.uint8)
+    parents = 4 * (np.arange(n) // size)
+    copies, picks = np.empty((p, n), np.uint8), np.zeros((2, n), np.int64)
+    for j in range(p):
+        if j == 0 or j * 22 // p != (j - 1) * 22 // p:
+            picks = rng.integers(0, 2, (2, n))
+        picks.flat[rng.integers(0, 2 * n, rng.poisson(2 * n * 22 / p))] ^= 1
+        copies[j] = alleles[j, parents + picks[0]] + alleles[j, parents + 2 + picks[1]]
+    return copies.T, np.arange(n) // size
+
+
+def populations(n, p, count=3, fst=0.05, seed=0):
+    """Copies [person, SNP] in populations that have drifted apart, and each person's population."""
+    rng = np.random.default_rng(seed)
+    ancestral, scale = rng.uniform(0.1, 0.9, p), (1 - fst) / fst
+    frequencies = rng.beta(ancestral * scale, (1 - ancestral) * scale, (count, p))
+    labels = np.arange(n) % count
+    rows = [(rng.random((2, p), np.float32) < frequencies[k]).sum(0, np.uint8) for k in labels]
+    return np.array(rows), labels
+
+
+def write_copies(prefix, copies):
+    """As `write_genotypes`, for given copies [person, SNP]."""
+    bed = Path(f"{prefix}.bed")
+    bed.write_bytes(b"\x6c\x1b\x01" + pack(copies.T).tobytes())
+    return _with_lists(bed, *copies.shape)

@@ -89,11 +89,13 @@ def test_fit_then_predict_in_a_cohort_coded_otherwise(
         "rs40": "over-dominant",
     }
     assert (tmp_path / "m.recessive.tsv").exists()
-    out, err = run("predict", model, write_plink(2 - copies[900:], "other", a1="C", a2="T"))
+    chromosome = np.arange(60) // 30 + 1
+    other = write_plink(2 - copies[900:], "other", a1="C", a2="T", chromosome=chromosome)
+    out, err = run("predict", model, other)
     predicted = pl.read_csv(io.StringIO(out))
     assert "2 on the other strand" in err
     assert np.mean(predicted["prediction"].to_numpy() == cases[900:]) > 0.7
-    as_fitted = hgr.read_genotypes(write_plink(copies[900:], "plain"))
+    as_fitted = hgr.read_genotypes(write_plink(copies[900:], "plain", chromosome=chromosome))
     assert_allclose(predicted["P(2)"], hgr.load(model).predict_proba(as_fitted)[:, 1])
 
 

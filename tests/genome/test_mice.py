@@ -16,7 +16,9 @@ def folder(public_data):
 
 @pytest.fixture(scope="module")
 def mice(folder):
-    return hgr.read_genotypes(folder / "mice/mice", phenotypes=folder / "mice/mice_phenotypes.csv")
+    """With the mixed model off, as in the figures that others have published."""
+    traits = folder / "mice/mice_phenotypes.csv"
+    return hgr.read_genotypes(folder / "mice/mice", phenotypes=traits, mixed=False)
 
 
 def test_albino_is_recessive_at_tyr(mice):
@@ -49,7 +51,7 @@ def test_other_formats_give_the_same_results(folder, mice, suffix, module):
     pytest.importorskip(module, reason="needs the genetics extra")
     copy = hgr.read_genotypes(
         folder / f"formats/mice_chr7.{suffix}", phenotypes=folder / "mice/mice_phenotypes.csv"
-    )
+    ).with_rules(mixed=False)
     same = mice[:, copy.names]
     assert_array_equal(copy.to_numpy(), same.to_numpy())
     assert hgr.scan(copy, "albino").to_frame().equals(hgr.scan(same, "albino").to_frame())
@@ -68,7 +70,7 @@ def test_swapping_alleles_changes_nothing(mice, write_plink):
         a1=np.where(swap, variants["a2"], variants["a1"]),
         a2=np.where(swap, variants["a1"], variants["a2"]),
     )
-    swapped, trait = hgr.read_genotypes(bed), mice.people["CD8"]
+    swapped, trait = hgr.read_genotypes(bed, mixed=False), mice.people["CD8"]
     first, second = hgr.select(part, trait, k=6), hgr.select(swapped, trait, k=6)
     assert first.features == second.features
     assert_array_equal(first.to_frame()["pattern"], second.to_frame()["pattern"])

@@ -87,7 +87,7 @@ def test_rare_genotypes_get_no_effect_of_their_own():
     counts = np.array([[900, 97, 3, 0], [500, 3, 497, 0], [994, 3, 3, 0], [500, 400, 100, 0]])
     few_homozygotes, few_heterozygotes, nearly_constant, common = snp_contrasts(counts, 10)
     assert few_homozygotes[0, 2] == few_homozygotes[0, 1] and not few_homozygotes[1].any()
-    assert few_heterozygotes[0, 1] == 0 and not few_heterozygotes[1].any()
+    assert abs(few_heterozygotes[0, :3] @ [1, -2, 1]) < 1e-12 and not few_heterozygotes[1].any()
     assert not nearly_constant.any()
     assert common[1].any()
 

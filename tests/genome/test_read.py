@@ -129,7 +129,7 @@ def test_vcf_rules(tmp_path):
         [0, 2, x, 1, x],
         [1, 1, 0, 0, x],
         [0, 1, 2, 2, x],
-        [0, 1, x, 2, x],
+        [0, 1, 0, 2, x],
         [0, 1, 2, 0, 0],
     ]
     assert_array_equal(genotypes.to_numpy().T, expected)

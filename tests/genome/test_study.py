@@ -138,5 +138,5 @@ def test_components_remove_confounding_by_ancestry(write_plink, three_population
     copies, population = three_populations
     trait = population + np.random.default_rng(1).normal(size=400)
     bed = write_plink(copies)
-    assert hgr.scan(hgr.read_genotypes(bed), trait).inflation > 3
-    assert 0.8 < hgr.scan(hgr.read_genotypes(bed, pcs=2), trait).inflation < 1.2
+    assert hgr.scan(hgr.read_genotypes(bed), trait, mixed=False).inflation > 3
+    assert 0.8 < hgr.scan(hgr.read_genotypes(bed, pcs=2), trait, mixed=False).inflation < 1.2

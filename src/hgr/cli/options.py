@@ -76,6 +76,10 @@ class StudyOptions:
         min_count: Pool a homozygote seen in fewer people with the heterozygotes.
         no_sex: Treat X and Y like any chromosome, with no adjusting for sex.
         rename_duplicates: Name variants that share an ID by position and alleles.
+        remove: A file of people to leave out, with IID or FID and IID on each line.
+        extract: A file with the IDs of the SNPs to take.
+        chr: The chromosomes to take, such as 1-5,X.
+        chr_set: The species' number of autosomes. By default, the files or the calls tell.
     """
 
     pheno: Path | None = None
@@ -87,6 +91,10 @@ class StudyOptions:
     min_count: int = 10
     no_sex: bool = False
     rename_duplicates: bool = False
+    remove: Path | None = None
+    extract: Path | None = None
+    chr: str | None = None
+    chr_set: int | None = None
 
     def refuse_for_tables(self) -> None:
         """These options must not be ignored in silence."""
@@ -94,6 +102,24 @@ class StudyOptions:
             if getattr(self, field.name) != field.default:
                 flag = field.name.replace("_", "-")
                 raise InputError(f"--{flag} is for genotype files, and the input is a table.")
+
+
+@Parameter(name="*", group="Genotypes")
+@dataclass(frozen=True, kw_only=True)
+class AnalysisOptions(StudyOptions):
+    """For a study that is analysed. `hgr predict` has a --keep of its own, for columns."""
+
+    keep: Annotated[Path | None, Parameter(help="A file of the only people to take.")] = None
+    hwe: Annotated[
+        float, Parameter(help="Drop SNPs with a lower p-value of Hardy-Weinberg proportions.")
+    ] = 0.0
+    mixed: Annotated[
+        bool | None,
+        Parameter(
+            negative="--no-mixed",
+            help="Use a mixed model. By default, if the genotypes show relatives or structure.",
+        ),
+    ] = None
 
 
 @Parameter(name="*")
@@ -130,7 +156,7 @@ class TargetOptions(Options):
 
     target: Annotated[str | None, Parameter(name=["--target", "-t"])] = None
     covariates: list[str] | None = None
-    study: StudyOptions = StudyOptions()
+    study: AnalysisOptions = AnalysisOptions()
 
     @property
     def adjusted_for(self) -> list[str] | None:
@@ -144,6 +170,7 @@ def open_genotypes(paths: Sequence[Path], study: StudyOptions, reading: TableOpt
 
     if reading.weights:
         raise InputError("--weights is for tables: every genotyped person counts once.")
+    analysis = study if isinstance(study, AnalysisOptions) else AnalysisOptions()
     return read_genotypes(
         paths,
         phenotypes=study.pheno,
@@ -155,6 +182,13 @@ def open_genotypes(paths: Sequence[Path], study: StudyOptions, reading: TableOpt
         min_count=study.min_count,
         adjust_sex=not study.no_sex,
         rename_duplicates=study.rename_duplicates,
+        mixed=analysis.mixed,
+        min_hardy_weinberg=analysis.hwe,
+        keep=analysis.keep,
+        remove=study.remove,
+        extract=study.extract,
+        chromosomes=study.chr,
+        autosomes=study.chr_set,
         **{field.name: getattr(reading, field.name) for field in fields(ReadOptions)},
     )
 

@@ -47,13 +47,14 @@ def select(
     """
     with _prepared(paths, output, scores, options) as (problem, as_stated):
         selection = select_columns(problem, k, as_stated=as_stated, eager=True)
-    _finish(selection, scores)
+    note(*selection.notes)
     if output is not None:
         if output.suffix == ".hgr":
             save(selection, output)
         else:
             write_csv([selection.to_frame()], output, raw)
         note(f"Wrote {output}.")
+    _write_scores(selection, scores)
     show(repr(selection), describe_selection(selection), options.json)
 
 
@@ -78,7 +79,7 @@ def fit(
     with _prepared(paths, output, scores, options) as (problem, as_stated):
         model = fit_model(problem, k, pairs, as_stated)
     if isinstance(model, Selection):
-        _finish(model, scores)
+        note(*model.notes)
         facts = describe_selection(model)
     else:
         note(*model.notes, *(f"Left out {n!r}: {why}." for n, why in model.left_out.items()))
@@ -87,6 +88,8 @@ def fit(
         facts |= {"classes": model.classes, "strengths": strengths, "left_out": model.left_out}
     save(model, output)
     note(f"Wrote {output}.")
+    if isinstance(model, Selection):
+        _write_scores(model, scores)
     show(repr(model), facts, options.json)
 
 
@@ -106,9 +109,8 @@ def _prepared(
         yield problem, problem.target.name in (source.options["types"] or ())
 
 
-def _finish(selection: Selection, scores: Path | None) -> None:
-    """Show the notes, and write the score files if they were asked for."""
-    note(*selection.notes)
+def _write_scores(selection: Selection, scores: Path | None) -> None:
+    """Write the score files if they were asked for: last, so that a refusal loses no model."""
     if scores is not None and selection.panel is not None:
         written = write_scores(selection.panel, selection.coefficients, scores, selection.classes)
         note(f"Wrote {', '.join(map(str, written))}.")

@@ -8,7 +8,9 @@ import polars as pl
 
 from hgr.base.arrays import Floats
 from hgr.base.fork import check_polars_threads
-from hgr.genome.genotypes import chromosome_names
+from hgr.base.text import listed
+from hgr.errors import InputError
+from hgr.genome.chromosomes import chromosome_names
 from hgr.genome.packed import LEVELS, MISSING
 from hgr.genome.panel import Panel
 from hgr.io.archive import atomic_write
@@ -37,6 +39,12 @@ def write_scores(
     these modes on X, Y and MT, so such SNPs get a second pair, PREFIX.haploid.*.tsv.
     """
     check_polars_threads()
+    if panel.renamed:
+        raise InputError(
+            f"plink2 --score goes by ID and would skip {listed(panel.renamed)}, which have no ID "
+            "of their own in the files: split multi-allelic sites, name the variants with "
+            "`plink2 --set-all-var-ids`, and fit again."
+        )
     width = 1 if coefficients.ndim == 1 else coefficients.shape[1]
     values = coefficients.reshape(len(panel.variants), LEVELS, width)
     none, one, two = (values[:, :MISSING] - values[:, MISSING:]).transpose(1, 0, 2)

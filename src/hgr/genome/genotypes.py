@@ -1,6 +1,6 @@
 """Genotypes as PLINK packs them, with their people, their variants and the rules of the study."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from hgr.base.arrays import Bools, Floats, Ints
 from hgr.core.frames import Labels, Table, take_rows
 from hgr.errors import InputError
+from hgr.genome.chromosomes import chromosome_names
+from hgr.genome.kinship import Background
 from hgr.genome.packed import COPIES, MISSING, Bed, PackedDesign, as_index, pack
 from hgr.genome.pca import principal_components
 
@@ -21,7 +23,6 @@ Key = ArrayLike | slice | EllipsisType
 VARIANT_SCHEMA = pl.Schema(
     {"chromosome": str, "id": str, "position": pl.Int64, "a1": str, "a2": str}
 )
-_LAST_HUMAN_CODE = 26  # PLINK numbers X, Y, XY and MT from 23
 MAX_PCS = 100
 MAX_UNPACKED_CALLS = 500_000_000
 
@@ -36,6 +37,8 @@ class Rules:
     min_person_call_rate: float = 0.0
     min_count: int = 10
     adjust_sex: bool = True
+    mixed: bool | None = None
+    min_hardy_weinberg: float = 0.0
 
     def __post_init__(self) -> None:
         for what, value, low, high in (
@@ -43,6 +46,7 @@ class Rules:
             ("lowest minor allele frequency", self.min_maf, 0, 0.5),
             ("lowest call rate of a SNP", self.min_call_rate, 0, 1),
             ("lowest call rate of a person", self.min_person_call_rate, 0, 1),
+            ("lowest Hardy-Weinberg p-value", self.min_hardy_weinberg, 0, 1),
         ):
             if not low <= value <= high:
                 raise InputError(f"The {what} must be from {low} to {high}, not {value}.")
@@ -66,6 +70,8 @@ class Genotypes:
     covariate_names: tuple[str, ...] = ()
     rules: Rules = field(default_factory=Rules)
     notes: tuple[str, ...] = ()
+    numbered: Mapping[str, str] | None = None  # which numbers are X, Y and MT; else as in humans
+    renamed: Bools | None = None  # the stored SNPs whose IDs are not those in the files
 
     @classmethod
     def from_array(cls, copies: ArrayLike) -> "Genotypes":
@@ -141,17 +147,24 @@ class Genotypes:
             raise InputError(f"There is no SNP named {ids[int(known.argmin())]!r}.")
         return order[ranks]
 
-    def with_rules(self, **changes: float) -> "Genotypes":
+    def with_rules(self, **changes: float | None) -> "Genotypes":
         """The same genotypes under other rules, such as `with_rules(pcs=10, min_maf=0.01)`."""
         rules = replace(self.rules, **changes)  # type: ignore[arg-type]
         return replace(self, rules=rules, design=self.design.with_min_count(rules.min_count))
 
     def on_chromosomes(self, kinds: tuple[str, ...] = ("X", "Y", "Z", "W")) -> Bools:
         """Which SNPs lie on these chromosomes, by default the sex chromosomes."""
+        names, index = self.stored_chromosomes
+        return np.array([name in kinds for name in names], np.bool_)[index[self.design.snps]]
+
+    @cached_property
+    def stored_chromosomes(self) -> tuple[list[str], Ints]:
+        """The plain names in the files' order, and the index among them of each stored SNP."""
         runs = self.stored_variants["chromosome"].rle().struct.unnest()
-        plain = chromosome_names(runs["value"])
-        wanted = np.array([plain[given] in kinds for given in runs["value"]], np.bool_)
-        return wanted.repeat(runs["len"].to_numpy())[self.design.snps]
+        plain = chromosome_names(runs["value"], self.numbered)
+        places: dict[str, int] = {}
+        index = [places.setdefault(plain[given], len(places)) for given in runs["value"]]
+        return list(places), np.repeat(index, runs["len"].to_numpy())
 
     def to_numpy(self) -> Floats:
         """Copies of allele a1, people by SNPs, with NaN for a missing call."""
@@ -183,9 +196,20 @@ class Genotypes:
         return pl.DataFrame({"FID": self.people["FID"], "IID": self.people["IID"], **named})
 
     @cached_property
-    def last_components(self) -> dict[bytes, Floats]:
-        """The last analysis's principal components, under the positions of its people."""
+    def last_analysis(self) -> dict[bytes, "Genotypes"]:
+        """The people that the last analysis kept, under their positions. Another of the same
+        people then shares their counts, components and kinship."""
         return {}
+
+    @cached_property
+    def components(self) -> Floats:
+        """The principal components that the rules ask for."""
+        return principal_components(self, self.rules.pcs)
+
+    @cached_property
+    def background(self) -> Background:
+        """These people at SNPs from all over the files, whichever SNPs are tested."""
+        return Background(self)
 
 
 def _is_everything(key: object) -> bool:
@@ -198,12 +222,3 @@ def _positions(key: Key, length: int, what: str) -> Ints:
         return np.ravel(np.arange(length, dtype=np.int64)[index])
     except IndexError as error:
         raise InputError(f"Cannot take these from {length:,} {what}: {error}.") from error
-
-
-def chromosome_names(chromosomes: pl.Series) -> dict[str, str]:
-    """Each spelling's plain name: chr7 is 7, and 23 is X unless the species has more autosomes."""
-    plain = {name: name.upper().removeprefix("CHR") for name in set(chromosomes)}
-    numbers = [int(name) for name in plain.values() if name.isdecimal()]
-    human = "X" not in plain.values() and max(numbers, default=0) <= _LAST_HUMAN_CODE
-    codes = {"23": "X", "24": "Y", "25": "XY", "26": "MT"} if human else {}
-    return {given: (codes | {"M": "MT"}).get(name, name) for given, name in plain.items()}

@@ -20,6 +20,7 @@ from hgr.base.jit import kernel
 CHUNK = 64  # bytes of calls read at a time; no row may be shorter
 PASS = 4  # digit vectors that share one pass
 _GROUP = 32  # SNPs that share a tile of digits while it is in the first-level cache
+_ROWS = 4  # rows of allele counts that share each load of digits
 BLOCK = 4  # bit rows are paired four against four, so that each load serves four counts
 _LOW_BITS = np.uint64(0x5555555555555555)
 _SCORE_TILE = 512  # bytes: the scores of 2,048 people stay in the first-level cache
@@ -74,9 +75,10 @@ def _add_avx2(builder: Any, total: Any, bits: Any, digits: Any) -> Any:
 
 
 def _add_portable(builder: Any, total: Any, bits: Any, digits: Any) -> Any:
-    pairs = builder.bitcast(builder.and_(digits, builder.neg(bits)), total.type)
     eight = _splat(_I16, total.type.count, 8)
-    first, second = builder.ashr(builder.shl(pairs, eight), eight), builder.ashr(pairs, eight)
+    pairs = [builder.bitcast(vector, total.type) for vector in (bits, digits)]
+    first = builder.mul(*(builder.ashr(builder.shl(pair, eight), eight) for pair in pairs))
+    second = builder.mul(*(builder.ashr(pair, eight) for pair in pairs))
     return builder.add(total, builder.add(first, second))
 
 
@@ -105,7 +107,8 @@ def _add_tile(
 ) -> Any:  # fmt: skip
     """Add chunks `first:last` of one SNP to `sums[plane, PASS]`. Arrays come as addresses.
 
-    The planes are the low bit of a call, its high bit and, if there are three, both bits.
+    The planes are the low bit of a call, its high bit and, if there are three, both bits. With
+    `_ROWS` planes they are instead that many rows in turn, whose calls are numbers from 0 to 2.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -120,10 +123,10 @@ def _add_tile(
         def load(address: Any, offset: int) -> Any:
             return builder.load(at(address, _I64(offset), byte_vector), align=1)
 
-        def bit(calls: Any, position: int) -> Any:
+        def bit(calls: Any, position: int, mask: int = 1) -> Any:
             words = builder.bitcast(calls, ir.VectorType(_I16, width // 2))
             shifted = builder.lshr(words, _splat(_I16, width // 2, position))
-            return builder.and_(builder.bitcast(shifted, byte_vector), _splat(_I8, width, 1))
+            return builder.and_(builder.bitcast(shifted, byte_vector), _splat(_I8, width, mask))
 
         totals = [
             cgutils.alloca_once_value(builder, _splat(lane, lanes, 0))
@@ -135,13 +138,21 @@ def _add_tile(
             inside = builder.mul(builder.urem(at_.index, steps), _I64(width))
             start, final = builder.mul(chunk, _I64(CHUNK)), builder.sub(row_bytes, _I64(CHUNK))
             start = builder.add(_call(builder, "llvm.smin.i64", _I64, start, final), inside)
-            hint = (at(ahead, start, _I8), _I32(0), _I32(2), _I32(1))
-            _call(builder, "llvm.prefetch.p0", ir.VoidType(), *hint)
-            calls = load(builder.add(row, start), 0)
+            calls = [load(builder.add(row, start), 0)]
+            if of_rows := planes.literal_value == _ROWS:
+                for _ in range(1, _ROWS):
+                    start = builder.add(start, row_bytes)
+                    calls.append(load(builder.add(row, start), 0))
+            else:
+                hint = (at(ahead, start, _I8), _I32(0), _I32(2), _I32(1))
+                _call(builder, "llvm.prefetch.p0", ir.VoidType(), *hint)
             here = builder.add(builder.mul(chunk, _I64(4 * PASS * CHUNK)), inside)
             for pair in range(4):
-                low, high = bit(calls, 2 * pair), bit(calls, 2 * pair + 1)
-                bits = (low, high, builder.and_(low, high))
+                if of_rows:
+                    bits = [bit(one, 2 * pair, 3) for one in calls]
+                else:
+                    low, high = bit(calls[0], 2 * pair), bit(calls[0], 2 * pair + 1)
+                    bits = [low, high, builder.and_(low, high)]
                 for vector in range(PASS):
                     values = load(builder.add(digits, here), (pair * PASS + vector) * CHUNK)
                     for plane, total in zip(bits, totals[vector::PASS], strict=False):
@@ -202,6 +213,97 @@ def add_level_sums(
                     out[j, 3, owners[d]] += scales[d] * (low - both)
 
 
+@kernel
+def round_to_layout(
+    vectors: Floats, slots: Ints, digits: int, layout: Array, scales: Floats
+) -> None:
+    """Lay out each of `vectors` [k, entry] as `digits` bytes, and round it to their value."""
+    for k in range(len(vectors)):
+        vector, largest = vectors[k], 1e-290
+        for value in vector:
+            largest = max(largest, abs(value))
+        scale, rest = largest / 127, vector.copy()
+        for d in range(k * digits, (k + 1) * digits):
+            row, inverse = layout[d // PASS, d % PASS * CHUNK :], 1 / scale
+            for i in range(len(rest)):
+                digit = np.rint(rest[i] * inverse)
+                rest[i] -= scale * digit
+                row[np.uint64(slots[i])] = np.int8(digit)
+            scales[d] = scale
+            scale /= 254
+        for i in range(len(rest)):
+            vector[i] -= rest[i]
+
+
+@kernel
+def _fill_counts(row: Array, fill: int, out: Array) -> None:
+    """.bed bytes as copies of A2 in two bits each, with `fill` for a missing call."""
+    step = np.uint8((fill - 1) & 255)
+    for b in range(len(row)):
+        high = np.uint8(row[b] >> 1 & 0x55)
+        out[b] = np.uint8(row[b] - high) + np.uint8(np.uint8(row[b] & ~high & 0x55) * step)
+
+
+@kernel
+def add_products(
+    calls: Array, rows: Ints, fills: Array, start: int, stop: int, layout: Array, digits: int,
+    scales: Floats, out: Floats,
+) -> None:  # fmt: skip
+    """Add to `out[row, k]` the copies of A2 in bytes `start:stop` of each row, times vector k.
+
+    The span is at least a chunk. One multiplication serves a call, where sums by level take three.
+    """
+    width = stop - start
+    chunks, tile = (width + CHUNK - 1) // CHUNK, _tile_chunks() // 2
+    copies = np.zeros((_GROUP, width), np.uint8)
+    sums = np.empty((_GROUP, PASS), np.int64)
+    for group in range(0, len(rows), _GROUP):
+        size = min(_GROUP, len(rows) - group)
+        for i in range(size):
+            _fill_counts(calls[rows[group + i], start:stop], fills[group + i], copies[i])
+        for sweep in range(len(layout)):
+            vectors = np.int64(layout.ctypes.data) + sweep * layout.shape[1]
+            sums.fill(0)
+            for first in range(0, chunks, tile):
+                for i in range(0, size, _ROWS):
+                    row = np.int64(copies.ctypes.data) + i * width
+                    into = np.int64(sums.ctypes.data) + i * PASS * 8
+                    _add_tile(4, row, row, width, vectors, first, min(first + tile, chunks), into)
+            for d in range(sweep * PASS, min((sweep + 1) * PASS, len(scales))):
+                k = d // digits
+                for i in range(size):
+                    out[group + i, k] += scales[d] * sums[i, d % PASS]
+        copies[0, 0] = 0  # the tiles read it by address, which would not keep it alive
+
+
+@kernel
+def transpose(calls: Array, fills: Array, start: int, out: Array) -> None:
+    """Write `calls` [SNP, byte], with none missing, into `out` [person, byte] from byte `start`.
+
+    The SNPs are a multiple of four, and `out` has four rows for each byte of a SNP.
+    """
+    copies = np.empty(calls.shape, np.uint8)
+    for j in range(len(calls)):
+        _fill_counts(calls[j], fills[j], copies[j])
+    words = np.empty((len(calls) // 4, calls.shape[1]), np.uint32)
+    for q in range(len(words)):
+        a, b, c, d = copies[4 * q], copies[4 * q + 1], copies[4 * q + 2], copies[4 * q + 3]
+        for i in range(calls.shape[1]):
+            x = np.uint32(
+                a[i] | np.uint32(b[i]) << 8 | np.uint32(c[i]) << 16 | np.uint32(d[i]) << 24
+            )
+            swap = np.uint32((x ^ x >> 6) & 0x00CC00CC)  # a 4 x 4 matrix of bit pairs, by halves
+            x = np.uint32(x ^ swap ^ swap << 6)
+            swap = np.uint32((x ^ x >> 12) & 0x0000F0F0)
+            x = np.uint32(x ^ swap ^ swap << 12)
+            words[q, i] = x + ((x | x >> 1) & 0x55555555)  # back to .bed coding
+    turned = words.view(np.uint8)
+    for person in range(turned.shape[1]):
+        row = out[person, start : start + len(words)]
+        for q in range(len(words)):
+            row[q] = turned[q, person]
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def _ones(typing: Any, word: Any) -> Any:
     return types.int64(types.uint64), lambda _, builder, __, words: builder.ctpop(words[0])
@@ -229,6 +331,24 @@ def fill_planes(calls: Array, rows: Ints, kept: Array, planes: Array) -> None:
             planes[j, 1, w] = ~low & high & people
             if planes.shape[1] == 3:
                 planes[j, 2, w] = low & ~high & people
+
+
+@kernel
+def fill_nearest(bits: Array, start: int, others: Ints, distances: Ints) -> None:
+    """For rows from `start` on, the other rows that differ in the fewest bits, nearest first."""
+    distances[:] = 64 * bits.shape[1] + 1
+    for b in range(len(bits)):
+        for a in range(len(others)):
+            distance = 0
+            for w in range(bits.shape[1]):
+                distance += _ones(bits[start + a, w] ^ bits[b, w])
+            place = others.shape[1] - 1
+            if distance < distances[a, place] and b != start + a:
+                while place and distance < distances[a, place - 1]:
+                    distances[a, place] = distances[a, place - 1]
+                    others[a, place] = others[a, place - 1]
+                    place -= 1
+                distances[a, place], others[a, place] = distance, b
 
 
 def overlaps(left: Array, right: Array, out: Array) -> None:

@@ -23,6 +23,10 @@ _SKEWNESS, _KURTOSIS = 0.03, 0.01
 _GRID = 512
 
 
+class Separated(InputError):
+    """No case could have been a control, given the covariates."""
+
+
 @dataclass(frozen=True)
 class NullModel:
     """A feature f has score fᵀ`residuals`, of variance fᵀ diag(`weights`) f - |fᵀ`basis`|²."""
@@ -30,7 +34,10 @@ class NullModel:
     residuals: Floats  # [person, outcome], on the trait's scale
     whitener: Floats  # [outcome, rank]: scores times this have that variance
     basis: Floats  # [person, covariate]
-    weights: Floats | None  # None where they are all 1, and then `basis` has no constant
+    weights: Floats | None  # None where they are all 1, and then `basis` needs no constant
+    fitted: Floats  # [person, outcome] from the covariates
+    # A mixed model's further factors on the variance of the additive and the dominance score.
+    ratios: tuple[float, float] | None = None
 
 
 def linear_null(outcomes: Floats, covariates: Floats) -> NullModel:
@@ -38,7 +45,8 @@ def linear_null(outcomes: Floats, covariates: Floats) -> NullModel:
     centred = outcomes - outcomes.mean(axis=0)
     residuals = centred - basis @ (basis.T @ centred)
     covariance = residuals.T @ residuals / len(residuals)
-    return NullModel(residuals, whitener(covariance, 1e-10 * covariance.trace()), basis, None)
+    whiten = whitener(covariance, 1e-10 * covariance.trace())
+    return NullModel(residuals, whiten, basis, None, outcomes - residuals)
 
 
 def logistic_null(cases: Floats, covariates: Floats) -> NullModel:
@@ -56,9 +64,7 @@ def logistic_null(cases: Floats, covariates: Floats) -> NullModel:
     fitted, _ = minimise(evaluate, start, 1e-10, "The logistic model of the covariates")
     risks = expit(plain @ fitted)
     if np.abs(cases - risks).sum() < 1e-3:
-        raise InputError(
-            "The covariates separate cases from controls, so nothing is left for SNPs."
-        )
+        raise Separated("The covariates separate cases from controls, so nothing is left for SNPs.")
     weights = risks * (1 - risks)
     # Fitted risks lean toward each person's own status, which understates the variance by the
     # leverage. With strata for covariates, undoing that gives the Cochran-Mantel-Haenszel test.
@@ -66,7 +72,7 @@ def logistic_null(cases: Floats, covariates: Floats) -> NullModel:
     weights /= 1 - np.minimum(leverages, 0.5)
     roots = np.sqrt(weights)[:, None]
     basis = roots * np.linalg.qr(roots * plain)[0]
-    return NullModel((cases - risks)[:, None], np.ones((1, 1)), basis, weights)
+    return NullModel((cases - risks)[:, None], np.ones((1, 1)), basis, weights, risks[:, None])
 
 
 def log_chi_square_tail(statistic: Floats, df: Ints) -> Floats:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from hgr.base.arrays import Array, Bools, Floats, Ints, frozen
-from hgr.base.jit import kernel
+from hgr.base.jit import kernel, vector_kernel
 from hgr.base.threads import spans, thread_count, thread_map
 from hgr.errors import InputError
 from hgr.genome import kernels
@@ -23,6 +23,7 @@ from hgr.genome.screen import Found, Query, screen
 LEVELS = 4
 MISSING = 3
 COPIES = np.array([0.0, 1.0, 2.0, np.nan])  # of allele A1, at each level
+DOSAGE_UNIT = 1 << 14  # as in a .pgen
 _HEADER_BYTES = 3
 _LEVEL_OF_BITS = np.array([2, MISSING, 1, 0], np.uint8)
 _LEVELS_OF_BYTE = _LEVEL_OF_BITS[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3]
@@ -32,10 +33,14 @@ _PARALLEL_BYTES = 1 << 22  # less work than this does not repay starting threads
 
 @dataclass(frozen=True, eq=False)
 class Bed:
-    """Calls [SNP, byte] in .bed coding. `path` is set if they are that whole file's."""
+    """Calls [SNP, byte] in .bed coding. `path` is set if they are that whole file's.
+
+    `dosages` [SNP, person] are in units of 1 / `DOSAGE_UNIT`, and above 2 where there is none.
+    """
 
     calls: Array
     path: Path | None = None
+    dosages: Array | None = None
 
     @cached_property
     def readable(self) -> Array:
@@ -48,7 +53,7 @@ class Bed:
     def __reduce__(self) -> tuple[Callable[..., "Bed"], tuple[object, ...]]:
         # Another process maps the file itself.
         if self.path is None:
-            return Bed, (self.calls,)
+            return Bed, (self.calls, None, self.dosages)
         return _map_again, (self.path, self.calls.shape, self.calls[[0, -1]].tobytes())
 
 
@@ -163,6 +168,49 @@ class PackedDesign:
         thread_map(count, self.tasks(self.n_columns), progress="Counting genotypes")
         return counts
 
+    @property
+    def has_dosages(self) -> bool:
+        return any(bed.dosages is not None for bed in self.beds)
+
+    @cached_property
+    def expected_counts(self) -> Ints:
+        """As `genotype_counts`, but from the dosages where there are any."""
+        if not self.has_dosages:
+            return self.genotype_counts
+        nothing = np.empty((self.n_rows, 0))
+        parts = thread_map(
+            lambda span: self.dosage_sums(nothing, None, np.arange(span.start, span.stop))[1],
+            self.tasks(self.n_columns, 8),
+        )
+        running = np.rint(np.vstack(parts).cumsum(axis=1)).astype(np.int64)
+        return np.asarray(np.diff(running, axis=1, prepend=0))
+
+    def dosage_sums(
+        self, vectors: Floats, weights: Floats | None, columns: Ints
+    ) -> tuple[Floats, Floats, Floats]:
+        """Sums [SNP, level, k] and people [SNP, level], where a dosage of 1.3 is 0.7 of level 1 and
+        0.3 of level 2; and weighted sums [SNP, 2] of 0.7 x 0.3, below and above a dosage of 1."""
+        sums = np.empty((len(columns), LEVELS, vectors.shape[1]))
+        counts, blur = np.empty((len(columns), LEVELS)), np.empty((len(columns), 2))
+        weights = np.ones(self.n_rows) if weights is None else weights
+        for span in spans(len(columns), max((1 << 16) // self.n_rows, 1)):
+            shares = np.empty((span.stop - span.start, LEVELS, self.n_rows))
+            _fill_shares(self.dosages(columns[span]), weights, shares, counts[span], blur[span])
+            sums[span] = (shares.reshape(-1, self.n_rows) @ vectors).reshape(sums[span].shape)
+        return sums, counts, blur
+
+    def dosages(self, columns: Ints) -> Array:
+        """[SNP, person] as `Bed.dosages` holds them; from the calls where a file has none."""
+        out, snps = np.empty((len(columns), self.n_rows), np.uint16), self.snps[columns]
+        files = np.searchsorted(self.starts, snps, side="right") - 1
+        for file in np.unique(files):
+            stored, here = self.beds[file].dosages, files == file
+            if stored is None:
+                out[here] = self.codes(columns[here]).astype(np.uint16) * DOSAGE_UNIT
+            else:
+                out[here] = stored[snps[here] - self.starts[file]].take(self.people, axis=1)
+        return out
+
     @cached_property
     def has_missing(self) -> Bools:
         """Whether each SNP has a missing call."""
@@ -245,11 +293,11 @@ class PackedDesign:
     ) -> Floats:
         if out is None:
             out = np.zeros((len(snps), LEVELS, digits.n_vectors))
-        for calls, rows, span in self._runs(snps):
+        for calls, rows, span in self.runs(snps):
             kernels.add_level_sums(calls, rows, missing[span], *digits[:4], out[span])
         return out
 
-    def _runs(self, snps: Ints) -> list[tuple[Array, Ints, slice]]:
+    def runs(self, snps: Ints) -> list[tuple[Array, Ints, slice]]:
         """Stretches of `snps` that lie in one file: its calls, their rows and the stretch."""
         if len(self.beds) == 1:
             return [(self.beds[0].readable, snps, slice(None))]
@@ -263,7 +311,7 @@ class PackedDesign:
     def raw_bytes(self, columns: Ints) -> Array:
         """A copy of these SNPs' .bed bytes, for all people in the files."""
         width = -(-self.n_people // 4)
-        runs = [calls[rows, :width] for calls, rows, _ in self._runs(self.snps[columns])]
+        runs = [calls[rows, :width] for calls, rows, _ in self.runs(self.snps[columns])]
         return runs[0] if len(runs) == 1 else np.vstack([np.empty((0, width), np.uint8), *runs])
 
     def _chosen(self, columns: ArrayLike | None) -> Ints:
@@ -286,7 +334,7 @@ class PackedDesign:
 
         def add(snps: Ints, share: slice) -> None:
             part = np.ascontiguousarray(values[snps, :, share])
-            for calls, rows, run in self._runs(self.snps[chosen[snps]]):
+            for calls, rows, run in self.runs(self.snps[chosen[snps]]):
                 kernels.add_scores(calls, rows, part[run], out[share])
 
         for span in spans(len(used), max(4 * _TASK_BYTES // (self.row_bytes * max(k, 4)), 1)):
@@ -305,7 +353,7 @@ class PackedDesign:
         """Bit rows [SNP, depth, word] of levels 0, 1 and missing; SNPs are padded to a BLOCK."""
         padded = -(-len(columns) // kernels.BLOCK) * kernels.BLOCK
         planes = kernels.aligned_zeros((padded, depth, len(self._kept_bits) // 2), np.uint64)
-        for calls, rows, run in self._runs(self.snps[columns]):
+        for calls, rows, run in self.runs(self.snps[columns]):
             kernels.fill_planes(calls, rows, self._kept_bits, planes[run])
         return planes
 
@@ -352,7 +400,7 @@ def snp_contrasts(counts: Ints, min_count: int) -> Floats:
 
     They are centred, uncorrelated and of unit variance, or all zero where a SNP has fewer. A
     homozygote seen in under `min_count` people joins the heterozygotes. If that group is still
-    under `min_count`, it counts as the SNP's average, as a missing call does.
+    under `min_count`, as among inbred lines, it lies midway and there is no dominance.
     """
     out = np.zeros((len(counts), 2, 4))
     counts, least = np.ascontiguousarray(counts, np.int64), max(int(min_count), 1)
@@ -362,6 +410,26 @@ def snp_contrasts(counts: Ints, min_count: int) -> Floats:
     return out
 
 
+@vector_kernel
+def _fill_shares(
+    dosages: Array, weights: Floats, out: Floats, counts: Floats, blur: Floats
+) -> None:
+    for j in range(len(dosages)):
+        n0 = n2 = gaps = below = above = 0.0
+        for i in range(dosages.shape[1]):
+            dosage = dosages[j, i] / DOSAGE_UNIT
+            gap = 1.0 if dosage > 2 else 0.0
+            none, two = max(1 - dosage, 0.0), max(dosage - 1, 0.0) * (1 - gap)
+            out[j, 0, i], out[j, 1, i] = none, 1 - none - two - gap
+            out[j, 2, i], out[j, 3, i] = two, gap
+            n0, n2, gaps = n0 + none, n2 + two, gaps + gap
+            below += weights[i] * none * (1 - none)
+            above += weights[i] * two * (1 - two)
+        counts[j, 0], counts[j, 2], counts[j, 3] = n0, n2, gaps
+        counts[j, 1] = dosages.shape[1] - n0 - n2 - gaps
+        blur[j, 0], blur[j, 1] = below, above
+
+
 @kernel
 def _fill_contrasts(counts: Ints, min_count: int, out: Floats) -> None:
     for j in range(len(counts)):
@@ -369,18 +437,22 @@ def _fill_contrasts(counts: Ints, min_count: int, out: Floats) -> None:
         people = n0 + n1 + n2 + counts[j, 3]
         rare0, rare2 = n0 < min_count, n2 < min_count
         middle = n1 + n0 * rare0 + n2 * rare2
-        averaged = middle < min_count
         # The sizes of the three groups, whose dosages are -1, 0 and 1.
         low, high = (0.0 if rare0 else n0), (0.0 if rare2 else n2)
-        mid = 0.0 if averaged else middle
-        groups = (low > 0) + (mid > 0) + (high > 0)
+        mid = float(middle)
+        groups = (low > 0) + (mid >= min_count) + (high > 0)
         if groups < 2:
             continue
         mean = (high - low) / (low + mid + high)
         scale = np.sqrt(people / (low + high - (high - low) * mean))
-        out[j, 0, 1] = 0.0 if averaged else -mean * scale
+        out[j, 0, 1] = -mean * scale
         out[j, 0, 0] = out[j, 0, 1] if rare0 else (-1 - mean) * scale
         out[j, 0, 2] = out[j, 0, 1] if rare2 else (1 - mean) * scale
         if groups == 3:
             scale = np.sqrt(people / (1 / low + 4 / mid + 1 / high))
             out[j, 1, 0], out[j, 1, 1], out[j, 1, 2] = -scale / low, 2 * scale / mid, -scale / high
+
+
+def evenly(positions: Ints, most: int) -> Ints:
+    """Up to `most` of the positions, evenly spread."""
+    return positions[np.linspace(0, len(positions) - 1, min(len(positions), most)).astype(np.int64)]

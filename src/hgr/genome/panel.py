@@ -4,6 +4,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Annotated, NamedTuple, Self
 
 import numpy as np
@@ -15,7 +16,8 @@ from hgr.base.state import check
 from hgr.base.text import listed
 from hgr.core.frames import Values, take_rows
 from hgr.errors import InputError, UnseenLevelWarning
-from hgr.genome.genotypes import VARIANT_SCHEMA, Genotypes, chromosome_names
+from hgr.genome.chromosomes import chromosome_names
+from hgr.genome.genotypes import VARIANT_SCHEMA, Genotypes
 from hgr.genome.packed import COPIES, LEVELS, MISSING, PackedDesign, allele_frequencies, call_rates
 from hgr.genome.study import (
     PC_TERM,
@@ -60,17 +62,20 @@ class Panel:
     adjustment: Adjustment
     markers: Variants  # SNPs from all over the genome, which show another cohort's strand
     partners: tuple[str, ...]
+    renamed: tuple[str, ...] = ()  # the IDs that were made up, which no other program knows
 
     @classmethod
     def of(cls, study: Study, columns: Ints, partners: bool) -> Self:
-        design, stored = study.design, study.genotypes.stored_variants
-        spread = design.snps[:: -(-design.n_columns // _N_MARKERS)]
+        design, genotypes = study.design, study.genotypes
+        spread, snps = design.snps[:: -(-design.n_columns // _N_MARKERS)], design.snps[columns]
+        variants, renamed = _named(genotypes, snps), genotypes.renamed
         return cls(
-            take_rows(stored, design.snps[columns]),
+            variants,
             design.genotype_counts[columns],
             study.adjustment,
-            take_rows(stored, spread),
-            linkage_partners(study.genotypes, columns) if partners else ("",) * len(columns),
+            _named(genotypes, spread),
+            linkage_partners(genotypes, columns) if partners else ("",) * len(columns),
+            () if renamed is None else tuple(compress(variants["id"], renamed[snps])),
         )
 
     @property
@@ -204,12 +209,21 @@ class Cohort:
         return COPIES[levels.T]
 
 
+def _named(genotypes: Genotypes, snps: Ints) -> pl.DataFrame:
+    """Stored variants, with another species' numbers for X and Y as those letters."""
+    variants, numbered = take_rows(genotypes.stored_variants, snps), genotypes.numbered or {}
+    names = [numbered.get(name, name) for name in variants["chromosome"]]
+    return variants.replace_column(0, pl.Series("chromosome", names, pl.String))
+
+
 def pattern_of(effects: Floats, counts: Ints) -> str:
     """The mode of inheritance that correlates best, over people, with three genotypes' effects."""
     if not effects.any():
         return "none"
     if effects[1] == effects[2]:  # the homozygotes were too few to have an effect of their own
         return "additive or dominant"
+    if abs(effects @ [1, -2, 1]) < 1e-9 * np.ptp(effects) and counts[1] < counts[2]:
+        return "unknown"  # the heterozygotes were too few, as among inbred lines, and lie midway
     shapes = np.array([*_PATTERNS.values(), effects], np.float64)
     shapes -= (shapes @ counts / counts.sum())[:, None]
     products = shapes * counts @ shapes.T
@@ -234,7 +248,7 @@ def _align(panel: Panel, cohort: Genotypes) -> tuple[Ints, Bools, str, int]:
     among them, if all lie on one strand; and the allele's frequency, if far from a half. Such a SNP
     is used when one of them tells and the other does not contradict it.
     """
-    found = _look_up(pl.concat([panel.variants, panel.markers]), cohort.variants)
+    found = _look_up(pl.concat([panel.variants, panel.markers]), cohort)
     own = np.array(found, np.int64).reshape(-1, 5)[: len(panel.variants)].T
     places, (swapped, flipped, palindrome, seen) = own[0], own[1:] > 0
     ambiguous = np.flatnonzero(palindrome)
@@ -265,27 +279,36 @@ def _align(panel: Panel, cohort: Genotypes) -> tuple[Ints, Bools, str, int]:
     return places, swapped, summary, int(np.sum(placed & palindrome))
 
 
-def _look_up(wanted: pl.DataFrame, cohort: pl.DataFrame) -> list[_Found]:
+def _look_up(wanted: pl.DataFrame, genotypes: Genotypes) -> list[_Found]:
+    cohort = genotypes.variants
     positions = wanted["position"].filter(wanted["position"] > 0)
     near = cohort["id"].is_in(wanted["id"].implode()) | cohort["position"].is_in(
         positions.implode()
     )
     places = near.arg_true()
     rows = cohort[places]
-    ours, theirs = chromosome_names(wanted["chromosome"]), chromosome_names(rows["chromosome"])
-    by_id: dict[str, tuple[int, str, str]] = {}
-    by_site = defaultdict(list)
+    numbered = genotypes.numbered
+    ours = chromosome_names(wanted["chromosome"], numbered)
+    theirs = chromosome_names(rows["chromosome"], numbered)
+    by_id, by_site = defaultdict(list), defaultdict(list)
     for place, (chromosome, name, position, a1, a2) in zip(places, rows.iter_rows(), strict=True):
-        by_id[name] = place, a1.upper(), a2.upper()
+        by_id[name].append((theirs[chromosome], (place, a1.upper(), a2.upper())))
         if position > 0:
-            by_site[theirs[chromosome], position].append(by_id[name])
+            by_site[theirs[chromosome], position].append(by_id[name][0][1])
+    found, indels = list[_Found](), {}
+    for chromosome, name, position, a1, a2 in wanted.iter_rows():
+        own = ours[chromosome]
+        named = [snp for other, snp in by_id[name] if own == other or "0" in (own, other)]
+        one = _best(a1.upper(), a2.upper(), [*named, *by_site[own, position]])
+        if one.swapped and len(a1) != len(a2):
+            indels[len(found)] = any(one.place == place for place, _, _ in named)
+        found.append(one)
+    # A>AT and AT>A are an insertion and a deletion. They are one variant only under one ID, in a
+    # file that swaps other alleles too, as plink 1.9 does.
+    swaps = sum(one.swapped for one in found) > len(indels)
     return [
-        _best(
-            a1.upper(),
-            a2.upper(),
-            [*([by_id[name]] if name in by_id else []), *by_site[ours[chromosome], position]],
-        )
-        for chromosome, name, position, a1, a2 in wanted.iter_rows()
+        one if indels.get(i, True) and (swaps or i not in indels) else _Found()
+        for i, one in enumerate(found)
     ]
 
 

@@ -1,5 +1,6 @@
 """Phenotypes and covariates, in PLINK's conventions or as any table, joined to people by ID."""
 
+import codecs
 import os
 import re
 from collections.abc import Sequence
@@ -25,25 +26,26 @@ TableOrFile = TableLike | str | os.PathLike[str]
 
 MALE, FEMALE = 1, 2
 MISSING_CODE = -9
+_MISSING_WORDS = ["NA", "na", "nan", "NaN", "NONE", "."]
 SEX_NAMES = ("sex", "gender")
 _SEXES = dict.fromkeys(("1", "m", "male"), MALE) | dict.fromkeys(("2", "f", "female"), FEMALE)
 _IID_NAMES = ("iid", "id", "eid", "sample", "sampleid", "id2", "individual", "individualid")
 _FID_NAMES = ("fid", "id1")
 
 
-def typed_people(text: pl.DataFrame, file: Path) -> pl.DataFrame:
-    """The columns of a .fam or .psam, with SEX as 1, 2 or null and the phenotypes typed."""
+def typed_people(text: pl.DataFrame, file: Path) -> tuple[pl.DataFrame, list[str]]:
+    """A .fam or .psam, with SEX as 1, 2 or null and the phenotypes typed; and notes."""
     _refuse_duplicates(text.select("FID", "IID"), str(file))
-    traits = []
+    traits, notes = [], list[str]()
     for column in text[:, 3:]:
-        present = column.replace(["NA", "na", "nan", "NaN", "NONE", "."], None)
+        present = column.replace(_MISSING_WORDS, None)
         numbers = present.cast(pl.Float64, strict=False)
         numeric = numbers.null_count() == present.null_count()
-        trait = _without_missing_code(numbers if numeric else present)
+        trait = _without_missing_code(numbers if numeric else present, notes)
         if numeric and trait.max() == 2 and trait.is_in([0.0, 1.0, 2.0]).all():
             trait = trait.set(trait.eq_missing(0), None)  # beside 1 control and 2 case
         traits.append(trait)
-    return text.select("FID", "IID", _coded_sex(text["SEX"]), *traits)
+    return text.select("FID", "IID", _coded_sex(text["SEX"]), *traits), notes
 
 
 def read_sex(known: pl.Series, column: pl.Series) -> pl.Series:
@@ -90,12 +92,13 @@ def columns_by_id(
         raise InputError(f"{where} has IDs but no {role}.")
     rows = _match(people, ids, where)
     absent, unused = rows.null_count(), len(ids) - rows.count()
-    notes = []
+    notes = list[str]()
     if absent:
         notes.append(f"{absent:,} of the {len(people):,} genotyped people are not in {where}.")
     if unused:
         notes.append(f"{unused:,} people in {where} have no genotypes.")
-    return pl.DataFrame([_without_missing_code(column).gather(rows) for column in values]), notes
+    columns = [_without_missing_code(column, notes).gather(rows) for column in values]
+    return pl.DataFrame(columns), notes
 
 
 def _read_file(
@@ -105,6 +108,8 @@ def _read_file(
         raise InputError(f"There is no file {path}.")
     if is_parquet(path):
         return _read_frame(as_table(read_files([path], options).frame), str(path))
+    if options.separator is None and _is_split_on_blanks(path, people):
+        options = replace(options, separator="space")
     if options.header_row is None and _lacks_header(path, people, options):
         options = replace(options, header_row=0)
     blocks = list(read_blocks(path, options))
@@ -125,7 +130,9 @@ def _read_file(
     rest = [name for name in names if name not in (*id_names.values(), *parents)]
     if not rest:
         return ids, pl.DataFrame()
-    blocks = [replace(block, cells=pick(block.cells, rest).rename(renamed)) for block in blocks]
+    blocks = [
+        replace(block, cells=_coded(pick(block.cells, rest)).rename(renamed)) for block in blocks
+    ]
     typed = type_blocks(blocks, _for_columns(options, blocks[0].cells.columns)).frame
     return ids.select(pl.all().str.strip_chars()), typed
 
@@ -137,8 +144,41 @@ def _for_columns(options: ReadOptions, names: list[str]) -> ReadOptions:
         key: [name for name in getattr(options, key) if name.casefold() in folded]
         for key in ("numeric", "categorical", "columns", "drop")
     }
-    # The code goes before the typing, or -9 would spoil a column of dates.
-    return replace(options, missing=(*options.missing, str(MISSING_CODE)), **here)
+    return replace(options, missing=(*options.missing, *_MISSING_WORDS), **here)
+
+
+def _coded(cells: pl.DataFrame) -> pl.DataFrame:
+    """Outside numbers, -9 goes before the typing, or it would spoil a column of dates."""
+
+    def cleared(column: pl.Series) -> pl.Series:
+        if str(MISSING_CODE) not in column:
+            return column
+        others = column.replace(str(MISSING_CODE), None)
+        numbers = others.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+        return column if numbers.count() else others
+
+    return pl.DataFrame([cleared(column) for column in cells])
+
+
+def _is_split_on_blanks(path: Path, people: pl.DataFrame) -> bool:
+    """PLINK takes spaces and tabs alike. A short line would shift its values, so is refused."""
+    data = path.read_bytes().removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n")
+    first = data.split(b"\n", 1)[0]
+    words = first.decode(errors="replace").split()
+    ours = bool(re.match(rb"#?[FI]ID\s", first)) or any(word in people["IID"] for word in words[:2])
+    tabs = first.count(b"\t")
+    if not ours or b'"' in data or (tabs and data.count(b"\t") == tabs * (data.count(b"\n") + 1)):
+        return False
+    lines = data.split(b"\n")
+    for number, line in enumerate(lines, 1):
+        if (width := len(line.split())) not in (0, len(words)) and not line.startswith(b"#"):
+            if tabs and b"\t" in line:  # an empty cell between tabs shifts nothing
+                return False
+            raise InputError(
+                f"{path} has {width} fields on line {number:,} and {len(words)} on its first: "
+                "write NA for a missing value."
+            )
+    return True
 
 
 def _lacks_header(path: Path, people: pl.DataFrame, options: ReadOptions) -> bool:
@@ -246,8 +286,25 @@ def _refuse_duplicates(ids: pl.DataFrame, where: str) -> None:
         raise InputError(f"{where} has duplicate IDs: {name!r} is listed more than once.")
 
 
-def _without_missing_code(column: pl.Series) -> pl.Series:
-    if column.dtype.is_numeric() or column.dtype == pl.String:
-        code = str(MISSING_CODE) if column.dtype == pl.String else MISSING_CODE
-        return column.set(column.eq_missing(code), None)
-    return column
+def _without_missing_code(column: pl.Series, notes: list[str]) -> pl.Series:
+    """-9 is missing, unless it lies among other values and is about as common as they are."""
+    if column.dtype == pl.String:
+        return column.set(column.eq_missing(str(MISSING_CODE)), None)
+    if not column.dtype.is_numeric() or not (coded := column.eq_missing(MISSING_CODE)).any():
+        return column
+    values, count = column.to_numpy(), int(coded.sum())
+    near = values[(np.abs(values - MISSING_CODE) <= 1) & (values != MISSING_CODE)]
+    if len(near):
+        usual = np.unique(near, return_counts=True)[1].max()
+        if count <= 3 * usual + 2:
+            notes.append(
+                f"-9 is read as a value of {column.name!r}, which has others like it; if it means "
+                "missing, pass --missing=-9."
+            )
+            return column
+        if np.quantile(values[np.isfinite(values)], 0.95) <= MISSING_CODE + 1:
+            raise InputError(
+                f"-9 is ambiguous in {column.name!r}, as it lies among the values but is far more "
+                "common: if it means missing, write NA or pass --missing=-9."
+            )
+    return column.set(coded, None)

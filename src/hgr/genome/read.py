@@ -1,6 +1,8 @@
 """`read_genotypes`: from genotype, phenotype and covariate files to one `Genotypes`."""
 
 import os
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
@@ -8,6 +10,8 @@ import polars as pl
 
 from hgr.base.fork import check_polars_threads
 from hgr.errors import InputError
+from hgr.genome.chromosomes import HUMAN_AUTOSOMES, numbered_after, numbered_by_calls
+from hgr.genome.filters import Listed, filtered
 from hgr.genome.formats import FileSet, read_file_set
 from hgr.genome.genotypes import Genotypes, Rules
 from hgr.genome.packed import PackedDesign
@@ -28,11 +32,18 @@ def read_genotypes(
     min_count: int = 10,
     adjust_sex: bool = True,
     rename_duplicates: bool = False,
+    mixed: bool | None = None,
+    min_hardy_weinberg: float = 0.0,
+    keep: Listed | None = None,
+    remove: Listed | None = None,
+    extract: Listed | None = None,
+    chromosomes: str | int | Sequence[str | int] | None = None,
+    autosomes: int | None = None,
     **options: Unpack[ReadKeywords],
 ) -> Genotypes:
     """Open genotypes, for use as the `data` of `scan`, `select`, `lasso_path` and the estimators.
 
-    A .bed is mapped and used in place. A .pgen, VCF or BCF needs the `genetics` extra and is packed
+    A .bed is mapped and used in place. Other formats need the `genetics` extra and are packed
     into a temporary file first. The filters act in each analysis, on the people that it keeps.
 
     Parameters
@@ -54,11 +65,34 @@ def read_genotypes(
         Adjust for sex where X and Y SNPs take part.
     rename_duplicates
         Name variants that share an ID by position and alleles, instead of refusing them.
+    mixed
+        Whether to use a mixed model. By default, where the genotypes show relatives or structure.
+    min_hardy_weinberg
+        Autosomal SNPs with a lower p-value in the exact test of Hardy-Weinberg proportions are
+        dropped.
+    keep, remove
+        People to take or to leave out: IIDs, or a file with IID or FID and IID on each line.
+    extract
+        The SNPs to take: their IDs, or a file of them.
+    chromosomes
+        The chromosomes to take, such as "1-5,X". The kinship still comes from all of them.
+    autosomes
+        The species' number of autosomes, after which PLINK numbers X, Y, XY and MT. By default it
+        comes from a ##chrSet line, or else from the calls.
     **options
         As for `read_table`, applied to the phenotype and covariate files.
     """
     check_polars_threads()
-    rules = Rules(pcs, min_maf, min_call_rate, min_person_call_rate, min_count, adjust_sex)
+    rules = Rules(
+        pcs,
+        min_maf,
+        min_call_rate,
+        min_person_call_rate,
+        min_count,
+        adjust_sex,
+        mixed,
+        min_hardy_weinberg,
+    )
     reading = ReadOptions(**options)
     sets = [read_file_set(file) for file in genotype_files(path)]
     first = sets[0]
@@ -68,11 +102,13 @@ def read_genotypes(
                 f"{first.files[-1]} and {other.files[-1]} do not list the same people in the same "
                 "order, as the files of one study must."
             )
-    people = typed_people(first.people, first.files[-1])
+    people, read_as = typed_people(first.people, first.files[-1])
     variants = pl.concat([one.variants for one in sets], rechunk=True)
+    given_ids = variants["id"]
     variants, renamed = _with_unique_ids(variants, rename_duplicates, sets)
-    split = "{:,} multi-allelic sites became one SNP for each ALT allele."
-    notes = [split.format(one.n_split) for one in sets if one.n_split] + renamed
+    notes = [note for one in sets for note in one.notes] + read_as + renamed
+    if any(one.bed.dosages is not None for one in sets):
+        notes.append("A scan uses the dosages; all else uses the calls, or the nearest genotypes.")
     files = [file for one in sets for file in one.files]
 
     traits, adjusted = people.columns[3:], list[str]()
@@ -100,9 +136,33 @@ def read_genotypes(
     people = people.with_columns(*joined.values()).with_columns(SEX=sex)
 
     design = PackedDesign([one.bed for one in sets], len(people), min_count)
-    return Genotypes(
-        design, people, variants, tuple(files), tuple(traits), tuple(adjusted), rules, tuple(notes)
-    )
+    files += [
+        Path(f).expanduser() for f in (keep, remove, extract) if isinstance(f, str | os.PathLike)
+    ]
+    genotypes = Genotypes(
+        design, people, variants, tuple(files), tuple(traits), tuple(adjusted), rules, tuple(notes),
+        renamed=(variants["id"] != given_ids).to_numpy() if renamed else None,
+    )  # fmt: skip
+    if autosomes is None:
+        autosomes = next((one.autosomes for one in sets if one.autosomes), None)
+    genotypes = _with_numbering(genotypes, autosomes)
+    return filtered(genotypes, keep, remove, extract, chromosomes)
+
+
+def _with_numbering(genotypes: Genotypes, autosomes: int | None) -> Genotypes:
+    plain = replace(genotypes, numbered={})
+    names, index = plain.stored_chromosomes
+    if autosomes is not None:
+        numbered = numbered_after(autosomes)
+        if beyond := [n for n in names if n.isdecimal() and int(n) > autosomes + len(numbered)]:
+            raise InputError(f"With {autosomes} autosomes there is no chromosome {beyond[0]}.")
+        return replace(genotypes, numbered=numbered)
+    found = numbered_by_calls(genotypes.design, names, index, genotypes.people["SEX"])
+    if found is None or found == numbered_after(HUMAN_AUTOSOMES):
+        return genotypes
+    read_as = ", ".join(f"{n} is {name}" for n, name in found.items() if n in names and n != name)
+    note = f"By the calls, chromosome {read_as or '23 is an autosome'}; --chr-set overrides that."
+    return replace(genotypes, numbered=found, notes=(*genotypes.notes, note))
 
 
 def _with_unique_ids(

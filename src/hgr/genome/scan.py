@@ -1,43 +1,37 @@
-"""A genome-wide scan: each SNP's own maximal correlation with a trait, and its p-value.
+"""A genome-wide scan: each SNP's own maximal correlation with a trait, its p-value and effect."""
 
-The genotypic score test needs only sums by genotype of a few vectors over the packed calls.
-"""
-
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 from scipy.special import ndtri
 
-from hgr.base.arrays import Array, Bools, Floats, Ints
+from hgr.base.arrays import Array, Floats, Ints
 from hgr.base.fork import check_polars_threads
 from hgr.base.stats import GENOME_WIDE
 from hgr.base.text import text_table
-from hgr.base.threads import one_blas_thread, spans, thread_map
+from hgr.base.threads import one_blas_thread, thread_map
 from hgr.core.frames import Labels
+from hgr.errors import InputError
+from hgr.genome.effects import EFFECTS, refitted
 from hgr.genome.genotypes import Genotypes
-from hgr.genome.null_model import (
-    Saddlepoint,
-    class_correction,
-    linear_null,
-    log_chi_square_tail,
-    log_f_tail,
-    logistic_null,
-)
-from hgr.genome.packed import MISSING, PackedDesign, allele_frequencies
+from hgr.genome.loci import clumps
+from hgr.genome.mixed import Heritability
+from hgr.genome.packed import MISSING, allele_frequencies
+from hgr.genome.panel import pattern_of
+from hgr.genome.score import ADDITIVE, BETA, DF, FIELDS, LOG10_P, TEST, TESTS, score_snps
 from hgr.genome.study import SEX_TERM, Study, outcome_matrix
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_REGION = 2000  # SNPs on each side that a regional plot looks at
+_MOST_REFITTED = 500
 _IMPLIED = "implied by the covariates"
-TESTS = ("chi-square", "F", "saddlepoint")
-_DIGITS = 3  # bytes for each person's value: seven decimal places
-_COLLINEAR = 1e-5  # a feature with a smaller share of its variance left is one of the covariates
-_TAIL = np.log(0.1)  # above this, the standard laws are as good
-_MATERIAL = np.log(1.25)  # a smaller change of p is not worth leaving the standard test for
-_TASK_SNPS, _TASK_BYTES = 5000, 1 << 31
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,7 +40,7 @@ class GenomeScan:
 
     `values` are maximal correlations after the covariates. `statistics` are chi-square for classes
     and F for a quantitative trait, on `df` degrees of freedom. `log10_p` is -log10 of the p-value,
-    and does not underflow.
+    and does not underflow. `heritability` is None unless a mixed model was used.
     """
 
     variants: pl.DataFrame
@@ -61,6 +55,20 @@ class GenomeScan:
     faults: Array  # an index into `reasons`, or 0 for a SNP that was tested
     reasons: tuple[str, ...]
     notes: tuple[str, ...]
+    additive_log10_p: Floats
+    rough_effects: Floats
+    heritability: Heritability | None
+    genotypes: Genotypes  # the people who were kept, at all the SNPs
+    refits: tuple[tuple[Ints, Callable[[Floats], Floats]], ...]  # SNPs, and their exact effects
+
+    @cached_property
+    @one_blas_thread()
+    def effects(self) -> Floats:
+        """`EFFECTS` [4, SNP] of a1; NaN for a trait of over two classes."""
+        effects = self.rough_effects.copy()
+        for snps, refit in self.refits:
+            effects[:, snps] = refit(effects[:, snps])
+        return effects
 
     @property
     def columns(self) -> list[str]:
@@ -95,7 +103,9 @@ class GenomeScan:
         rows = np.arange(len(strength))
         if top is not None and 0 < top < len(rows):
             rows = np.flatnonzero(strength >= np.partition(strength, -top)[-top])
-        rows = rows[np.argsort(-strength[rows], kind="stable")][:top]
+        return self._frame(rows[np.argsort(-strength[rows], kind="stable")][:top])
+
+    def _frame(self, rows: Ints) -> pl.DataFrame:
         counts = self.counts[rows]
         numbers = {
             "frequency": allele_frequencies(counts),
@@ -105,6 +115,8 @@ class GenomeScan:
             "df": self.df[rows],
             "p_value": 10.0 ** -self.log10_p[rows],
             "log10_p": self.log10_p[rows],
+            **dict(zip(EFFECTS, self.effects[:, rows], strict=True)),
+            "additive_p_value": 10.0 ** -self.additive_log10_p[rows],
         }
         names = dict.fromkeys(("id", *self.variants.columns))
         index = pl.Series(rows, dtype=pl.UInt32)
@@ -115,6 +127,85 @@ class GenomeScan:
         frame["left_out"] = _labelled(self.faults[rows], self.reasons[1:])
         return pl.DataFrame(frame)
 
+    def loci(self, p_value: float = GENOME_WIDE, top: int | None = None) -> pl.DataFrame:
+        """The independent loci under this p-value, strongest first; or only the `top` ones.
+
+        Each has its lead SNP's row of `to_frame`, the minor allele's `pattern`, and the number
+        (`snps`) and extent (`start`, `end`) of its SNPs under the p-value.
+        """
+        if not 0 < p_value <= 1:
+            raise InputError(f"A p-value is above 0 and at most 1, not {p_value}.")
+        loci = list(islice(clumps(self.genotypes, self.log10_p, -np.log10(p_value)), top))
+        leads = np.array([members[0] for members in loci], np.int64)
+        positions = self.variants["position"].to_numpy()
+        more = [
+            pl.Series("pattern", [self._pattern(lead) for lead in leads], pl.String),
+            pl.Series("snps", [len(members) for members in loci], pl.Int64),
+            pl.Series("start", [positions[members].min() for members in loci], pl.Int64),
+            pl.Series("end", [positions[members].max() for members in loci], pl.Int64),
+        ]
+        return pl.DataFrame([*self._frame(leads).get_columns()[:-1], *more])
+
+    def _pattern(self, snp: int) -> str | None:
+        beta, _, dominance, _ = self.effects[:, snp]
+        counts, copies = self.counts[snp, :MISSING], np.arange(3)
+        if np.isnan(beta):
+            return None
+        if TESTS[self.tests[snp]] == "rare homozygote":
+            return "recessive"
+        turn = slice(None, None, -1 if counts[2] > counts[0] else 1)
+        if np.isnan(dominance):
+            pooled = min(counts[0], counts[2]) < self.genotypes.rules.min_count
+            return "additive or dominant" if pooled else "unknown"
+        centred = copies - counts @ copies / counts.sum()
+        slope = beta - dominance * counts[1] * centred[1] / (counts @ centred**2)
+        return pattern_of((slope * copies + dominance * (copies == 1))[turn], counts[turn])
+
+    def to_ssf(self) -> pl.DataFrame:
+        """The additive tests in the GWAS Catalog's format, GWAS-SSF, in the genome's order."""
+        rows = np.flatnonzero(np.isfinite(self.effects[0]))
+        if not len(rows):
+            raise InputError("GWAS-SSF holds effects, and a trait of over two classes has none.")
+        names, index = self.genotypes.stored_chromosomes
+        # The format numbers X, Y and MT from 23, which only a species of 22 autosomes leaves free.
+        codes = {"X": "23", "XY": "23", "Y": "24", "MT": "25"}
+        free = not any(name.isdecimal() and int(name) > 22 for name in names)
+        names = [codes.get(name, name) if free else name for name in names]
+        order = np.argsort(
+            [int(name) if name.isdecimal() else np.inf for name in names], stable=True
+        )
+        index, positions = index[self.genotypes.design.snps], self.variants["position"].to_numpy()
+        rows = rows[np.lexsort((positions[rows], order.argsort()[index[rows]]))]
+        frame, log10_p = self._frame(rows), self.additive_log10_p[rows]
+        p_values = frame["additive_p_value"].cast(pl.String)
+        if len(tiny := np.flatnonzero(log10_p >= 300)):
+            p_values.scatter(tiny, [_written_p(value) for value in log10_p[tiny]])
+        return frame.select(
+            chromosome=pl.Series(names).gather(index[rows]),
+            base_pair_location="position",
+            effect_allele="a1",
+            other_allele="a2",
+            beta="beta",
+            standard_error="standard_error",
+            effect_allele_frequency="frequency",
+            p_value=p_values,
+            rsid=pl.when(pl.col("id").str.contains(r"^rs\d+$")).then("id"),
+            n="n",
+        )
+
+    def plot_locus(self, snp: str) -> "Figure":
+        """The p-values around a SNP, coloured by their linkage with it."""
+        from hgr.genome.loci import linkage
+        from hgr.plots.genome import plot_region
+
+        lead = int(self.genotypes.places_of([snp])[0])
+        chromosomes = self.genotypes.stored_chromosomes[1][self.genotypes.design.snps]
+        near = np.flatnonzero((chromosomes == chromosomes[lead]) & (self.faults == 0))
+        if lead not in near:
+            raise InputError(f"{snp!r} was not tested: {self.reasons[self.faults[lead]]}.")
+        near = near[np.abs(near - lead) <= _REGION]
+        return plot_region(self, lead, near, linkage(self.genotypes, lead, near))
+
     def plot(self) -> "Figure":
         """The Manhattan and QQ plots."""
         from hgr.plots.genome import plot_scan
@@ -124,17 +215,27 @@ class GenomeScan:
 
     def summary(self) -> str:
         hits = np.sum(self.log10_p > -np.log10(GENOME_WIDE))
-        return (
+        text = (
             f"Scan of {self.target}: {self.n_tested:,} SNPs in {self.n:,} people, {hits:,} with "
             f"p < {GENOME_WIDE:g}, genomic inflation {self.inflation:.2f}"
         )
+        if self.heritability is None:
+            return text
+        return text + ", heritability {:.2f} (standard error {:.2f})".format(*self.heritability)
 
     def leaders(self, top: int = 10) -> pl.DataFrame:
-        """The strongest SNPs, in the few columns that fit a screen."""
-        frame = self.to_frame(min(top, self.n_tested))
-        shown = {name: frame[name] for name in (*frame.columns[:6], "correlation")}
+        """The strongest loci in the few columns that fit a screen: those that are significant, and
+        the next best down to `top` rows."""
+        frame = self.loci(top=top)
+        if len(frame) < top and self.n_tested:
+            ranked = np.sort(np.nan_to_num(self.log10_p, nan=-1))[::-1]
+            hits = int(np.sum(ranked > -np.log10(GENOME_WIDE)))
+            least = ranked[min(hits + 30 * top, self.n_tested - 1)]
+            frame = self.loci(min(max(10 ** -(least - 1e-9), GENOME_WIDE), 1), top)
+        names = (*frame.columns[:6], "beta", "standard_error", "correlation")
         written = pl.Series(list(map(_written_p, frame["log10_p"])), dtype=pl.String)
-        return pl.DataFrame(shown | {"p_value": written, "test": frame["test"]})
+        shown = {name: frame[name] for name in names} | {"p_value": written}
+        return pl.DataFrame(shown | {"pattern": frame["pattern"], "test": frame["test"]})
 
     def __repr__(self) -> str:
         return f"{self.summary()}\n{text_table(self.leaders())}"
@@ -148,13 +249,24 @@ def scan_study(genotypes: Genotypes, study: Study) -> GenomeScan:
     # As in PLINK, sex is a covariate of X and Y alone, unless the user names it.
     for_sex = np.array([name == SEX_TERM for name in study.adjustment.names], np.bool_)
     apart = study.sex_linked & for_sex.any()
-    found = np.zeros((5, len(study.faults)))
-    for chosen, matrix in ((~apart, study.covariates[:, ~for_sex]), (apart, study.covariates)):
+    found, heritability = np.zeros((len(FIELDS), len(study.faults))), None
+    refits = []
+    for chosen, matrix in ((apart, study.covariates), (~apart, study.covariates[:, ~for_sex])):
         if chosen.any():
-            test = ScoreTest(study.design, outcomes, matrix, classes)
-            found[:, study.columns[chosen]] = test.run(np.flatnonzero(chosen))
-    df, tests = found[3].astype(np.int64), found[4].astype(np.uint8)
-    values, statistics, log10_p = np.where(df > 0, found[:3], np.nan)
+            design = study.design if chosen.all() else study.design.keep(np.flatnonzero(chosen))
+            found[:, study.columns[chosen]], heritability = score_snps(
+                design, outcomes, matrix, classes, study.kinship
+            )
+            if classes and outcomes.shape[1] == 1 and matrix.size and study.kinship is None:
+                snps = study.columns[chosen]
+                strong = np.flatnonzero((found[LOG10_P, snps] > 3) & np.isfinite(found[BETA, snps]))
+                strong = strong[np.argsort(-found[LOG10_P, snps[strong]])[:_MOST_REFITTED]]
+                refits.append(
+                    (snps[strong], partial(refitted, design, outcomes[:, 0], matrix, strong))
+                )
+    df, tests = found[DF].astype(np.int64), found[TEST].astype(np.uint8)
+    found[:, df == 0] = np.nan
+    values, statistics, log10_p = found[:DF]
     implied = (study.faults == 0) & (df == 0)
     notes = study.notes
     if implied.any():
@@ -172,11 +284,16 @@ def scan_study(genotypes: Genotypes, study: Study) -> GenomeScan:
         np.where(implied, len(study.reasons), study.faults),
         (*study.reasons, _IMPLIED),
         notes,
+        found[ADDITIVE],
+        found[BETA:],
+        heritability,
+        study.people,
+        tuple(refits),
     )
-    if result.n_tested >= 5000 and result.inflation > 1.1:
+    if genotypes.rules.mixed is False and result.n_tested >= 5000 and result.inflation > 1.1:
         advice = (
             f"Genomic inflation is {result.inflation:.2f}: ancestry, relatives or a polygenic "
-            "trait make these p-values small. --pcs adjusts for ancestry, but not for relatives."
+            "trait make these p-values small. A mixed model adjusts for the first two."
         )
         return replace(result, notes=(*notes, advice))
     return result
@@ -192,129 +309,3 @@ def _written_p(log10_p: float) -> str:
     if log10_p < 300:
         return f"{10**-log10_p:.2g}" if log10_p < 3 else f"{10**-log10_p:.1e}"
     return f"{min(10 ** (-log10_p % 1), 9.9):.1f}e-{np.ceil(log10_p):.0f}"
-
-
-class ScoreTest:
-    """One trait and its covariates, ready to be tested against any SNPs of a design."""
-
-    def __init__(
-        self, design: PackedDesign, outcomes: Floats, covariates: Floats, classes: bool
-    ) -> None:
-        self.design, self.classes, self.width = design, classes, outcomes.shape[1]
-        logistic = classes and self.width == 1 and covariates.shape[1] > 0
-        if logistic:
-            self.null = null = logistic_null(outcomes[:, 0], covariates)
-        else:
-            self.null = null = linear_null(outcomes, covariates)
-        self.residual_df = design.n_rows - 1 - covariates.shape[1]
-        # The linear score test divides by the people left after the covariates, not by all.
-        self.people = design.n_rows if logistic else self.residual_df + 1
-        vectors = [null.residuals, null.basis, *[outcomes] * classes]
-        self.total = float(design.n_rows)  # the residuals' sum of squares, each over its variance
-        if null.weights is not None:
-            self.total = float(null.residuals[:, 0] ** 2 @ (1 / np.maximum(null.weights, 1e-12)))
-            vectors.append(null.weights[:, None])
-        self.digits = design.quantise(np.hstack(vectors), _DIGITS)
-        self.saddlepoint = (
-            None if classes else Saddlepoint.of((null.residuals @ null.whitener)[:, 0])
-        )
-
-    def run(self, columns: Ints) -> Floats:
-        """Five rows: each SNP's correlation, statistic, -log10 p, df and index into TESTS.
-
-        df is 0 where the covariates leave nothing of the SNP.
-        """
-        design = self.design
-        _ = design.sizes, design.has_missing  # computed once, not by each thread
-        size = _TASK_BYTES // (design.row_bytes * len(self.digits.layout))
-        parts = thread_map(
-            lambda span: self._test(columns[span]),
-            spans(len(columns), min(max(size, 1), _TASK_SNPS)),
-            progress="Testing SNPs",
-        )
-        return np.hstack(parts)
-
-    def _test(self, columns: Ints) -> Floats:
-        sums = self.design.digit_sums(self.digits, columns)[:, :MISSING]
-        counts = self.design.genotype_counts[columns, :MISSING].astype(np.float64)
-        features = self.design.contrasts[columns, :, :MISSING]
-        scores, n_features = self._whitened_scores(features, sums, counts)
-        n, rank = self.design.n_rows, scores.shape[2]
-        trace = np.einsum("jfc,jfc->j", scores, scores) / n
-        explained = np.minimum(_largest_eigenvalue(scores, trace * n) / self.total, 1)
-        df = n_features * rank
-        safe_df = np.maximum(df, 1)
-        statistic = score = trace * self.people
-        if self.classes:
-            log_p = log_chi_square_tail(score, safe_df)
-        else:
-            share, left = np.minimum(explained, 1 - 1e-15), self.residual_df - safe_df
-            statistic = share / safe_df / ((1 - share) / left)
-            log_p = log_f_tail(share, safe_df, left)
-
-        tail = np.flatnonzero(log_p < _TAIL)
-        ratio, thin = self._correction(features[tail], sums[tail], counts[tail])
-        corrected = log_chi_square_tail(score[tail] * ratio, safe_df[tail])
-        used = thin & (np.abs(corrected - log_p[tail]) > _MATERIAL)
-        log_p[tail[used]] = corrected[used]
-        test = np.full(len(columns), TESTS.index("chi-square" if self.classes else "F"), np.uint8)
-        test[tail[used]] = TESTS.index("saddlepoint")
-        return np.array([np.sqrt(explained), statistic, np.abs(log_p) / np.log(10), df, test])
-
-    def _correction(self, features: Floats, sums: Floats, counts: Floats) -> tuple[Floats, Bools]:
-        """The saddlepoint's factor on each statistic, and whether the SNP needs it."""
-        pooling = _pooling(features)
-        sizes = (pooling @ counts[:, :, None])[:, :, 0]
-        residuals = pooling @ sums[:, :, : self.width]
-        if self.saddlepoint is not None:
-            return self.saddlepoint.correction(sizes, residuals[:, :, 0] * self.null.whitener[0, 0])
-        start = self.width + self.null.basis.shape[1]
-        return class_correction(sizes, pooling @ sums[:, :, start : start + self.width], residuals)
-
-    def _whitened_scores(
-        self, features: Floats, sums: Floats, counts: Floats
-    ) -> tuple[Floats, Ints]:
-        """Scores [SNP, 2, outcome] of unit variance after the covariates, and how many are real."""
-        null = self.null
-        products = features @ sums[:, :, : self.width + null.basis.shape[1]]
-        scores = products[:, :, : self.width] @ null.whitener
-        overlaps = products[:, :, self.width :]
-        masses = counts if null.weights is None else sums[:, :, -1]
-
-        def covariance(a: int, b: int) -> tuple[Floats, Floats]:
-            raw = np.einsum("jl,jl,jl->j", features[:, a], features[:, b], masses)
-            return raw, raw - np.einsum("jc,jc->j", overlaps[:, a], overlaps[:, b])
-
-        # A Cholesky factor of each 2 x 2 covariance, which skips a feature with nothing left.
-        first, real_first = _unit_scale(*covariance(0, 0))
-        shared = covariance(0, 1)[1] * first
-        raw, left = covariance(1, 1)
-        second, real_second = _unit_scale(raw, left - shared**2)
-        scores[:, 0] *= first[:, None]
-        scores[:, 1] = (scores[:, 1] - shared[:, None] * scores[:, 0]) * second[:, None]
-        return scores, real_first.astype(np.int64) + real_second
-
-
-def _unit_scale(raw: Floats, left: Floats) -> tuple[Floats, Bools]:
-    real = (left > _COLLINEAR * raw) & (raw > 1e-6)
-    return real / np.sqrt(np.where(real, left, 1)), real
-
-
-def _largest_eigenvalue(scores: Floats, trace: Floats) -> Floats:
-    """Of each SNP's 2 x 2 matrix of scores times their transpose."""
-    if scores.shape[2] == 1:
-        return trace
-    square = scores @ scores.transpose(0, 2, 1)
-    half_gap = np.hypot((square[:, 0, 0] - square[:, 1, 1]) / 2, square[:, 0, 1])
-    largest: Floats = trace / 2 + half_gap
-    return largest
-
-
-def _pooling(features: Floats) -> Floats:
-    """Matrices [SNP, group, genotype] that add up the genotypes which the features treat as one."""
-    additive = features[:, 0]
-    low, high = additive[:, 0] == additive[:, 1], additive[:, 2] == additive[:, 1]
-    pooling = np.zeros((len(features), 3, 3))
-    pooling[:, 0, 0], pooling[:, 1, 0], pooling[:, 1, 2], pooling[:, 2, 2] = ~low, low, high, ~high
-    pooling[:, 1, 1] = low | high | (features[:, 1, 1] != 0)  # else too few, and set to average
-    return pooling

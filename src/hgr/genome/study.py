@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,10 +26,19 @@ from hgr.core.frames import (
     read_target,
 )
 from hgr.errors import InputError
+from hgr.genome.filters import fails_hardy_weinberg
 from hgr.genome.genotypes import Genotypes
-from hgr.genome.packed import LEVELS, MISSING, PackedDesign, allele_frequencies, call_rates
-from hgr.genome.pca import principal_components
+from hgr.genome.kinship import Kinship
+from hgr.genome.packed import (
+    LEVELS,
+    MISSING,
+    PackedDesign,
+    allele_frequencies,
+    call_rates,
+    snp_contrasts,
+)
 from hgr.genome.people import MALE, MISSING_CODE, SEX_NAMES, columns_by_id, id_columns, in_order_of
+from hgr.genome.structure import shows_structure
 
 StudyCovariates = CovariatesLike | os.PathLike[str]
 MAX_TERMS = 1000
@@ -142,6 +151,10 @@ class Study:
     faults: Array  # for each original SNP, its index in `reasons`; 0 if kept
     reasons: tuple[str, ...]
     notes: tuple[str, ...]
+    people: Genotypes  # the kept people at all the original SNPs
+    kinship: Kinship | None  # where a mixed model is used
+    # The mixed model's -log10 p, for each set of people that a selection has been fitted to.
+    evidence: dict[bytes, Floats] = field(default_factory=dict)
 
     @property
     def design(self) -> PackedDesign:
@@ -164,7 +177,7 @@ def make_study(
     columns = covariate_columns(genotypes, covariates)
 
     rows = _complete_people(genotypes, name, trait, columns, notes)
-    kept = genotypes.take(rows) if len(rows) < len(genotypes) else genotypes
+    kept = _kept_people(genotypes, rows)
     trait = trait.take(rows)
     outcomes = outcome_matrix(trait, name)
     columns = {key: values.take(rows) for key, values in columns.items()}
@@ -180,8 +193,7 @@ def make_study(
         )
 
     added: dict[str, Values] = {
-        f"{PC_TERM}{i + 1}": Numbers(scores)
-        for i, scores in enumerate(_components(genotypes, kept, rows).T)
+        f"{PC_TERM}{i + 1}": Numbers(scores) for i, scores in enumerate(kept.components.T)
     }
     if sex_linked[snps].any():
         added[SEX_TERM] = sex_labels(kept)
@@ -194,13 +206,14 @@ def make_study(
         notes.append(f"Adjusted for {rules.pcs} principal components of the genotypes.")
     if SEX_TERM in adjustment.names:
         notes.append(f"Adjusted for sex, since {sex_linked[snps].sum():,} SNPs lie on X or Y.")
+    kinship = _kinship(kept, outcomes, matrix, notes)
     notes.append(
         f"Kept {len(rows):,} of {len(genotypes):,} people and {len(snps):,} of "
         f"{len(faults):,} SNPs."
     )
     return Study(
         kept[:, snps], rows, snps, trait, name, matrix, adjustment, sex_linked[snps],
-        kept.design.genotype_counts, faults, tuple(reasons), tuple(notes),
+        kept.design.expected_counts, faults, tuple(reasons), tuple(notes), kept, kinship,
     )  # fmt: skip
 
 
@@ -282,14 +295,33 @@ def _complete_people(
     return np.flatnonzero(kept)
 
 
-def _components(genotypes: Genotypes, kept: Genotypes, rows: Ints) -> Floats:
-    """A scan and a selection of the same people compute their components once."""
-    scores = genotypes.last_components.get(rows.tobytes())
-    if scores is None:
-        scores = principal_components(kept, genotypes.rules.pcs)
-        genotypes.last_components.clear()
-        genotypes.last_components[rows.tobytes()] = scores
-    return scores
+def _kept_people(genotypes: Genotypes, rows: Ints) -> Genotypes:
+    if len(rows) == len(genotypes):
+        return genotypes
+    kept = genotypes.last_analysis.get(rows.tobytes())
+    if kept is None:
+        genotypes.last_analysis.clear()
+        kept = genotypes.last_analysis[rows.tobytes()] = genotypes.take(rows)
+    return kept
+
+
+def _kinship(
+    kept: Genotypes, outcomes: Floats, covariates: Floats, notes: list[str]
+) -> Kinship | None:
+    """The people's kinship, if the rules or the data call for a mixed model."""
+    asked, background = kept.rules.mixed, kept.background
+    if asked is False or not (asked or shows_structure(background, outcomes, covariates)):
+        return None
+    kinship = background.kinship
+    why = "As asked," if asked else "The genotypes show relatives or population structure, so"
+    part = "stretch of the chromosome" if background.is_cut else "chromosome"
+    notes.append(
+        f"{why} a mixed model is used, with a kinship from {kinship.n_snps:,} SNPs that leaves "
+        f"out each {part} in turn."
+    )
+    if background.is_cut:
+        notes.append("It has more power with the whole genome: give all the files, and use --chr.")
+    return kinship
 
 
 def _adjust(
@@ -321,7 +353,7 @@ def person_call_rates(genotypes: Genotypes) -> Floats:
 def snp_faults(genotypes: Genotypes, sex_linked: Bools) -> tuple[Array, list[str]]:
     """Why each SNP is dropped, as an index into the reasons: the first that applies, or 0."""
     rules, design = genotypes.rules, genotypes.design
-    counts, sex = design.genotype_counts, genotypes.people["SEX"]
+    counts, sex = design.expected_counts, genotypes.people["SEX"]
     rates = call_rates(counts)
     if sex_linked.any() and (males := int((sex == MALE).sum())):
         rates[genotypes.on_chromosomes(("Y",))] *= len(sex) / males
@@ -334,7 +366,14 @@ def snp_faults(genotypes: Genotypes, sex_linked: Bools) -> tuple[Array, list[str
         f"minor allele frequency under {rules.min_maf:g}": (
             np.abs(allele_frequencies(counts) - 0.5) > 0.5 - rules.min_maf + 1e-12
         ),
-        f"fewer than {rules.min_count:,} people outside the commonest genotype": design.sizes == 0,
+        f"out of Hardy-Weinberg proportions at p < {rules.min_hardy_weinberg:g}": (
+            fails_hardy_weinberg(genotypes)
+        ),
+        f"fewer than {rules.min_count:,} people outside the commonest genotype": (
+            ~snp_contrasts(counts, rules.min_count).any(axis=(1, 2))
+            if design.has_dosages
+            else design.sizes == 0
+        ),
     }
     first = np.zeros(design.n_columns, np.uint8)
     for code, applies in reversed(list(enumerate(faults.values(), 1))):

@@ -170,6 +170,15 @@ def genome_page(genotypes: Genotypes, scan: GenomeScan, selection: Selection | N
 def _scan_section(scan: GenomeScan, selection: Selection | None) -> Section:
     marked = [*map(str, selection.columns)] if selection else []
     rings = " Rings mark the selected SNPs." if marked else ""
+    loci = scan.loci(top=_LEADERS).select("id", "chromosome", "snps", "pattern")
+    regions = [
+        Panel(
+            f"{lead}, chromosome {chromosome}",
+            scan.plot_locus(lead),
+            f"Significant SNPs: {count:,}." + f" Pattern: {pattern}." * bool(pattern),
+        )
+        for lead, chromosome, count, pattern in loci.iter_rows()
+    ]
     return Section(
         "One SNP at a time",
         [
@@ -177,7 +186,10 @@ def _scan_section(scan: GenomeScan, selection: Selection | None) -> Section:
             plot_scan(scan, marked),
             "Each SNP is tested as three unordered genotypes, after the covariates. The dashed "
             f"line is genome-wide significance; the grey band is where chance would lie.{rings}",
+            "Each row is a locus, shown by its lead SNP. The effect, beta, is that of a copy of "
+            "a1, in log odds for cases, and the pattern is that of the minor allele.",
             scan.leaders(_LEADERS),
+            *[regions] * bool(regions),
         ],
     )
 

@@ -1,4 +1,4 @@
-"""Manhattan and QQ plots."""
+"""Manhattan, QQ and regional plots."""
 
 from collections.abc import Collection
 from typing import TYPE_CHECKING
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from hgr.genome.scan import GenomeScan
 
 _CELLS = (900, 250)  # points that share a cell of this grid would cover each other
+_FEWEST_IN_REGION = 60
 _P_LABEL = "−log₁₀ p"
 
 
@@ -28,6 +29,28 @@ def plot_scan(scan: "GenomeScan", marked: Collection[str] = ()) -> Figure:
     with new_figure(11, 3.4, layout=None) as figure:
         _manhattan(figure.add_axes((0.06, 0.15, 0.66, 0.75)), scan, marked)
         _quantiles(figure.add_axes((0.79, 0.15, 0.195, 0.75)), scan)
+    return figure
+
+
+def plot_region(scan: "GenomeScan", lead: int, near: Ints, r2: Floats) -> Figure:
+    """The SNPs `near` a lead, as far out as they are linked with it, coloured by their `r2`."""
+    positions, unit = scan.variants["position"].to_numpy() / 1e6, "position (Mb)"
+    if positions[lead] > 0:
+        near, r2 = near[positions[near] > 0], r2[positions[near] > 0]
+    else:
+        positions, unit = np.arange(len(positions), dtype=np.float64), "SNP, in the file's order"
+    distances = np.abs(positions[near] - positions[lead])
+    least = np.sort(distances)[min(_FEWEST_IN_REGION, len(near) - 1)]
+    shown = np.flatnonzero(distances <= max(1.5 * distances[r2 >= 0.2].max(initial=0), least))
+    shown = shown[np.argsort(r2[shown], kind="stable")]
+    x, y, line = positions[near[shown]], scan.log10_p[near[shown]], -np.log10(GENOME_WIDE)
+    with new_figure(5.4, 2.8) as figure:
+        axes = figure.add_subplot()
+        dots = axes.scatter(x, y, 14, r2[shown], cmap="viridis", vmin=0, vmax=1, rasterized=True)
+        axes.plot(positions[lead], scan.log10_p[lead], "D", color=ORANGE, markersize=6)
+        axes.axhline(line, color=ORANGE, linewidth=0.8, linestyle="--")
+        axes.set(xlabel=unit, ylabel=_P_LABEL, ylim=(0, 1.1 * max(y.max(), line)))
+        figure.colorbar(dots, label="r² with the lead")
     return figure
 
 
