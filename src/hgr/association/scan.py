@@ -88,6 +88,7 @@ def scan(
     weights: Weights = None,
     types: Types | None = None,
     client: Client | None = None,
+    mixed: bool | None = None,
 ) -> "Scan | GenomeScan":
     """Each column's or SNP's own maximal correlation with the target, and its p-value.
 
@@ -98,8 +99,13 @@ def scan(
         weights: Row weights, or their column's name.
         types: "numeric", "categorical" or "ignore" for the columns to read otherwise.
         client: A Dask client, to read files on a cluster. Genotypes are scanned here, in one pass.
+        mixed: Whether genotypes get a mixed model. By default, if they show relatives or structure.
     """
     require_target(data, target)
+    if mixed is not None:
+        if not isinstance(data, Genotypes):
+            raise InputError("A mixed model is for genotypes, not for a table.")
+        data = data.with_rules(mixed=mixed)
     adjusted = covariate_names(cast(CovariatesLike, covariates)) != []
     problem = prepare(
         data, target, covariates, weights=weights, types=types,

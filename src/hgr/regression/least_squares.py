@@ -112,6 +112,10 @@ class Regression(ABC):
         """Column j owns the features `offsets[j]:offsets[j + 1]` of all columns stacked."""
         return offsets_of(self.sizes)
 
+    def vetted(self, k: int | None) -> Ints | None:
+        """The only columns that a selection of `k` may take, if it may not take any."""
+        return None
+
     def gram(self, left: Columns, right: Columns | None = None) -> Floats:
         """Covariances [feature, feature] after the covariates."""
         rows = np.asarray(left, np.int64)
@@ -216,6 +220,14 @@ class RowRegression(Regression):
             rows if len(rows) < len(self.y) else ...,
         )
         return RowRegression(features, self.y[which], self.terms[which], self.problem)
+
+    def vetted(self, k: int | None) -> Ints | None:
+        study = self.problem.study
+        if study is None or study.kinship is None:
+            return None
+        from hgr.genome.vetting import vetted_snps
+
+        return vetted_snps(study, cast(SnpFeatures, self.features).design, self.y, self.terms, k)
 
     def predict(self, fitted: Regression, columns: Ints, coefficients: Floats) -> Floats:
         """[row, output] from `coefficients` that were `fitted` to any rows of the same data."""

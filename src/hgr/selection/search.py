@@ -168,9 +168,11 @@ def search(regression: Regression, k: int | None, *, fair: bool) -> Ranking:
         return ranking
     allowed = _worth_searching(regression, k or 0)
     columns = np.flatnonzero(allowed)
+    whole = len(columns) <= _WHOLE_POOL
+    if (vetted := regression.vetted(k)) is not None:
+        columns, whole = vetted, True
     if not len(columns):
         return ranking
-    whole = len(columns) <= _WHOLE_POOL
     if not whole:
         columns = np.sort(_likeliest(regression, ranking, weights, allowed, 2 * (k or 8)))
     for round_ in range(_MAX_ROUNDS):

@@ -15,6 +15,7 @@ from hgr.core.design import TableDesign
 from hgr.core.folds import draw_folds, row_order
 from hgr.core.schema import Column, Schema
 from hgr.genome.packed import PackedDesign
+from hgr.genome.structure import families
 from hgr.regression.least_squares import CountedRegression, Regression, RowRegression
 from hgr.selection.search import Ranking, search
 
@@ -68,7 +69,10 @@ def held_out_curve(regression: RowRegression, size: int, fair: bool) -> Curve:
     )
     share = min(1 / FOLDS, 2 * _ENOUGH_ROWS / regression.n)
     count = min(FOLDS, math.ceil(_ENOUGH_ROWS / (share * regression.n)))
-    folds = draw_folds(_row_order(regression), regression.weights, [share] * count)
+    study, units = regression.problem.study, None
+    if study is not None and study.kinship is not None:
+        units = families(study.kinship, cast(PackedDesign, regression.design).people)
+    folds = draw_folds(_row_order(regression), regression.weights, [share] * count, units)
     folds, n, scores = [fold for fold in folds if len(fold[0])], 0.0, []
     for rows, row_weights in track(folds, "Checking on held-out rows", len(folds)):
         train, test = regression.split(rows, row_weights)
