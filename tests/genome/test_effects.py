@@ -34,7 +34,8 @@ def test_effects_are_plink2s(write_plink, draw, plink, tmp_path, kind, adjusted)
             tmp_path / f"plink.PHENO1.glm.{kind}", separator="\t", null_values="NA"
         )
         both = ours.join(theirs.filter(TEST=test), left_on="id", right_on="ID")
-        slack = 0.2 if adjusted and kind != "linear" else 1e-3  # in standard errors
+        # In standard errors. Beside covariates, only strong SNPs get a whole logistic fit.
+        slack = (0.3 if model else 0.02) if adjusted and kind != "linear" else 1e-3
         assert ((both[names[0]] - both["BETA"]).abs() < slack * both["SE"]).all()
         assert_allclose(both[names[1]], both["SE"], rtol=slack)
         if not model:

@@ -27,9 +27,9 @@ from hgr.genome.structure import rows_of
 
 _SHARES = np.linspace(0, 0.98, 197)  # the heritabilities at which the likelihood is taken
 _MAX_STEPS = 300
-# Of a residual's length. The error of a z-score is under the first; that of a quadratic form, such
-# as the likelihood or a variance, is about the square of the second.
-_TOLERANCE, _QUADRATIC_TOLERANCE = 1e-2, 4e-2
+# Of a residual's length. At ten times the first, the mice's strong z-scores come out 2% low. The
+# error of a quadratic form, such as the likelihood or a variance, is the square of the second.
+_TOLERANCE, _QUADRATIC_TOLERANCE = 1e-3, 4e-2
 _EXACT_PARTS, _EXACT_SNPS = 8, 3  # SNPs that are solved exactly: so many in each of so many parts
 _ANCESTRY_Z, _GAP = 3, 1.5
 
