@@ -81,6 +81,7 @@ def scan(
     groups: Groups = None,
     types: Types | None = None,
     client: Client | None = None,
+    mixed: bool | None = None,
 ) -> "Scan | GenomeScan":
     """Each column's or SNP's own maximal correlation with the target, and its p-value.
 
@@ -92,8 +93,13 @@ def scan(
         groups: Each row's independent unit. By default they are found from the data.
         types: "numeric", "categorical" or "ignore" for the columns to read otherwise.
         client: A Dask client, to read files on a cluster. Genotypes are scanned here, in one pass.
+        mixed: Whether genotypes get a mixed model. By default, if they show relatives or structure.
     """
     require_target(data, target)
+    if mixed is not None:
+        if not isinstance(data, Genotypes):
+            raise InputError("A mixed model is for genotypes, not for a table.")
+        data = data.with_rules(mixed=mixed)
     adjusted = covariate_names(cast(CovariatesLike, covariates)) != []
     problem = prepare(
         data, target, covariates, weights=weights, groups=groups, types=types,

@@ -13,6 +13,7 @@ from hgr.core.design import TableDesign
 from hgr.core.folds import draw_folds, row_order
 from hgr.core.schema import Column, Schema
 from hgr.genome.packed import PackedDesign
+from hgr.genome.structure import families
 from hgr.regression.least_squares import CountedRegression, Regression, RowRegression
 from hgr.selection.search import Ranking, search
 
@@ -66,7 +67,9 @@ def held_out_curve(regression: RowRegression, size: int, fair: bool) -> Curve:
     )
     share = min(1 / FOLDS, 2 * _ENOUGH_ROWS / regression.n)
     count = min(FOLDS, math.ceil(_ENOUGH_ROWS / (share * regression.n)))
-    units = getattr(regression.design, "units", None)
+    study, units = regression.problem.study, getattr(regression.design, "units", None)
+    if study is not None and study.kinship is not None:
+        units = families(study.kinship, cast(PackedDesign, regression.design).people)
     folds = draw_folds(_row_order(regression), regression.weights, [share] * count, units)
     by_unit = []  # each unit's weight, and its sums of losses
     folds, n, scores = [fold for fold in folds if len(fold[0])], 0.0, []
