@@ -19,7 +19,9 @@ from .errors import InputError as InputError
 from .errors import UnseenLevelWarning as UnseenLevelWarning
 from .estimators.classifier import RenyiClassifier as RenyiClassifier
 from .estimators.common_features import CommonFeatures as CommonFeatures
+from .estimators.regressor import RenyiRegressor as RenyiRegressor
 from .estimators.selector import RenyiSelector as RenyiSelector
+from .fitting import fit as fit
 from .genome.genotypes import Genotypes as Genotypes
 from .genome.read import read_genotypes as read_genotypes
 from .information.local import local_common_information as local_common_information

@@ -1,29 +1,71 @@
 """The model that suits a target."""
 
+from dataclasses import replace
+
 from hgr.classifier.classifier import Classifier, classifier_of
+from hgr.cluster import Client
+from hgr.core.encoding import Types, Weights
 from hgr.errors import InputError
+from hgr.genome.study import StudyCovariates
+from hgr.glm.interactions import PairChoice
+from hgr.glm.regressor import Regressor, regressor_of
+from hgr.prepare.inputs import Data, Target, prepare, require_target
 from hgr.prepare.problem import Problem
 from hgr.prepare.targets import may_be_classes
 from hgr.selection.result import Selection
-from hgr.selection.select import select_columns
+from hgr.selection.select import is_stated, select_columns
 
 _FEW_CLASSES = 10
 
 
+def fit(
+    data: Data,
+    target: Target = None,
+    k: int | None = None,
+    covariates: StudyCovariates = None,
+    *,
+    pairs: PairChoice = "auto",
+    weights: Weights = None,
+    types: Types | None = None,
+    client: Client | None = None,
+) -> Classifier | Regressor | Selection:
+    """The model that `hgr fit` saves: a classifier for a table whose target is labels or up to 10
+    whole numbers, a regressor for other tables, and a selection for genotypes.
+
+    Args:
+        data: A table, marginals, genotypes, or the paths of tables.
+        target: A column's name or one value a row. Rows without one are left out.
+        k: Use only the columns that `select` finds, this many.
+        covariates: Columns that are in the model whatever `k` is.
+        pairs: "auto" adds the pairs of columns that help on held-out rows, where there are rows.
+            False adds none, and a list of (name, name) just those.
+        weights: Row weights, or their column's name. A weight of 2 is the row written twice.
+        types: "numeric", "categorical" or "ignore" for the columns to read otherwise.
+        client: A Dask client, to read files or sweep SNPs on a cluster.
+    """
+    require_target(data, target)
+    problem = prepare(
+        data, target, covariates, weights=weights, types=types, client=client, packed=True
+    )
+    return fit_model(problem, k, pairs, is_stated(target, types))
+
+
 def fit_model(
-    problem: Problem, k: int | None, pairs: bool, as_stated: bool
-) -> Classifier | Selection:
-    """The classifier for a table whose target has classes, on all the columns or the best `k`; and
-    otherwise a selection. Unless its kind is `as_stated`, a few whole numbers are classes."""
-    classes = problem.has_classes or (not as_stated and may_be_classes(problem, _FEW_CLASSES))
-    if problem.study is not None or not classes:
-        if pairs:
-            raise InputError("--pairs is for a table whose target has classes.")
+    problem: Problem, k: int | None, pairs: PairChoice | None, as_stated: bool
+) -> Classifier | Regressor | Selection:
+    """`fit` on a prepared problem. Unless `as_stated`, a few whole numbers are classes."""
+    pairs = "auto" if pairs is None else pairs
+    if problem.study is not None:
+        if pairs and pairs != "auto":
+            raise InputError("Pairs of columns apply to tables, not to genotypes.")
         return select_columns(problem, k, as_stated=True, eager=True)
-    problem = problem.as_classes()
+    if problem.covariates is not None and problem.covariates_apart:
+        raise InputError("A table's covariates must be among its columns: give their names.")
+    classes = problem.has_classes or (not as_stated and may_be_classes(problem, _FEW_CLASSES))
+    problem = problem.as_classes() if classes else problem
     if k is not None:
         chosen = select_columns(problem, k, as_stated=True).columns
         problem = problem.keep([*map(problem.source.schema.keys.index, chosen)])
     elif len(problem.source.schema) > problem.n_columns + 1:
-        raise InputError("The classifier uses every column: --covariates matters only with -k.")
-    return classifier_of(problem, pairs=pairs)
+        problem = replace(problem.keep(range(problem.n_columns)), left_out=problem.left_out)
+    return classifier_of(problem, pairs=pairs) if classes else regressor_of(problem, pairs)

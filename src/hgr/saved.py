@@ -20,6 +20,8 @@ _KINDS = {
     "Selection": "hgr.selection.result",
     "Classifier": "hgr.classifier.classifier",
     "RenyiClassifier": "hgr.estimators.classifier",
+    "Regressor": "hgr.glm.regressor",
+    "RenyiRegressor": "hgr.estimators.regressor",
     "RenyiSelector": "hgr.estimators.selector",
     "CommonFeatures": "hgr.estimators.common_features",
     "NeuralCommonFeatures": "hgr.nn",

@@ -6,8 +6,9 @@ from scipy.optimize import minimize
 from scipy.special import expit, softmax
 
 import hgr
-from hgr.classifier import clipping, penalties, ridge, training
+from hgr.classifier import clipping, training
 from hgr.core.encoding import encode
+from hgr.glm import penalties, ridge
 from hgr.plots.charts import to_svg
 
 
@@ -97,10 +98,10 @@ def test_h_from_marginals_is_that_of_the_rows_without_clipping():
 def test_a_fit_that_stops_early_says_so(monkeypatch, module, limit):
     X, _, truth = sample(1500, 0)
     design = encode(X.with_columns(y=truth.argmax(axis=1)))
-    assert training.train(design, "auto", "auto", False, True).converged
+    assert training.train(design, "auto", "auto", True).converged
     monkeypatch.setattr(module, limit, 1)
     with pytest.warns(hgr.ConvergenceWarning):
-        assert not training.train(design, "auto", "auto", False, True).converged
+        assert not training.train(design, "auto", "auto", True).converged
 
 
 def test_a_wide_table_of_noise_gives_no_confidence_and_a_signal_is_found():
@@ -111,14 +112,14 @@ def test_a_wide_table_of_noise_gives_no_confidence_and_a_signal_is_found():
     assert (hgr.fit_classifier(x, x[:, 7] > 0).predict(new) == (new[:, 7] > 0)).mean() > 0.9
 
 
-@pytest.mark.parametrize(("columns", "pairs"), [(4, True), (60, True), (4, [("x1", "x0")])])
+@pytest.mark.parametrize(("columns", "pairs"), [(4, True), (60, "auto"), (4, [("x1", "x0")])])
 def test_pairs_learn_exclusive_or(columns, pairs):
     x, new = np.random.default_rng(0).standard_normal((2, 1500, columns))
     y, truth = (rows[:, 0] * rows[:, 1] > 0 for rows in (x, new))
     model = hgr.fit_classifier(x, y, pairs=pairs)
     assert (model.predict(new) == truth).mean() > 0.9
     assert model.to_frame()["column"][0] == "x0 × x1"
-    assert (hgr.fit_classifier(x, y).predict(new) == truth).mean() < 0.6
+    assert (hgr.fit_classifier(x, y, pairs=False).predict(new) == truth).mean() < 0.6
 
 
 def test_the_randomised_rule_draws_by_the_squares_of_h():
@@ -166,7 +167,7 @@ def test_names_and_identifiers_stay_out_of_the_model():
 
 def test_effects_add_up_to_h_and_are_drawn_as_text():
     frame = pd.DataFrame({"$a$": ["<b>", "$x$", None] * 30, "n": np.arange(90.0)})
-    model = hgr.fit_classifier(frame, np.arange(90) % 3 == 0)
+    model = hgr.fit_classifier(frame, np.arange(90) % 3 == 0, clip=True)
     effects = dict(model.effects().filter(column="$a$").select("level", "effect").iter_rows())
     h = model.h(pd.DataFrame({"$a$": ["<b>", None], "n": [5, 5]}))[:, 1]
     assert h[0] - h[1] == pytest.approx(effects["<b>"] - effects["(missing)"])
@@ -207,7 +208,7 @@ def test_many_levels_give_the_same_fit_by_gradients_as_by_factorising(
 
 
 def test_marginals_with_too_many_features_are_refused(monkeypatch):
-    monkeypatch.setattr(training, "MAX_FACTORISED", 20)
+    monkeypatch.setattr(ridge, "MAX_FACTORISED", 20)
     with pytest.raises(hgr.InputError, match="takes 20 features"):
         hgr.fit_classifier(hgr.marginals(hgr.example()), "species")
 

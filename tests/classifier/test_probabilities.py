@@ -44,7 +44,7 @@ def test_marginals_of_columns_independent_within_each_class_give_bayes_rule():
 @pytest.mark.parametrize("shape", [np.asarray, np.exp], ids=["normal", "skewed"])
 @pytest.mark.parametrize("correlation", [0, 0.7])
 @pytest.mark.parametrize(("slope", "bias"), [(0.5, -5), (1.5, -7), (2, 0)])
-def test_marginals_give_probabilities_nearly_as_good_as_rows(shape, correlation, slope, bias):
+def test_marginals_give_probabilities_nearly_as_good_as_h_on_rows(shape, correlation, slope, bias):
     random = np.random.default_rng(0)
     z = np.sqrt(1 - correlation) * random.standard_normal((40_000, 4))
     x = shape(z + np.sqrt(correlation) * random.standard_normal((40_000, 1)))
@@ -52,8 +52,8 @@ def test_marginals_give_probabilities_nearly_as_good_as_rows(shape, correlation,
     y = (random.random(40_000) < truth).astype(int)
     frame = pl.DataFrame(x).with_columns(y=y)
     from_rows, found = (
-        hgr.fit_classifier(data, "y").predict_proba(frame[20_000:])
-        for data in (frame[:20_000], hgr.marginals(frame[:20_000]))
+        hgr.fit_classifier(data, "y", clip=clip).predict_proba(frame[20_000:])
+        for data, clip in ((frame[:20_000], True), (hgr.marginals(frame[:20_000]), "auto"))
     )
     assert log_loss(found, y[20_000:]) < 1.1 * log_loss(from_rows, y[20_000:])
     top = np.argsort(found[:, 1])[-200:]

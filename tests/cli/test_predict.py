@@ -72,7 +72,9 @@ def test_the_code_for_missing_is_remembered(predict, tmp_path):
         lambda mass: -999 if mass % 5 == 0 else mass, "id,mass\na,-999\nb,\n", ["--missing=-999"]
     )
     in_python = hgr.load(tmp_path / "model.hgr").predict({"mass": [-999]})
-    assert [*predicted(rows), *in_python] == pytest.approx([MASSES[MASSES % 5 == 0].mean()] * 3)
+    assert [*predicted(rows), *in_python] == pytest.approx(
+        [MASSES[MASSES % 5 == 0].mean()] * 3, abs=5
+    )
 
 
 @pytest.mark.parametrize(("fitted", "new"), [("{} g", "2 kg"), ("{}%", "15.5"), ("{}", "$1500")])

@@ -13,10 +13,10 @@ import numpy as np
 
 from hgr.base.arrays import Floats, Ints, offsets_of
 from hgr.base.newton import Local, minimise
-from hgr.classifier.penalties import SMOOTH
-from hgr.classifier.ridge import Factor
 from hgr.core.basis import Whitening
 from hgr.core.schema import Column
+from hgr.glm.penalties import SMOOTH
+from hgr.glm.ridge import Factor
 from hgr.model.link import softmax_and_log_sum
 
 # Multiples of the penalties of h, which must curve toward 0 and 1 where the log-odds need not.
@@ -69,7 +69,7 @@ def log_odds(
 
 def _label_effects(basis: Floats, counts: Floats, penalties: Floats) -> Curve:
     """The log rates, after the ridge has shrunk the rates. Newton would cost levels³ a class."""
-    # A penalty on `contrasts` is twice as many rows at each level, of the levels' mean rates.
+    # A penalty on labels is twice as many rows at each level, of the levels' mean rates.
     prior, sizes = 2 * penalties.max(initial=1e-6), counts.sum(axis=1, keepdims=True)
     mean = (counts / (sizes + prior)).sum(axis=0)
     logs = np.log(counts + prior * mean / mean.sum())

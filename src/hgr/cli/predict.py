@@ -1,13 +1,13 @@
 """`hgr predict`."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 
 from hgr.base.text import split_names
-from hgr.classifier.classifier import Classifier
 from hgr.cli.options import (
     Output,
     Raw,
@@ -19,6 +19,8 @@ from hgr.cli.output import check_output, note, print_json, write_csv
 from hgr.core.frames import as_table
 from hgr.errors import InputError
 from hgr.genome.genotypes import Genotypes
+from hgr.glm.predictor import Predictor
+from hgr.glm.regressor import Regressor
 from hgr.io.options import ReadOptions
 from hgr.io.paths import is_genotypes, table_files
 from hgr.io.sources import new_rows
@@ -26,7 +28,8 @@ from hgr.model.additive import NewData
 from hgr.saved import load
 from hgr.selection.result import Selection
 
-Model = Classifier | Selection
+Model = Predictor | Selection
+Outputs = Callable[[NewData], list[pl.Series]]
 
 
 def predict(
@@ -34,6 +37,8 @@ def predict(
     *paths: Path,
     output: Output = None,
     keep: list[str] | None = None,
+    explain: bool = False,
+    interval: float | None = None,
     raw: Raw = False,
     options: ReadingOptions = ReadingOptions(),
     study: StudyOptions = StudyOptions(),
@@ -44,21 +49,25 @@ def predict(
         model: A file from `hgr fit`, `hgr select -o` or `hgr.save`.
         paths: A table, or genotype files.
         keep: Columns to copy beside the predictions, such as an ID: a,b or the option repeated.
+        explain: Add each term's contribution to the row's score.
+        interval: For an amount, add bounds that hold this share of rows, such as 0.9.
     """
     if not paths:
         raise InputError("Name the table or genotypes to predict for, after the model.")
     if options.json and output is not None:
         raise InputError("--json prints the predictions and -o writes them as CSV: choose one.")
     fitted = _predictor(model)
-    kept = split_names(keep)
+    if interval is not None and not isinstance(fitted, Regressor):
+        raise InputError("--interval needs the model that `hgr fit` gives a table's amount.")
+    kept, outputs = split_names(keep), partial(_outputs, fitted, explain, interval)
     if is_genotypes(paths):
         genotypes = open_genotypes(paths, study, options.reading)
         check_output(output, [model, *genotypes.files])
-        parts = iter([_for_cohort(fitted, genotypes, kept)])
+        parts = iter([_for_cohort(fitted, genotypes, kept, outputs)])
     else:
         study.refuse_for_tables()
         check_output(output, [model, *table_files(paths)])
-        parts = _for_table(fitted, paths, options.reading, kept)
+        parts = _for_table(fitted, paths, options.reading, kept, outputs)
     if options.json:
         print_json({"predictions": pl.concat(parts)})
     else:
@@ -77,15 +86,17 @@ def _predictor(path: Path) -> Model:
 
 
 def _for_table(
-    fitted: Model, paths: Sequence[Path], reading: ReadOptions, kept: list[str]
+    fitted: Model, paths: Sequence[Path], reading: ReadOptions, kept: list[str], outputs: Outputs
 ) -> Iterator[pl.DataFrame]:
     if fitted.model.panel is not None:
         raise InputError("This model was fitted on genotypes, so it needs genotypes.")
     for frame, typed in new_rows(table_files(paths), reading, fitted.model.reads, kept):
-        yield _beside(typed, kept, _predictions(fitted, frame))
+        yield _beside(typed, kept, outputs(frame))
 
 
-def _for_cohort(fitted: Model, genotypes: Genotypes, kept: list[str]) -> pl.DataFrame:
+def _for_cohort(
+    fitted: Model, genotypes: Genotypes, kept: list[str], outputs: Outputs
+) -> pl.DataFrame:
     if (panel := fitted.model.panel) is None:
         raise InputError("This model was fitted on a table, so it needs a table.")
     with warnings.catch_warnings(action="ignore"):  # predicting gives the same warnings below
@@ -94,8 +105,18 @@ def _for_cohort(fitted: Model, genotypes: Genotypes, kept: list[str]) -> pl.Data
     # The SNPs' part alone, which is what the exported score files add up to.
     scores = cohort.scores(fitted.model.values)
     names = ["score"] if scores.shape[1] == 1 else [f"score({c})" for c in fitted.classes or ()]
-    columns = [*_predictions(fitted, genotypes), *map(pl.Series, names, scores.T)]
+    columns = [*outputs(genotypes), *map(pl.Series, names, scores.T)]
     return _beside(genotypes.people, ["FID", "IID", *kept], columns)
+
+
+def _outputs(fitted: Model, explain: bool, level: float | None, data: NewData) -> list[pl.Series]:
+    columns = _predictions(fitted, data)
+    with warnings.catch_warnings(action="ignore"):  # they are the same again
+        if level is not None and isinstance(fitted, Regressor):
+            columns += map(pl.Series, ("low", "high"), fitted.predict_interval(data, level).T)
+        if explain:
+            columns += [part.alias(f"effect of {part.name}") for part in fitted.explain(data)]
+    return columns
 
 
 def _predictions(fitted: Model, data: NewData) -> list[pl.Series]:

@@ -1,11 +1,10 @@
 """The Rényi classifier as a scikit-learn estimator."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Self, cast
+from typing import Any, Literal, Self
 
 import numpy as np
-import polars as pl
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 
@@ -13,51 +12,54 @@ from hgr.base.arrays import Array, Floats
 from hgr.base.state import check, from_state, to_state
 from hgr.classifier.classifier import (
     Classifier,
-    PairChoice,
+    ClassWeight,
     Penalty,
     Rule,
     Seed,
     classifier_of,
+    decision_of,
     draw,
     is_deterministic,
     randomized_rule,
 )
 from hgr.cluster import Client
 from hgr.core.encoding import Types, Weights
-from hgr.core.frames import Label, Name, Values
+from hgr.core.frames import Label, Values
 from hgr.core.schema import Schema, label_order
-from hgr.errors import InputError
-from hgr.estimators.base import SupervisedEstimator
-from hgr.genome.genotypes import Genotypes
-from hgr.model.additive import NewData, label_array
+from hgr.estimators.additive import AdditiveEstimator
+from hgr.glm.interactions import PairChoice
+from hgr.model.additive import label_array
 from hgr.prepare.inputs import Data, Target
 from hgr.prepare.problem import Problem
 from hgr.prepare.targets import as_classes
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
-
-class RenyiClassifier(ClassifierMixin, SupervisedEstimator):
+class RenyiClassifier(ClassifierMixin, AdditiveEstimator):
     """Classify by the conditional that depends least on X among those with the data's marginals.
 
     Frames of numbers, labels, dates and gaps go in as they are. So do marginals and paths, with
     the target's name as y, and genotypes, whose SNPs are selected first.
 
+    The probabilities come from a logistic fit on the same terms as h. With `ridge`, `smoothing`,
+    `clip` or `calibrate` set, they come from h itself.
+
     Args:
-        ridge: The penalty on the columns' effects, in rows. "auto" chooses one for each column.
-        smoothing: The same for the curvature of numeric columns. `float("inf")` leaves none.
-        pairs: True adds pairs of columns as features; a list of (name, name) adds just those.
+        ridge: h's penalty on the columns' effects, in rows. "auto" chooses one for each column.
+        smoothing: The same for the bends of numeric columns. `float("inf")` leaves none.
+        pairs: "auto" adds the pairs of columns that help on held-out rows, where there are rows;
+            True gives them to h too. False adds none, and a list of (name, name) just those.
         rule: `predict` names the likeliest class, or with "randomized" draws one by h².
         clip: Keep h within [0, 1] while fitting, which needs rows. False is plain least squares,
             which "auto" keeps on a small table if it makes no more held-out errors.
         calibrate: Map h to probabilities that hold on new rows. False cuts h to [0, 1] instead.
+        class_weight: "balanced", or a weight for each class.
         types: "numeric", "categorical" or "ignore" for the columns to read otherwise.
         random_state: The seed of the randomised rule. Fitting is never random.
 
     Attributes:
         classes_: The classes, sorted.
         model_: The fitted `Classifier`.
+        feature_importances_: Each column's share of the effects.
     """
 
     def __init__(
@@ -65,10 +67,11 @@ class RenyiClassifier(ClassifierMixin, SupervisedEstimator):
         *,
         ridge: Penalty = "auto",
         smoothing: Penalty = "auto",
-        pairs: PairChoice = False,
+        pairs: PairChoice = "auto",
         rule: Rule = "deterministic",
         clip: bool | Literal["auto"] = "auto",
         calibrate: bool = True,
+        class_weight: ClassWeight = None,
         types: Types | None = None,
         random_state: Seed = None,
     ) -> None:
@@ -78,6 +81,7 @@ class RenyiClassifier(ClassifierMixin, SupervisedEstimator):
         self.rule = rule
         self.clip = clip
         self.calibrate = calibrate
+        self.class_weight = class_weight
         self.types = types
         self.random_state = random_state
 
@@ -109,8 +113,7 @@ class RenyiClassifier(ClassifierMixin, SupervisedEstimator):
         Labels and classes may first appear in any batch. Numbers are binned as in `schema`, or
         else as in the first batch, which should then be typical.
         """
-        if self.pairs:
-            raise InputError("Pairs of columns need all the rows at once: use fit.")
+        self._refuse_pairs_in_batches()
         self._see_batch(X, y, sample_weight, schema)
         self._drop("model_")
         assert self._seen is not None
@@ -127,7 +130,24 @@ class RenyiClassifier(ClassifierMixin, SupervisedEstimator):
 
     def _fitted(self, problem: Problem) -> Classifier:
         return classifier_of(
-            problem, self.ridge, self.smoothing, self.pairs, self.clip, self.calibrate
+            problem,
+            self.ridge,
+            self.smoothing,
+            self.pairs,
+            self.clip,
+            self.calibrate,
+            self.class_weight,
+        )
+
+    @property
+    def _predictor(self) -> Classifier:
+        return self.model_
+
+    def decision_function(self, X: Data) -> Floats:
+        """The logits (rows, classes), or of two classes the second's log-odds."""
+        model = self.model_.model
+        return decision_of(
+            self._for_all_classes(model.decisions(model.scores(self._rows(X))), -np.inf)
         )
 
     def predict_proba(self, X: Data) -> Floats:
@@ -154,21 +174,17 @@ class RenyiClassifier(ClassifierMixin, SupervisedEstimator):
         """The chance that the randomised rule names each class."""
         return randomized_rule(self.h(X))
 
-    def effects(self) -> pl.DataFrame:
-        """What each level adds to h, with the strongest column first."""
-        return self.model_.effects()
-
-    def plot(self, columns: Sequence[Name] | None = None) -> "Figure":
-        """The effects of these columns, or of the strongest."""
-        return self.model_.plot(columns)
-
     def to_state(self) -> dict[str, Any]:
         state = super().to_state()
         classes = {"classes": self.classes_.tolist(), "dtype": self.classes_.dtype.str}
+        if isinstance(self.class_weight, Mapping):  # as pairs, since JSON's keys are all text
+            state["parameters"]["class_weight"] = to_state(dict(self.class_weight))
         return state | classes | {"model": to_state(self.model_)}
 
     def _restore(self, state: dict[str, Any]) -> None:
         self.model_ = from_state(Classifier, state["model"])
+        if isinstance(weights := state["parameters"].get("class_weight"), list):
+            self.class_weight = dict(weights)
         self.classes_ = np.array(state["classes"], np.dtype(state["dtype"]))
         check(self.classes_.ndim == 1, "the classes are not a list")
         self._for_all_classes(np.zeros((1, len(self.model_.classes or ()))))
@@ -176,16 +192,11 @@ class RenyiClassifier(ClassifierMixin, SupervisedEstimator):
     def _batch_target(self, values: Values, name: str) -> Values:
         return as_classes(values, name)
 
-    def _rows(self, X: Data) -> NewData:
-        if isinstance(X, Genotypes) or not self._columns:
-            return cast(NewData, X)
-        return self._new_table(X, self.model_.model.reads)
-
-    def _for_all_classes(self, by_class: Floats) -> Floats:
-        """With zeros for the classes that `partial_fit` was told of and has not seen."""
+    def _for_all_classes(self, by_class: Floats, absent: float = 0.0) -> Floats:
+        """With `absent` for the classes that `partial_fit` was told of and has not seen."""
         if by_class.shape[1] == len(self.classes_):
             return by_class
-        full = np.zeros((len(by_class), len(self.classes_)))
+        full = np.full((len(by_class), len(self.classes_)), absent)
         places = [self.classes_.tolist().index(label) for label in self.model_.classes or ()]
         full[:, places] = by_class
         return full

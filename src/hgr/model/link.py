@@ -22,6 +22,9 @@ class Link:
     def __call__(self, h: Floats) -> Floats:
         return softmax_and_log_sum(self.slopes.T @ h.T + self.bias[:, None])[0].T
 
+    def logits(self, h: Floats) -> Floats:
+        return h @ self.slopes + self.bias
+
 
 def clipped(h: Floats) -> Floats:
     """h (rows, classes) cut to [0, 1] and scaled to sum to 1."""

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hgr.base.arrays import Codes, Ints
+from hgr.base.arrays import Codes, Ints, blocks_of
 from hgr.core.design import TableDesign
 from hgr.core.schema import Column, Schema
 
-GROUPS = 8  # of a column's levels, inside a pair
+GROUPS = 32  # of a column's levels, inside a pair
 
 
 @dataclass(frozen=True)
@@ -22,16 +22,21 @@ class Pairs:
         """The design with one more column for each pair, under the schema that `schema` gives."""
         if not len(self.columns):
             return design
-        left, right = self.columns.T
-        coarse, widths = self.coarse(design), self.widths(design.schema)
-        codes = coarse[left] * widths[right, None].astype(np.uint16) + coarse[right]
-        return TableDesign(extended, np.vstack([design.codes, codes]), design.weights)
+        widths, maps = self.widths(design.schema).tolist(), self._maps(design.schema)
+        codes = np.empty((len(extended), design.n_rows), np.uint16)
+        codes[: len(widths)] = design.codes
+        for out, (i, j) in zip(codes[len(widths) :], self.columns.tolist(), strict=True):
+            np.add((maps[i] * widths[j]).take(codes[i]), maps[j].take(codes[j]), out)
+        return TableDesign(extended, codes, design.weights, units=design.units)
 
-    def coarse(self, design: TableDesign) -> Codes:
-        maps = np.split(self.groups.astype(np.uint16), design.offsets[1:-1])
-        return np.array(
-            [groups.take(codes) for groups, codes in zip(maps, design.codes, strict=True)]
-        )
+    def _maps(self, schema: Schema) -> list[Codes]:
+        return blocks_of(self.groups.astype(np.uint16), schema.offsets)
+
+    def axes(self, schema: Schema) -> list[tuple[list[str], list[str]]]:
+        """For each pair, the names of its table's rows and columns."""
+        maps = self._maps(schema)
+        names = {j: _group_names(schema[j], maps[j]) for j in np.unique(self.columns).tolist()}
+        return [(names[i], names[j]) for i, j in self.columns.tolist()]
 
     def widths(self, schema: Schema) -> Ints:
         return np.maximum.reduceat(self.groups, schema.offsets[:-1]) + 1
@@ -40,14 +45,13 @@ class Pairs:
         """`schema` followed by a column for each pair."""
         if not len(self.columns):
             return schema
-        names = list(map(_group_names, schema, np.split(self.groups, schema.offsets[1:-1])))
         paired = [
             Column(
                 f"{schema[i].name} × {schema[j].name}",
                 "categorical",
-                tuple(f"{a} × {b}" for a in names[i] for b in names[j]),
+                tuple(f"{a} × {b}" for a in down for b in across),
             )
-            for i, j in self.columns
+            for (i, j), (down, across) in zip(self.columns, self.axes(schema), strict=True)
         ]
         return Schema((*schema, *paired))
 
@@ -62,9 +66,9 @@ def no_pairs() -> Pairs:
     return Pairs(np.empty((0, 2), np.int64), np.empty(0, np.int64))
 
 
-def _group_names(column: Column, groups: Ints) -> list[str]:
+def _group_names(column: Column, groups: Codes) -> list[str]:
     names = ["(unseen)"]
-    for group in range(1, groups.max() + 1):
+    for group in range(1, int(groups.max()) + 1):
         labels = [str(column.labels[code]) for code in np.flatnonzero(groups == group)]
         several = f"{labels[0]} to {labels[-1]}" if column.kind == "numeric" else "(rare)"
         names.append(labels[0] if len(labels) == 1 else several)

@@ -22,6 +22,7 @@ from hgr.prepare.inputs import Data, Target, prepare, require_target
 from hgr.prepare.problem import Problem
 from hgr.prepare.targets import may_be_classes, order_means_nothing
 from hgr.regression.least_squares import CountedRegression, Regression, RowRegression, regression_of
+from hgr.selection.pairs import select_with_pairs
 from hgr.selection.result import Evidence, Findings, Selection
 from hgr.selection.search import Ranking, own_p_values, p_values, search
 from hgr.selection.validation import Curve, corrected_curve, held_out_curve, top_correlations
@@ -35,6 +36,7 @@ def select(
     k: int | None = None,
     covariates: StudyCovariates = None,
     *,
+    pairs: bool = False,
     weights: Weights = None,
     types: Types | None = None,
     smooth: int | None = None,
@@ -48,6 +50,7 @@ def select(
         k: How many columns. By default, the fewest that do as well on held-out rows as any
             number does, which on noise is none.
         covariates: Names of columns, or values for each row, that are always in the model.
+        pairs: Also find columns that matter only together. A pair counts once toward `k`.
         weights: Row weights, or their column's name. A weight of 2 is the row written twice.
         types: "numeric", "categorical" or "ignore" for the columns to read otherwise.
         smooth: How many smooth functions make a numeric column's effect.
@@ -57,11 +60,16 @@ def select(
     problem = prepare(
         data, target, covariates, weights=weights, types=types, client=client, packed=True
     )
-    stated = isinstance(target, Name) and str(target).casefold() in (
-        str(n).casefold() for n in types or ()
-    )
     # A cluster may be gone by the time that the figures are read.
-    return select_columns(problem, k, smooth, as_stated=stated, eager=client is not None)
+    stated, eager = is_stated(target, types), client is not None
+    chosen = partial(select_columns, k=k, smooth=smooth, as_stated=stated, eager=eager)
+    return select_with_pairs(problem, chosen) if pairs else chosen(problem)
+
+
+def is_stated(target: Target, types: Types | None) -> bool:
+    """Whether the user gave the target's kind."""
+    named = (str(name).casefold() for name in types or ())
+    return isinstance(target, Name) and str(target).casefold() in named
 
 
 def select_columns(

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 
-from hgr.classifier import penalties
-from hgr.classifier.penalties import MAIN, SMOOTH, tune
-from hgr.classifier.ridge import Dual, Primal, Rows
 from hgr.core.basis import Whitening
 from hgr.core.encoding import encode
+from hgr.glm import penalties
+from hgr.glm.penalties import MAIN, SMOOTH, tune
+from hgr.glm.ridge import Dual, Primal, Rows
 
 
 def regression(n, sizes, scales):

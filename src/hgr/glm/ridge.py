@@ -16,17 +16,30 @@ from hgr.base.linalg import cholesky, invert_lower
 from hgr.base.threads import spans
 from hgr.core.basis import Whitening
 from hgr.core.design import TableDesign
+from hgr.errors import InputError
 
 # In a small table each row's own leverage is worth finding: with the mean in its place, the error
 # on promoters rises from 11.5% to 12.0%. On 2,000 rows it makes no difference.
 FEW_ROWS = 1000
 MOST_LEVERAGE = 0.99
 _MAX_GRADIENT_STEPS = 1000
+MAX_FACTORISED = 10_000
 
 
 # Rows x features², up to which a matrix beats counting: 9 ms against 15 on kr-vs-kp.
 _DENSE_WORK = 200_000_000
-_CHUNK_ENTRIES = 10_000_000
+_CHUNK_ENTRIES = 500_000  # ten million took three times as long
+
+
+def check_counted(n: float, features: int) -> None:
+    """Refuse marginals that cannot be fitted."""
+    if n < 2:
+        raise InputError("These marginals are probabilities: give their number of rows as `n`.")
+    if features > MAX_FACTORISED:
+        raise InputError(
+            f"From marginals a fit takes {MAX_FACTORISED:,} features, and these columns make "
+            f"{features:,}: select some first."
+        )
 
 
 @dataclass(frozen=True)
@@ -42,8 +55,12 @@ class Rows:
         """With X itself, if it is small or not much larger than XᵀWX."""
         size = int(features.offsets[-1])
         if design.n_rows * size**2 < _DENSE_WORK or design.n_rows < 4 * size:
-            return cls(design, features, _matrix(design, features))
+            return cls.dense(design, features)
         return cls(design, features)
+
+    @classmethod
+    def dense(cls, design: TableDesign, features: Whitening) -> "Rows":
+        return cls(design, features, _matrix(design, features))
 
     @property
     def weights(self) -> Floats:
@@ -69,7 +86,7 @@ class Rows:
             part = design if len(rows) == design.n_rows else design.take(rows)
             return self.features.gram(part, range(len(part.names))) * part.n
         gram = np.zeros((size, size))
-        for span in spans(len(rows), _CHUNK_ENTRIES // size + 1):
+        for span in spans(len(rows), max(_CHUNK_ENTRIES // size, 2 * size)):
             if self.matrix is None:
                 scaled = _matrix(design.take(rows[span]), self.features)
             else:
@@ -231,12 +248,19 @@ class Iterative(Ridge):
         return self.guess
 
     def freedoms(self) -> Floats:
-        # Each feature sees only the share of the rows that the others' freedoms leave over.
-        share, n = 1.0, max(self.rows.weights @ self.counted, 1)
-        for _ in range(20):
-            precisions = share * self._diagonal + self._penalties
-            share = 1 / (1 + (self._diagonal / precisions).sum() / n)
-        return 1 - self._penalties / precisions
+        return independent_shares(
+            self._diagonal, self._penalties, self.rows.weights[self.counted].sum()
+        )
 
     def on(self, rows: Rows, counted: Bools, targets: Floats, guess: Floats) -> Ridge:
         return Iterative(rows, counted, rows.sums(targets * counted[:, None]), guess)
+
+
+def independent_shares(squares: Floats, penalties: Floats, n: float) -> Floats:
+    """The freedoms of independent features with these sums of `squares` over `n` rows."""
+    # Each feature sees only the share of the rows that the others' freedoms leave over.
+    share = 1.0
+    for _ in range(20):
+        precisions = share * squares + penalties
+        share = 1 / (1 + (squares / precisions).sum() / max(n, 1))
+    return 1 - penalties / precisions

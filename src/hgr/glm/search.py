@@ -1,0 +1,247 @@
+"""From rows to a model: the link, the penalties and the pairs, each checked on held-out rows."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from hgr.base.arrays import Bools, Floats, Ints, blocks_of
+from hgr.base.threads import one_blas_thread
+from hgr.core.design import TableDesign
+from hgr.core.folds import Fold, draw_folds, row_order
+from hgr.errors import ConvergenceWarning
+from hgr.glm.families import Family, identity, logit
+from hgr.glm.interactions import MOST_CLASSES, Coarse, PairChoice, Screen, named_pairs
+from hgr.glm.penalties import CONSTANT, MOST
+from hgr.glm.solver import MOST_FACTORISED, Fit, Hessian, Task, first_fit, solve
+from hgr.glm.terms import Term, main_terms
+from hgr.model.pairs import Pairs, no_pairs
+
+SAMPLE = 40_000  # rows on which the link and the pairs are chosen
+_FOLDS, _ENOUGH_HELD_OUT = 5, 5000
+_UPDATES = 25  # of the penalties; 3 to 10 are usual
+_ROUNDS, _PAIRS_A_ROUND = 3, 8
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """Rows' scores from fits that did not see them, with their targets and weights."""
+
+    scores: Floats
+    y: Floats
+    weights: Floats
+    losses: Floats  # the log-loss of classes, and the squared error of amounts
+
+    @property
+    def loss(self) -> float:
+        return float(self.weights @ self.losses)
+
+    def beats(self, other: "HeldOut") -> bool:
+        """Whether the loss is less by a standard error."""
+        gains = other.losses - self.losses
+        spread = self.weights @ (gains - np.average(gains, weights=self.weights)) ** 2
+        return bool(self.weights @ gains > spread**0.5)
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    """A fit to all the rows. The task's terms are the columns, and then the pairs."""
+
+    task: Task
+    fit: Fit
+    pairs: Pairs
+    design_effects: Floats  # of each term
+    held_out: Callable[[], HeldOut]
+
+
+@dataclass(frozen=True, eq=False)
+class _Candidate:
+    task: Task
+    fit: Fit
+    inflation: Floats
+    folds: Sequence[Fold]
+    # For each fold, the last groups that would not have been chosen without its rows.
+    unchosen: Bools | None = None
+
+    @cached_property
+    def held_out(self) -> HeldOut:
+        task, fit, scores, shares = self.task, self.fit, [], []
+        assert fit.hessian is not None
+        for place, (rows, held) in enumerate(self.folds):
+            shares.append(task.weights[rows] if held is None else held)
+            weights, penalties = task.weights.copy(), fit.penalties.copy()
+            weights[rows] -= shares[-1]
+            if self.unchosen is not None:
+                penalties[-self.unchosen.shape[1] :][self.unchosen[place]] = MOST
+            hessian = fit.hessian.without(task, rows, shares[-1] / task.weights[rows])
+            coefficients = fit.coefficients * (penalties < MOST)[task.groups, None]
+            start = replace(fit, coefficients=coefficients, penalties=penalties, hessian=hessian)
+            own = solve(task, start, 1, self.inflation, weights, refresh=False)
+            scores.append(task.rows.scores(own.coefficients)[rows])
+        found, y = np.vstack(scores), task.y[np.concatenate([rows for rows, _ in self.folds])]
+        if fit.family is logit:
+            losses = logit(found, y)[0]
+        else:
+            losses = (y - (found if fit.family is identity else np.exp(found.clip(max=30))))[
+                :, 0
+            ] ** 2
+        return HeldOut(found, y, np.concatenate(shares), losses)
+
+
+@one_blas_thread()
+def search(source: TableDesign, y: Floats, families: Sequence[Family], pairs: PairChoice) -> Found:
+    """Fit `y` (rows, outputs) to a design whose last column is the target."""
+    weights = source.weights
+    if source.units is None and weights is not None and (weights % 1).any():
+        source = replace(source, units=np.arange(source.n_rows))
+    design = source.select(range(len(source.schema) - 1))
+    counts = blocks_of(design.level_counts, design.offsets)
+    labels = (own for c, own in zip(design.schema, counts, strict=True) if c.kind == "categorical")
+    many = sum(np.count_nonzero(own) - 1 for own in labels) > MOST_FACTORISED
+    terms = main_terms(design.schema.columns, counts, sparse=many)
+    order = row_order(source, None if logit in families else y[:, 0])
+    task, folds = _sampled(Task(design, y, terms), order)
+    inflation = task.design_effects(task.y - task.weights @ task.y / task.design.n)
+    fits = [solve(task, first_fit(task, family), _UPDATES, inflation) for family in families]
+    best = _best([_Candidate(task, fit, inflation, folds) for fit in fits])
+    if design.units is not None:
+        best = _rescaled(best)
+    chosen = no_pairs()
+    if isinstance(pairs, str | bool | np.bool_):
+        if pairs and y.shape[1] <= MOST_CLASSES and len(terms) < design.n:
+            best, chosen = _with_found_pairs(best, design)
+    elif len(columns := named_pairs(design.schema, pairs)):
+        coarse = Coarse.of(design)
+        chosen, effects = coarse.paired(columns), task.by_term(best.inflation)[columns].min(axis=1)
+        added = [coarse.term(i, j, task.design.n) for i, j in columns.tolist()]
+        best = _extended(best, _paired(task.design, chosen), added, effects, effects)
+    whole, fit = best.task, best.fit
+    if task.design is not design:
+        whole = Task(_paired(design, chosen), y, best.task.terms, may_factorise=False)
+        fit = _on_all_rows(best, whole)
+    if not fit.converged:
+        warnings.warn("The fit did not converge.", ConvergenceWarning, stacklevel=4)
+    return Found(whole, fit, chosen, best.task.by_term(best.inflation), lambda: best.held_out)
+
+
+def _sampled(task: Task, order: Ints) -> tuple[Task, list[Fold]]:
+    """At most about `SAMPLE` rows, and as many of their folds as hold enough."""
+    design = task.design
+    if design.n > 1.25 * SAMPLE:
+        [(rows, weights)] = draw_folds(order, design.weights, [SAMPLE / design.n], design.units)
+        # With few, large units, the draw may have too few of them to hold any out.
+        if design.units is None or len(np.unique(design.units[rows])) >= 10 * _FOLDS:
+            design, place = replace(design.take(rows), weights=weights), np.full(len(order), -1)
+            place[rows] = np.arange(len(rows))
+            task, order = replace(task, design=design, y=task.y[rows]), place[order]
+            order = order[order >= 0]
+    folds = draw_folds(order, design.weights, [1 / _FOLDS] * _FOLDS, design.units)
+    count = (
+        _FOLDS if design.units is not None else int(np.ceil(_FOLDS * _ENOUGH_HELD_OUT / design.n))
+    )
+    return task, [fold for fold in folds[:count] if len(fold[0])]
+
+
+def _best(candidates: Sequence[_Candidate]) -> _Candidate:
+    """The first, unless another does better on held-out rows by more than rounding."""
+    best = candidates[0]
+    for other in candidates[1:]:
+        best = other if other.held_out.loss < best.held_out.loss * (1 - 1e-6) else best
+    return best
+
+
+def _rescaled(best: _Candidate) -> _Candidate:
+    """With the penalties raised for as long as that helps on held-out units."""
+    for _ in range(6):
+        fit, scale = best.fit, np.where(best.task.kinds == CONSTANT, 1, 3.0)
+        start = replace(fit, penalties=(fit.penalties * scale).clip(max=MOST / 2))
+        inflation = best.inflation * scale
+        other = replace(best, fit=solve(best.task, start, 2, inflation), inflation=inflation)
+        if _best([best, other]) is best:
+            break
+        best = other
+    return best
+
+
+def _paired(design: TableDesign, pairs: Pairs) -> TableDesign:
+    return pairs.extend(design, pairs.schema(design.schema))
+
+
+def _extended(
+    last: _Candidate, design: TableDesign, added: Sequence[Term], penalties: Floats, effects: Floats
+) -> _Candidate:
+    """With the design's last terms too, from these penalties and with these design effects."""
+    task = Task(design, last.task.y, [*last.task.terms, *added])
+    used = np.array([term.basis.shape[1] > 0 for term in added])
+    fit, inflation = last.fit, np.append(last.inflation, effects[used])
+    coefficients = np.pad(fit.coefficients, ((0, len(task.groups) - len(fit.coefficients)), (0, 0)))
+    start = Fit(fit.family, coefficients, np.append(fit.penalties, penalties[used]), fit.noise)
+    return _Candidate(task, solve(task, start, _UPDATES, inflation), inflation, last.folds)
+
+
+def _with_found_pairs(plain: _Candidate, design: TableDesign) -> tuple[_Candidate, Pairs]:
+    """Add, in rounds, the pairs that best explain the residual. Keep them if they help."""
+    mains, coarse = plain.task, Coarse.of(design)
+    features, weights = mains.rows.features, mains.weights[:, None]
+    values = features.expand(
+        np.vstack([0 * plain.fit.coefficients[:1], plain.fit.coefficients[1:]])
+    )
+    strengths = np.add.reduceat(design.level_counts * (values**2).sum(axis=1), design.offsets[:-1])
+    screen = Screen(mains.design, coarse, strengths)
+    if not len(screen.pairs):
+        return plain, no_pairs()
+    by_column = mains.by_term(plain.inflation)
+    # Lenient, since the held-out rows have the last word: on 40 additive tables they kept no pair.
+    least = 1 + np.log(len(screen.pairs)) / 4
+    best, taken, unchosen = plain, np.empty(0, np.int64), np.empty((len(plain.folds), 0), bool)
+    for _ in range(_ROUNDS):
+        fit = best.fit
+        _, residuals, variances = fit.family(best.task.rows.scores(fit.coefficients), mains.y)
+        residuals = residuals / fit.noise
+        # The larger of the model's variance and the row's own, so that no outlier makes a pair.
+        variances = (
+            variances / fit.noise
+            if fit.family is logit
+            else (variances / fit.noise + residuals**2) / 2
+        )
+        sums = screen.sums(residuals * weights, variances * weights)
+        evidence, priors = screen.evidence(sums, by_column)
+        evidence[taken] = -np.inf
+        new = np.argsort(-evidence.round(6), kind="stable")[:_PAIRS_A_ROUND]
+        new = new[evidence[new] > least]
+        terms = [coarse.term(i, j, mains.design.n) for i, j in screen.pairs[new].tolist()]
+        if mains.factorises:  # and it stays small enough to factorise
+            sizes = len(best.task.groups) + np.cumsum([term.basis.shape[1] for term in terms])
+            new = new[sizes <= mains.most_factorised]
+        if not len(new):
+            break
+        without = [
+            screen.evidence(sums - screen.sums(residuals, variances, fold), by_column)[0][new]
+            for fold in plain.folds
+        ]
+        taken, unchosen = np.append(taken, new), np.hstack([unchosen, np.array(without) < least])
+        effects = by_column[screen.pairs[new]].min(axis=1)
+        penalties = (effects * fit.noise / priors[new]).clip(1e-3, MOST / 2)
+        paired = _paired(mains.design, coarse.paired(screen.pairs[taken]))
+        best = _extended(best, paired, terms[: len(new)], penalties, effects)
+        best = replace(best, unchosen=unchosen)
+    if best is plain or not best.held_out.beats(plain.held_out):
+        return plain, no_pairs()
+    return best, coarse.paired(screen.pairs[taken])
+
+
+def _on_all_rows(best: _Candidate, whole: Task) -> Fit:
+    """Go on from the fit to a sample, whose Hessian stands in for that of all the rows."""
+    fit = best.fit
+    assert fit.hessian is not None
+    variances = fit.family(whole.rows.scores(fit.coefficients), whole.y)[2]
+    hessian = Hessian.of(whole, variances * whole.weights[:, None])
+    if fit.hessian.products.ndim == 3:
+        products = fit.hessian.products * (whole.design.n / best.task.design.n)
+        for own, exact in zip(products, hessian.products, strict=True):
+            # The sample may have missed the rows of a rare level.
+            own[np.diag_indices(len(own))] += (exact - 2 * own.diagonal()).clip(min=0)
+        hessian = replace(hessian, products=products)
+    return solve(whole, replace(fit, hessian=hessian), 2, best.inflation, refresh=False)

@@ -1,0 +1,291 @@
+"""Penalised likelihood, with a penalty for each group of features from the marginal likelihood.
+
+Gradients are exact, and come from sums by level. The Hessian only steers L-BFGS and counts the
+degrees of freedom, so it may be stale, come from a sample of the rows, or be just its diagonal.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from hgr.base.arrays import Bools, Floats, Ints
+from hgr.core.basis import Whitening
+from hgr.core.design import TableDesign
+from hgr.glm.families import Family, logit, null_scores
+from hgr.glm.penalties import CONSTANT, MAIN, MOST, next_penalties, pull_of
+from hgr.glm.ridge import Factor, Rows, independent_shares
+from hgr.glm.terms import Term, stacked
+
+_MAX_STEPS = 500
+_TOLERANCE = 0.02  # of the log-likelihood that a step promises
+_SETTLED = 0.03  # the share of the degrees of freedom that may still move between the groups
+_STALE = 0.15  # the share of the rows' curvature that may move before the Hessian is made anew
+_ON_CONSTANT = 1e-4
+_MOST_WORK, MOST_FACTORISED = 4e10, 1600  # multiplications and features, for a Hessian
+_DENSE_ENTRIES = 2_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """The targets `y` (rows, outputs), and the `terms` of the design's columns."""
+
+    design: TableDesign
+    y: Floats
+    terms: Sequence[Term]
+    may_factorise: bool = True
+
+    @cached_property
+    def _stacked(self) -> tuple[Whitening, Ints, Ints]:
+        return stacked(self.terms)
+
+    @property
+    def groups(self) -> Ints:
+        return self._stacked[1]
+
+    @property
+    def kinds(self) -> Ints:
+        return self._stacked[2]
+
+    @cached_property
+    def weights(self) -> Floats:
+        return np.ones(len(self.y)) if self.design.weights is None else self.design.weights
+
+    @cached_property
+    def rows(self) -> Rows:
+        """Without weights."""
+        design, features = replace(self.design, weights=None, counted=None), self._stacked[0]
+        dense = self.factorises and design.n_rows * len(self.groups) < _DENSE_ENTRIES
+        return Rows.dense(design, features) if dense else Rows(design, features)
+
+    @property
+    def factorises(self) -> bool:
+        return self.may_factorise and len(self.groups) <= self.most_factorised
+
+    def products(self, curvatures: Floats, rows: Ints) -> Floats:
+        """For each output, the features' products over these rows, weighted by its curvatures."""
+        designs = (replace(self.rows.design, weights=own.copy()) for own in curvatures.T)
+        return np.array([replace(self.rows, design=design).gram(rows) for design in designs])
+
+    @property
+    def most_factorised(self) -> float:
+        """How many features the Hessians may have, within the limits on time and memory."""
+        n, outputs = self.design.n, self.y.shape[1]
+        work = (_MOST_WORK / (outputs * n)) ** 0.5
+        return float(min(MOST_FACTORISED / outputs ** (1 / 3), work))
+
+    @cached_property
+    def squares(self) -> Rows:
+        """The same for the features' squares."""
+        return Rows(self.rows.design, Whitening([b**2 for b in self.rows.features.bases]))
+
+    def design_effects(self, residuals: Floats) -> Floats:
+        """How many times too sure of each group a fit is that takes the rows for independent: the
+        variance of its score between units, over that between rows."""
+        if (units := self.design.units) is None:
+            return np.ones(len(self.kinds))
+        from scipy.sparse import csr_array
+
+        between, rows = [], self.rows
+        for basis, codes in zip(rows.features.bases, self.design.codes, strict=True):
+            shape = (units.max() + 1, basis.shape[0])
+            by_unit = (csr_array((self.weights * r, (units, codes)), shape) for r in residuals.T)
+            between.append(sum(((sums @ basis) ** 2).sum(axis=0) for sums in by_unit))
+        within = self.squares.sums((self.weights * (residuals**2).sum(axis=1))[:, None])[:, 0]
+        total = np.bincount(self.groups, np.concatenate(between))
+        return np.asarray((total / np.bincount(self.groups, within).clip(min=1e-300)).clip(min=1))
+
+    def by_term(self, design_effects: Floats) -> Floats:
+        """The largest of each term's groups'."""
+        sizes = [basis.shape[1] for basis in self._stacked[0].bases]
+        largest = np.ones(len(sizes))
+        owners = np.repeat(np.arange(len(sizes)), sizes)
+        np.maximum.at(largest, owners[1:], design_effects[self.groups[1:]])
+        return largest
+
+
+@dataclass(frozen=True, eq=False)
+class Hessian:
+    """For each output, the features' products under the rows' `curvatures`, or their squares."""
+
+    products: Floats
+    curvatures: Floats
+
+    @classmethod
+    def of(cls, task: Task, curvatures: Floats) -> "Hessian":
+        if not task.factorises:
+            return cls(task.squares.sums(curvatures).T, curvatures)
+        return cls(task.products(curvatures, np.arange(len(curvatures))), curvatures)
+
+    def without(self, task: Task, rows: Ints, shares: Floats) -> "Hessian":
+        """Less these shares of these rows."""
+        gone = np.zeros(self.curvatures.shape)
+        gone[rows] = self.curvatures[rows] * shares[:, None]
+        if not task.factorises:
+            return Hessian.of(task, self.curvatures - gone)
+        return Hessian(self.products - task.products(gone, rows), self.curvatures - gone)
+
+
+class Posterior:
+    """The inverse of a Hessian plus the features' penalties."""
+
+    def __init__(self, products: Floats, penalties: Floats, n: float) -> None:
+        self.products, self.penalties, self.n = products, penalties, n
+        # Subtracting a fold leaves rounding of the whole's size in a level that has no other rows.
+        self.factors = [
+            Factor(own, penalties + 1e-13 * own[0, 0]) for own in products if own.ndim == 2
+        ]
+
+    def solve(self, right: Floats) -> Floats:
+        if not self.factors:
+            return np.asarray(right / (self.products + self.penalties).T)
+        return np.hstack([f.solve(right[:, [k]]) for k, f in enumerate(self.factors)])
+
+    def freedoms(self) -> Floats:
+        """Of each feature, on average over the outputs."""
+        shares = [f.shares() for f in self.factors] or [
+            independent_shares(own, self.penalties, self.n) for own in self.products
+        ]
+        return np.asarray(np.mean(shares, axis=0))
+
+    def variances(self, features: Whitening) -> Floats:
+        """Of the effects of the levels (levels, outputs), without the constant's."""
+        if not self.factors:
+            own = 1 / (self.products + self.penalties).T
+            own[0] = 0
+            return Whitening([basis**2 for basis in features.bases]).expand(own)
+        parts = []
+        for basis, start in zip(features.bases, features.offsets, strict=False):
+            roots = [f.inverse[:, max(start, 1) : start + basis.shape[1]] for f in self.factors]
+            own = basis[:, int(start == 0) :]
+            parts.append(np.column_stack([(own @ (r.T @ r) * own).sum(axis=1) for r in roots]))
+        return np.vstack(parts).clip(min=0)
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """`coefficients` are (features, outputs). The groups' `penalties` are in units of `noise`."""
+
+    family: Family
+    coefficients: Floats
+    penalties: Floats
+    noise: float = 1.0
+    hessian: Hessian | None = None
+    posterior: Posterior | None = None
+    converged: bool = True
+
+
+def first_fit(task: Task, family: Family) -> Fit:
+    """The constant alone, to start from."""
+    means = task.weights @ task.y / task.design.n
+    coefficients = np.zeros((len(task.groups), len(means)))
+    coefficients[0] = null_scores(family, means)
+    noise = 1.0 if family is logit else task.weights @ (task.y - means)[:, 0] ** 2 / task.design.n
+    start = (1 + np.count_nonzero(task.kinds == MAIN) / 4) * (0.1 if family is logit else 0.5)
+    return Fit(
+        family, coefficients, np.where(task.kinds == CONSTANT, _ON_CONSTANT, start), float(noise)
+    )
+
+
+def solve(
+    task: Task,
+    fit: Fit,
+    updates: int,
+    inflation: Floats,
+    weights: Floats | None = None,
+    refresh: bool = True,
+) -> Fit:
+    """Go on from `fit`, with up to so many `updates` of the penalties.
+
+    `inflation` holds the groups' design effects. Unless told to `refresh` it, the fit's Hessian
+    stays. A group whose penalty is `MOST` stays out.
+    """
+    weights = task.weights if weights is None else weights
+    n, outputs, groups = max(weights.sum(), 1), task.y.shape[1], task.groups
+    free: Bools = (task.kinds != CONSTANT) & (fit.penalties < MOST)
+    penalties, noise, hessian = fit.penalties, fit.noise, fit.hessian
+    before = np.full(len(penalties), np.inf)
+    point = _Point.at(task, fit.family, fit.coefficients, task.rows.scores(fit.coefficients))
+    for update in range(updates + 1):
+        if refresh:
+            curvatures = point.variances * weights[:, None]
+            moved = np.inf if hessian is None else np.abs(curvatures - hessian.curvatures).sum()
+            hessian = Hessian.of(task, curvatures) if moved > _STALE * curvatures.sum() else hessian
+        assert hessian is not None
+        posterior = Posterior(hessian.products, penalties[groups], n)
+        descend = partial(_descend, task, fit.family, weights, posterior)
+        point, converged = descend(point, noise, rough=refresh and update < updates)
+        if update == updates:
+            break
+        freedom = np.bincount(groups, posterior.freedoms()).clip(min=1e-12)
+        if fit.family is not logit:
+            squares = weights @ (point.residuals**2 / point.variances.clip(min=1e-3))[:, 0]
+            noise = max(squares / max(n - freedom.sum(), 1), 1e-9)
+        if np.abs(freedom - before).sum() < _SETTLED * freedom.sum():
+            point, converged = descend(point, noise, rough=False)
+            break
+        contrasts = max(outputs - 1, 1)
+        signal = np.bincount(groups, (point.coefficients**2).sum(axis=1)) / (noise * contrasts)
+        pull = pull_of(len(groups), n, outputs)
+        chosen = next_penalties(freedom * free, signal * free, task.kinds, pull, inflation)
+        penalties, before = np.where(free, chosen, penalties), freedom
+    return Fit(fit.family, point.coefficients, penalties, noise, hessian, posterior, converged)
+
+
+class _Point(NamedTuple):
+    coefficients: Floats
+    scores: Floats
+    losses: Floats
+    residuals: Floats
+    variances: Floats
+
+    @classmethod
+    def at(cls, task: Task, family: Family, coefficients: Floats, scores: Floats) -> "_Point":
+        return cls(coefficients, scores, *family(scores, task.y))
+
+
+def _descend(
+    task: Task,
+    family: Family,
+    weights: Floats,
+    posterior: Posterior,
+    point: _Point,
+    noise: float,
+    rough: bool,
+) -> tuple[_Point, bool]:
+    """L-BFGS from the posterior's inverse, and whether it converged. `rough` is most of the way."""
+    penalties, enough = posterior.penalties[:, None], _TOLERANCE * noise
+    history: deque[tuple[Floats, Floats, float]] = deque(maxlen=20)
+
+    def loss_at(point: _Point) -> float:
+        return float(weights @ point.losses + (penalties * point.coefficients**2).sum() / 2)
+
+    loss, last = loss_at(point), None
+    for _ in range(_MAX_STEPS):
+        gradient = penalties * point.coefficients
+        gradient -= task.rows.sums(point.residuals * weights[:, None])
+        if last is not None and (bend := float(np.vdot(last[0], gradient - last[1]))) > 0:
+            history.append((last[0], gradient - last[1], bend))
+        step, along = gradient, []
+        for moved, change, bend in reversed(history):
+            along.append(np.vdot(moved, step) / bend)
+            step = step - along[-1] * change
+        step = posterior.solve(step)
+        for moved, change, bend in history:
+            step = step + (along.pop() - np.vdot(change, step) / bend) * moved
+        promised, rounding = float(np.vdot(step, gradient)) / 2, 1e-13 * abs(loss)
+        if last is not None and promised < max(enough, rounding):
+            return point, True
+        if last is None and rough:
+            enough = max(enough, promised * (0.03 if posterior.factors else 1e-3))
+        shift = task.rows.scores(step)
+        for _ in range(40):
+            trial = _Point.at(task, family, point.coefficients - step, point.scores - shift)
+            if (value := loss_at(trial)) <= loss + rounding:
+                break
+            step, shift = step / 2, shift / 2
+        point, loss, last = trial, value, (-step, gradient)
+    return point, False

@@ -1,0 +1,135 @@
+"""The features of each column, scaled so that an equal ridge on a group is a sensible prior."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from hgr.base.arrays import Floats, Ints
+from hgr.core.basis import Whitening, smooth_shapes
+from hgr.core.schema import BINS, Column
+from hgr.glm.penalties import CONSTANT, MAIN, SMOOTH
+
+_FEW_LEVELS = 64
+# Over all numeric columns together: the solves cost the cube of the number of features.
+_MOST_RAMPS = 300
+
+
+@dataclass(frozen=True)
+class Term:
+    """A column's features (codes, features), and the kind and size of each group of them.
+
+    Many labels have a SciPy sparse array, which multiplies like a dense one.
+    """
+
+    basis: Floats
+    groups: list[tuple[int, int]]
+
+
+def stacked(terms: Sequence[Term]) -> tuple[Whitening, Ints, Ints]:
+    """The features, of which the first is the constant; each one's group; each group's kind."""
+    first, *others = (t.basis for t in terms)
+    ones = np.ones((first.shape[0], 1))
+    if isinstance(first, np.ndarray):
+        first = np.hstack([ones, first])
+    else:
+        from scipy.sparse import hstack
+
+        first = hstack([ones, first], "csr")
+    kinds, sizes = np.array([(CONSTANT, 1), *(g for t in terms for g in t.groups if g[1])]).T
+    return Whitening([first, *others]), np.repeat(np.arange(len(sizes)), sizes), kinds
+
+
+def main_terms(
+    columns: Sequence[Column], counts: Sequence[Floats], sparse: bool = False, detail: float = 1
+) -> list[Term]:
+    """A term for each column. More rows give a curve more ramps, and more columns fewer."""
+    n, curves = counts[0].sum(), sum(c.kind == "numeric" and c.size > 2 for c in columns)
+    ramps = int(min(1.2 * detail * n**0.5, min(detail * n, _MOST_RAMPS) / max(curves, 1)) + 1e-6)
+    return [
+        _curve(column.centres, own, ramps) if column.kind == "numeric" else _labels(own, sparse)
+        for column, own in zip(columns, counts, strict=True)
+    ]
+
+
+def indicators(counts: Floats) -> Floats:
+    """Centred features under which a ridge shrinks all levels alike. Unused levels are average."""
+    used = counts.nonzero()[0]
+    basis = np.zeros((len(counts), len(used)))
+    basis[used] = np.eye(len(used)) - counts[used] / counts.sum()
+    return basis[:, 1:] * 2**0.5 if len(used) == 2 else basis
+
+
+def _labels(counts: Floats, sparse: bool) -> Term:
+    if not sparse or np.count_nonzero(counts) <= _FEW_LEVELS:
+        basis = indicators(counts)
+    else:  # beside a free constant, the same model
+        from scipy.sparse import eye_array
+
+        basis = eye_array(len(counts), format="csc")[:, counts.nonzero()[0]]
+    return Term(basis / 2**0.5, [(MAIN, basis.shape[1])])
+
+
+def places(counts: Floats) -> Floats:
+    """Where a number's bins lie from 0 to 1: by rank, but a value that many rows share takes no
+    more room than a few bins. Thin stretches get little room, so a curve cannot bend in them."""
+    room = np.minimum(counts, 3 * counts.sum() / min(len(counts), BINS))
+    middles = np.cumsum(room) - room / 2
+    return np.asarray((middles - middles[0]) / max(middles[-1] - middles[0], 1e-300))
+
+
+def walk(at: Floats, steps: int) -> Floats:
+    """(places, steps) ramps, which under an equal ridge add up to a random walk from 0 to 1."""
+    if len(at) - 1 <= steps:
+        return np.asarray(np.tri(len(at), len(at) - 1, -1) * np.sqrt(np.diff(at)))
+    return np.asarray((steps * at[:, None] - np.arange(steps)).clip(0, 1) / max(steps, 1) ** 0.5)
+
+
+def principal(shapes: Floats, shares: Floats) -> Floats:
+    """Centred, uncorrelated features with the same prior as `shapes`, the largest first."""
+    shapes = shapes - shares @ shapes
+    variances, vectors = np.linalg.eigh(shapes.T * shares @ shapes)
+    return np.asarray(shapes @ vectors[:, variances > 1e-9 * variances.max(initial=0)][:, ::-1])
+
+
+def _lines(centres: Floats, shares: Floats) -> Floats:
+    """A number's value and its normal score, which for a skewed one is like its logarithm."""
+    shapes = np.column_stack(
+        [centres / max(np.abs(centres).max(), 1e-300), smooth_shapes(shares, 1)]
+    )
+    shapes -= shares @ shapes
+    return np.asarray(shapes / np.sqrt(8 * shares @ shapes**2).clip(min=1e-150))
+
+
+def _curve(centres: Floats, counts: Floats, ramps: int) -> Term:
+    """The lines and a mark for missing, and then a random walk."""
+    present = counts[:-1].nonzero()[0]
+    shares = counts[present] / counts[present].sum()
+    straight = principal(_lines(centres[present], shares), shares)
+    at = places(counts[present])
+    bends = principal(walk(at, ramps * (len(present) > 2)), shares)
+    main = straight.shape[1] + int(counts[-1] > 0)
+    basis = np.zeros((len(counts), main + bends.shape[1]))
+    basis[present, : straight.shape[1]], basis[present, main:] = straight, bends
+    basis[-1, straight.shape[1] : main] = 1
+    basis[counts > 0] -= counts @ basis / counts.sum()
+    return Term(basis, [(MAIN, main), (SMOOTH, bends.shape[1])])
+
+
+def gradients(column: Column, values: Floats, counts: Floats) -> Floats:
+    """The slope (codes, outputs) of a column's effect within each bin.
+
+    It is the gentler of the chords to the two neighbours, and 0 at a peak, so nothing overshoots.
+    An outer bin has one neighbour, and takes a chord over an eighth of the bins for the other.
+    """
+    slopes, used = np.zeros(values.shape), counts[:-1].nonzero()[0]
+    if column.kind == "categorical" or len(used) < 3:
+        return slopes
+    x, y, far = column.centres[used, None] / 2, values[used] / 2, max(len(used) // 8, 2)
+    with np.errstate(all="ignore"):
+        first, last = ((y[i] - y[j]) / (x[i] - x[j]) for i, j in ((0, far), (-1, -1 - far)))
+        chords = np.nan_to_num(
+            np.vstack([first, np.diff(y, axis=0) / np.diff(x, axis=0), last]), posinf=0, neginf=0
+        )
+    slopes[used] = np.median([chords[:-1], chords[1:], np.zeros(y.shape)], axis=0)
+    return slopes
