@@ -1,11 +1,16 @@
-"""The classifier and the bound, beside published errors and scikit-learn.
+"""The classifier, the regressor and the bound, beside published errors, EBM and LightGBM.
 
-python -m benchmarks.prediction [uci] [defaults] [fit] [large] [use] [bound] [commands]
+python -m benchmarks.prediction [tables] [intervals] [uci] [large] [use] [bound] [commands]
+
+`tables` keeps the peers' losses and CPU seconds in the file that HGR_PEERS names, if it is set.
 """
 
+import json
+import os
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
 from itertools import combinations
 from pathlib import Path
@@ -15,19 +20,19 @@ import pandas as pd
 import polars as pl
 from sklearn import datasets
 from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegressionCV, SGDClassifier
+from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from threadpoolctl import threadpool_limits
 
 import hgr
 from benchmarks.harness import DATA, HGR, command_seconds, run_jobs, seconds, show
+from benchmarks.real_tables import AMOUNTS, CLASSES, HELD_BACK, split
 
 SPLITS = 100
-# The peers take seconds a fit on these, so all methods are also compared on this many splits.
-PEER_SPLITS = {"adult": 10, "splice": 20, "mushroom": 20, "diamonds": 3, "digits": 20}
 # Test errors in "Discrete Rényi Classifiers": plain, randomised, and with pairs.
 PUBLISHED = {
     "adult": (17, 21, 16),
@@ -36,18 +41,14 @@ PUBLISHED = {
     "promoters": (6, 16, 3),
     "votes, complete rows": (3, 4, 3),
 }
-OTHERS = ["votes", "splice", "mushroom", "titanic", "penguins", "diamonds"]
-BUNDLED = ["breast_cancer", "wine", "iris", "digits"]
-TARGETS = {"titanic": "survived", "penguins": "sex", "diamonds": "cut"}
 
 
 def table(name):
-    if name in BUNDLED:
-        return getattr(datasets, f"load_{name}")(return_X_y=True, as_frame=True)
-    target = TARGETS.get(name, "class")
+    if name == "breast_cancer":
+        return datasets.load_breast_cancer(return_X_y=True, as_frame=True)
     frame = pd.read_csv(next(DATA.glob(f"*/{name.split(',')[0]}.csv*")))
-    frame = frame.dropna(subset=None if "complete" in name else target)
-    return frame.drop(columns=[target, "split"], errors="ignore"), frame[target]
+    frame = frame.dropna(subset=None if "complete" in name else "class")
+    return frame.drop(columns=["class", "split"], errors="ignore"), frame["class"]
 
 
 def one_hot():
@@ -62,13 +63,76 @@ def logistic(X, y):
     return make_pipeline(one_hot(), LogisticRegressionCV()).fit(X, y)
 
 
-class Boosting:
-    def __init__(self, X, y):
-        self.kinds = dict.fromkeys(X.select_dtypes(exclude="number"), "category")
-        self.model = HistGradientBoostingClassifier(random_state=0).fit(X.astype(self.kinds), y)
+def estimator(method, classes):
+    """With its defaults, on one thread."""
+    if method == "hgr":
+        return hgr.RenyiClassifier() if classes else hgr.RenyiRegressor()
+    if method == "ebm":
+        from interpret import glassbox
 
-    def predict(self, X):
-        return self.model.predict(X.astype(self.kinds))
+        kind = "Classifier" if classes else "Regressor"
+        return getattr(glassbox, f"ExplainableBoosting{kind}")(n_jobs=1)
+    import lightgbm
+
+    return (lightgbm.LGBMClassifier if classes else lightgbm.LGBMRegressor)(n_jobs=1, verbose=-1)
+
+
+def trial(method, name):
+    """The log-loss or root mean squared error on the test rows, and the fit's CPU seconds."""
+    (train, test, known, truth), model = split(name), estimator(method, name in CLASSES)
+    with threadpool_limits(1):
+        start = time.process_time()
+        model.fit(train, known)
+        spent = time.process_time() - start
+    if name in CLASSES:
+        return log_loss(truth, model.predict_proba(test), labels=model.classes_), spent
+    return root_mean_squared_error(truth, model.predict(test)), spent
+
+
+def peer_trial(method, name):
+    path = Path(os.environ.get("HGR_PEERS", os.devnull))
+    for line in map(json.loads, path.read_text().splitlines() if path.exists() else ()):
+        if line[:2] == [method, name]:
+            return line[2:]
+    found = trial(method, name)
+    with path.open("a") as file:
+        print(json.dumps([method, name, *found]), file=file)
+    return found
+
+
+def tables():
+    hgr.set_threads(1)
+    for name in "modeldata/concrete", "ISLR/Default":  # loads the kernels
+        trial("hgr", name)
+    print("| Table | Held back | Loss | Over EBM's | Over LightGBM's | Seconds | EBM's over ours |")
+    for names in AMOUNTS, CLASSES:
+        ratios = {}
+        for name in names:
+            loss, spent = trial("hgr", name)
+            ebm, lgb = (peer_trial(method, name) for method in ("ebm", "lgb"))
+            ratios[name] = a, b, c = loss / ebm[0], loss / lgb[0], ebm[1] / spent
+            held = "yes" * (name in HELD_BACK)
+            print(f"| {name} | {held} | {loss:.4g} | {a:.3f} | {b:.3f} | {spent:.2f} | {c:.0f}x |")
+        for held in "yes", "":
+            own = [ratio for name, ratio in ratios.items() if name in HELD_BACK or not held]
+            a, b, c = np.exp(np.log(own).mean(axis=0))
+            print(f"| Geometric mean | {held} | | {a:.3f} | {b:.3f} | | {c:.0f}x |", flush=True)
+    hgr.set_threads(None)
+
+
+def intervals(splits=5):
+    """The percentage of test rows inside the 90% interval."""
+    print("| Table | All | Lowest third of predictions | Middle | Highest |")
+    for name in AMOUNTS:
+        shares = []
+        for seed in range(splits):
+            train, test, known, truth = split(name, seed)
+            model = hgr.RenyiRegressor().fit(train, known)
+            low, high = model.predict_interval(test).T
+            inside = ((low <= truth) & (truth <= high))[np.argsort(model.predict(test))]
+            shares.append([part.mean() for part in (inside, *np.array_split(inside, 3))])
+        cells = (f"{100 * share:.1f}" for share in np.mean(shares, axis=0))
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 def ours(**options):
@@ -85,47 +149,24 @@ def errors(fit, X, y, splits):
 
 
 def uci():
-    """Each of the first three figures is followed by the published one."""
-    print(
-        "| Table | Default | Randomised | Pairs | Unclipped | Splits | hgr | Logistic | Boosting |"
-    )
+    """Each figure after the default's is followed by the published one."""
+    print("| Table | Default | h | Randomised | h with pairs |")
+    by_h = {"calibrate": False}
+    rules = ours(**by_h), ours(rule="randomized", random_state=0, **by_h), ours(pairs=True, **by_h)
     for name, published in PUBLISHED.items():
         X, y = table(name)
-        rules = ours(), ours(rule="randomized", random_state=0), ours(pairs=True), ours(clip=False)
-        own = [errors(fit, X, y, SPLITS) for fit in rules]
-        splits = PEER_SPLITS.get(name, SPLITS)
-        shared = [own[0][:splits], *(errors(fit, X, y, splits) for fit in (logistic, Boosting))]
-        cells = [f"{e.mean():.2f} ({figure})" for e, figure in zip(own, published, strict=False)]
-        cells += [f"{own[3].mean():.2f}", str(splits), *(f"{e.mean():.2f}" for e in shared)]
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        splits = SPLITS if len(X) < 1000 else SPLITS // 20 if len(X) < 10_000 else 1
+        default, *own = (errors(fit, X, y, splits).mean() for fit in (ours(), *rules))
+        cells = [f"{error:.2f} ({figure})" for error, figure in zip(own, published, strict=True)]
+        print(f"| {name} | {default:.2f} | {' | '.join(cells)} |", flush=True)
 
 
-def defaults():
-    print("| Table | Splits | hgr | logistic |")
-    for name in OTHERS + BUNDLED:
-        X, y = table(name)
-        splits = PEER_SPLITS.get(name, SPLITS)
-        means = (f"{errors(fit, X, y, splits).mean():.2f}" for fit in (ours(), logistic))
-        print(f"| {name} | {splits} | {' | '.join(means)} |", flush=True)
-
-
-def race(job, X, y, budget=0.3):
-    theirs = seconds(lambda: logistic(X, y), budget)
-    show(job, seconds(lambda: ours()(X, y), budget), "LogisticRegressionCV", theirs)
-
-
-def fit():
-    ours()(*table("titanic"))
-    for name in [*PUBLISHED, *OTHERS[1:], *BUNDLED]:
-        X, y = table(name)
-        race(f"Fit, {name}, {X.shape[0]:,} x {X.shape[1]}", X, y)
-
-
-def simulated(n, p):
-    """Half numbers and half labels of eight levels, with a logistic target."""
+def simulated(n, p, pairs=0):
+    """Half numbers and half labels of eight levels, with a logistic target and so many pairs."""
     random = np.random.default_rng(0)
     numbers, codes = random.standard_normal((p // 2, n)), random.integers(8, size=(p // 2, n))
     logits = numbers[:4].sum(axis=0) / 2 + random.standard_normal(8)[codes[:4]].sum(axis=0) / 2
+    logits += (numbers[:pairs] * numbers[1 : pairs + 1]).sum(axis=0) / 2
     columns = {f"n{j}": x for j, x in enumerate(numbers)}
     columns |= {
         f"c{j}": pd.Categorical.from_codes(x, list("abcdefgh")) for j, x in enumerate(codes)
@@ -135,8 +176,13 @@ def simulated(n, p):
 
 def large():
     ours()(*simulated(30_000, 20))
-    race("Fit, 1,000,000 x 20", *simulated(1_000_000, 20), budget=2)
-    race("Fit, 1,000 x 5,000", *simulated(1000, 5000))
+    for n, p, pairs in (1_000_000, 20, 0), (1_000_000, 20, 6), (1000, 5000, 0):
+        X, y = simulated(n, p, pairs)
+        own, peer = (
+            seconds(lambda model=model, X=X, y=y: model.fit(X, y), 0)
+            for model in (estimator("hgr", True), estimator("lgb", True).set_params(n_jobs=None))
+        )
+        show(f"Fit, {n:,} x {p:,}, {pairs} true pairs", own, "LightGBM", peer)
 
 
 def use():
@@ -237,7 +283,7 @@ def commands():
 
 def main():
     warnings.simplefilter("ignore")
-    run_jobs(uci, defaults, fit, large, use, bound, commands)
+    run_jobs(tables, intervals, uci, large, use, bound, commands)
 
 
 if __name__ == "__main__":

@@ -96,7 +96,7 @@ def test_a_curve_does_not_ripple_where_rows_are_few():
     x = np.where(random.random(20_000) < 0.95, 0, random.lognormal(size=20_000))
     model = hgr.fit({"x": x}, random.random(20_000) < expit(4 * (x > 1) - 2))
     curve = model.decision_function({"x": np.quantile(x[x > 0], np.linspace(0.01, 0.99, 300))})
-    assert np.abs(np.diff(curve)).sum() < 4.5 * 4
+    assert np.abs(np.diff(curve)).sum() < 2.2 * 4
 
 
 def test_a_rare_class_gets_its_true_probabilities_and_class_weights_move_the_odds():

@@ -26,7 +26,7 @@ from hgr.glm.ridge import (
 )
 from hgr.glm.search import Found
 from hgr.glm.solver import Task
-from hgr.glm.terms import Term, main_terms, stacked
+from hgr.glm.terms import Term, main_terms, most_features, stacked
 from hgr.model.link import Link, link_from_rows
 
 _MOST_WORK = 4e10  # multiplications in one factorisation
@@ -59,7 +59,7 @@ def train(
     fixed = {kind: float(penalty) for kind, penalty in given.items() if penalty != "auto"}
     *counts, by_class = blocks_of(source.level_counts, source.offsets)
     columns, classes = source.schema.columns[:-1], by_class[:-1].nonzero()[0]
-    size = sum(min(c.size, 3) if c.kind == "numeric" else c.size for c in columns)
+    size = most_features(columns, source.n, _DETAIL)
     if isinstance(source, Marginals):
         check_counted(source.n, size)
         fit = _from_marginals(source, main_terms(columns, counts, False, _DETAIL), classes, fixed)
@@ -151,7 +151,7 @@ def _from_rows(
     else:
         ridge = Primal(rows.gram(np.arange(design.n_rows)), cross)
     squares = n * _solved_for(shares * (1 - shares)).sum()
-    inflation = Task(design, targets, terms, may_factorise=False).design_effects(targets)
+    inflation = Task(design, targets, terms, factorises=False).design_effects(targets)
     tuned = tune(ridge, cross, squares, n, groups, kinds, fixed, inflation)
 
     # The clipped fit rests on the rows that are not cut, which in a small table may be too few.

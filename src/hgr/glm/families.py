@@ -46,6 +46,7 @@ def null_scores(family: Family, means: Floats) -> Floats:
     """The scores that give these means."""
     if family is identity:
         return means
+    means = means.clip(1e-9, None if family is log else 1 - 1e-9)  # a sample may lack a class
     logs = np.log(means)
     if family is log:
         return logs

@@ -17,7 +17,7 @@ from hgr.glm.predictor import Predictor
 from hgr.glm.ridge import Primal, check_counted
 from hgr.glm.search import search
 from hgr.glm.solver import Posterior
-from hgr.glm.terms import main_terms, stacked
+from hgr.glm.terms import main_terms, most_features, stacked
 from hgr.model.additive import AdditiveModel, NewData
 from hgr.model.amounts import COVERAGES, AmountLink, Spread
 from hgr.model.pairs import no_pairs
@@ -116,7 +116,7 @@ def _from_marginals(problem: Problem, source: Marginals) -> Result:
             "variance: give the table, or count a less skewed form such as its logarithm."
         )
     *own, by_bin = blocks_of(source.level_counts, source.offsets)
-    check_counted(n, sum(min(c.size, 3) if c.kind == "numeric" else c.size for c in source.schema))
+    check_counted(n, most_features(source.schema.columns[:-1], n))
     features, groups, kinds = stacked(main_terms(source.schema.columns[:-1], own))
     mean, scale = _moments(target.centres, by_bin[:-1])
     y = np.append((target.centres - mean) / scale, 0)[:, None]

@@ -15,8 +15,8 @@ from hgr.errors import ConvergenceWarning
 from hgr.glm.families import Family, identity, logit
 from hgr.glm.interactions import MOST_CLASSES, Coarse, PairChoice, Screen, named_pairs
 from hgr.glm.penalties import CONSTANT, MOST
-from hgr.glm.solver import MOST_FACTORISED, Fit, Hessian, Task, first_fit, solve
-from hgr.glm.terms import Term, main_terms
+from hgr.glm.solver import Fit, Hessian, Task, first_fit, most_factorised, solve
+from hgr.glm.terms import Term, main_terms, most_features
 from hgr.model.pairs import Pairs, no_pairs
 
 SAMPLE = 40_000  # rows on which the link and the pairs are chosen
@@ -84,9 +84,8 @@ class _Candidate:
         if fit.family is logit:
             losses = logit(found, y)[0]
         else:
-            losses = (y - (found if fit.family is identity else np.exp(found.clip(max=30))))[
-                :, 0
-            ] ** 2
+            means = found if fit.family is identity else np.exp(found.clip(max=30))
+            losses = (y - means)[:, 0] ** 2
         return HeldOut(found, y, np.concatenate(shares), losses)
 
 
@@ -97,12 +96,11 @@ def search(source: TableDesign, y: Floats, families: Sequence[Family], pairs: Pa
     if source.units is None and weights is not None and (weights % 1).any():
         source = replace(source, units=np.arange(source.n_rows))
     design = source.select(range(len(source.schema) - 1))
-    counts = blocks_of(design.level_counts, design.offsets)
-    labels = (own for c, own in zip(design.schema, counts, strict=True) if c.kind == "categorical")
-    many = sum(np.count_nonzero(own) - 1 for own in labels) > MOST_FACTORISED
-    terms = main_terms(design.schema.columns, counts, sparse=many)
     order = row_order(source, None if logit in families else y[:, 0])
-    task, folds = _sampled(Task(design, y, terms), order)
+    sample, sampled, folds = _sampled(design, y, order)
+    columns, counts = design.schema.columns, blocks_of(design.level_counts, design.offsets)
+    small = most_features(columns, design.n) <= most_factorised(sample.n, y.shape[1])
+    task = Task(sample, sampled, main_terms(columns, counts, iterative=not small), small)
     inflation = task.design_effects(task.y - task.weights @ task.y / task.design.n)
     fits = [solve(task, first_fit(task, family), _UPDATES, inflation) for family in families]
     best = _best([_Candidate(task, fit, inflation, folds) for fit in fits])
@@ -110,38 +108,36 @@ def search(source: TableDesign, y: Floats, families: Sequence[Family], pairs: Pa
         best = _rescaled(best)
     chosen = no_pairs()
     if isinstance(pairs, str | bool | np.bool_):
-        if pairs and y.shape[1] <= MOST_CLASSES and len(terms) < design.n:
+        if pairs and y.shape[1] <= MOST_CLASSES and len(columns) < design.n:
             best, chosen = _with_found_pairs(best, design)
-    elif len(columns := named_pairs(design.schema, pairs)):
+    elif len(named := named_pairs(design.schema, pairs)):
         coarse = Coarse.of(design)
-        chosen, effects = coarse.paired(columns), task.by_term(best.inflation)[columns].min(axis=1)
-        added = [coarse.term(i, j, task.design.n) for i, j in columns.tolist()]
-        best = _extended(best, _paired(task.design, chosen), added, effects, effects)
+        chosen, effects = coarse.paired(named), task.by_term(best.inflation)[named].min(axis=1)
+        added = [coarse.term(i, j, sample.n) for i, j in named.tolist()]
+        best = _extended(best, _paired(sample, chosen), added, effects, effects)
     whole, fit = best.task, best.fit
-    if task.design is not design:
-        whole = Task(_paired(design, chosen), y, best.task.terms, may_factorise=False)
+    if sample is not design:
+        whole = Task(_paired(design, chosen), y, best.task.terms, factorises=False)
         fit = _on_all_rows(best, whole)
     if not fit.converged:
         warnings.warn("The fit did not converge.", ConvergenceWarning, stacklevel=4)
     return Found(whole, fit, chosen, best.task.by_term(best.inflation), lambda: best.held_out)
 
 
-def _sampled(task: Task, order: Ints) -> tuple[Task, list[Fold]]:
-    """At most about `SAMPLE` rows, and as many of their folds as hold enough."""
-    design = task.design
+def _sampled(design: TableDesign, y: Floats, order: Ints) -> tuple[TableDesign, Floats, list[Fold]]:
+    """At most about `SAMPLE` rows, their targets, and as many of their folds as hold enough."""
     if design.n > 1.25 * SAMPLE:
         [(rows, weights)] = draw_folds(order, design.weights, [SAMPLE / design.n], design.units)
         # With few, large units, the draw may have too few of them to hold any out.
         if design.units is None or len(np.unique(design.units[rows])) >= 10 * _FOLDS:
             design, place = replace(design.take(rows), weights=weights), np.full(len(order), -1)
             place[rows] = np.arange(len(rows))
-            task, order = replace(task, design=design, y=task.y[rows]), place[order]
+            y, order = y[rows], place[order]
             order = order[order >= 0]
     folds = draw_folds(order, design.weights, [1 / _FOLDS] * _FOLDS, design.units)
-    count = (
-        _FOLDS if design.units is not None else int(np.ceil(_FOLDS * _ENOUGH_HELD_OUT / design.n))
-    )
-    return task, [fold for fold in folds[:count] if len(fold[0])]
+    if design.units is None:
+        folds = folds[: int(np.ceil(_FOLDS * _ENOUGH_HELD_OUT / design.n))]
+    return design, y, [fold for fold in folds if len(fold[0])]
 
 
 def _best(candidates: Sequence[_Candidate]) -> _Candidate:
@@ -173,11 +169,18 @@ def _extended(
     last: _Candidate, design: TableDesign, added: Sequence[Term], penalties: Floats, effects: Floats
 ) -> _Candidate:
     """With the design's last terms too, from these penalties and with these design effects."""
-    task = Task(design, last.task.y, [*last.task.terms, *added])
+    size = sum(term.basis.shape[1] for term in added)
+    small = len(last.task.groups) + size <= most_factorised(design.n, last.task.y.shape[1])
+    task = Task(design, last.task.y, [*last.task.terms, *added], small and last.task.factorises)
     used = np.array([term.basis.shape[1] > 0 for term in added])
     fit, inflation = last.fit, np.append(last.inflation, effects[used])
-    coefficients = np.pad(fit.coefficients, ((0, len(task.groups) - len(fit.coefficients)), (0, 0)))
-    start = Fit(fit.family, coefficients, np.append(fit.penalties, penalties[used]), fit.noise)
+    start = Fit(
+        fit.family,
+        np.pad(fit.coefficients, ((0, size), (0, 0))),
+        np.append(fit.penalties, penalties[used]),
+        np.append(fit.factors, np.ones(size)),
+        fit.noise,
+    )
     return _Candidate(task, solve(task, start, _UPDATES, inflation), inflation, last.folds)
 
 
@@ -214,7 +217,7 @@ def _with_found_pairs(plain: _Candidate, design: TableDesign) -> tuple[_Candidat
         terms = [coarse.term(i, j, mains.design.n) for i, j in screen.pairs[new].tolist()]
         if mains.factorises:  # and it stays small enough to factorise
             sizes = len(best.task.groups) + np.cumsum([term.basis.shape[1] for term in terms])
-            new = new[sizes <= mains.most_factorised]
+            new = new[sizes <= most_factorised(mains.design.n, mains.y.shape[1])]
         if not len(new):
             break
         without = [
@@ -244,4 +247,4 @@ def _on_all_rows(best: _Candidate, whole: Task) -> Fit:
             # The sample may have missed the rows of a rare level.
             own[np.diag_indices(len(own))] += (exact - 2 * own.diagonal()).clip(min=0)
         hessian = replace(hessian, products=products)
-    return solve(whole, replace(fit, hessian=hessian), 2, best.inflation, refresh=False)
+    return solve(whole, replace(fit, hessian=hessian), 3, best.inflation, refresh=False)

@@ -25,8 +25,13 @@ _TOLERANCE = 0.02  # of the log-likelihood that a step promises
 _SETTLED = 0.03  # the share of the degrees of freedom that may still move between the groups
 _STALE = 0.15  # the share of the rows' curvature that may move before the Hessian is made anew
 _ON_CONSTANT = 1e-4
-_MOST_WORK, MOST_FACTORISED = 4e10, 1600  # multiplications and features, for a Hessian
+_MOST_WORK, _MOST_FACTORISED = 4e10, 1600  # multiplications and features, for a Hessian
 _DENSE_ENTRIES = 2_000_000
+
+
+def most_factorised(n: float, outputs: int) -> float:
+    """How many features the Hessians may have, within the limits on time and memory."""
+    return float(min(_MOST_FACTORISED / outputs ** (1 / 3), (_MOST_WORK / (outputs * n)) ** 0.5))
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +41,7 @@ class Task:
     design: TableDesign
     y: Floats
     terms: Sequence[Term]
-    may_factorise: bool = True
+    factorises: bool = True  # whole Hessians, and not only their diagonals
 
     @cached_property
     def _stacked(self) -> tuple[Whitening, Ints, Ints]:
@@ -61,21 +66,10 @@ class Task:
         dense = self.factorises and design.n_rows * len(self.groups) < _DENSE_ENTRIES
         return Rows.dense(design, features) if dense else Rows(design, features)
 
-    @property
-    def factorises(self) -> bool:
-        return self.may_factorise and len(self.groups) <= self.most_factorised
-
     def products(self, curvatures: Floats, rows: Ints) -> Floats:
         """For each output, the features' products over these rows, weighted by its curvatures."""
         designs = (replace(self.rows.design, weights=own.copy()) for own in curvatures.T)
         return np.array([replace(self.rows, design=design).gram(rows) for design in designs])
-
-    @property
-    def most_factorised(self) -> float:
-        """How many features the Hessians may have, within the limits on time and memory."""
-        n, outputs = self.design.n, self.y.shape[1]
-        work = (_MOST_WORK / (outputs * n)) ** 0.5
-        return float(min(MOST_FACTORISED / outputs ** (1 / 3), work))
 
     @cached_property
     def squares(self) -> Rows:
@@ -167,11 +161,13 @@ class Posterior:
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """`coefficients` are (features, outputs). The groups' `penalties` are in units of `noise`."""
+    """`coefficients` are (features, outputs). A feature's penalty, in units of `noise`, is that of
+    its group in `penalties`, times its own of `factors`."""
 
     family: Family
     coefficients: Floats
     penalties: Floats
+    factors: Floats
     noise: float = 1.0
     hessian: Hessian | None = None
     posterior: Posterior | None = None
@@ -185,9 +181,8 @@ def first_fit(task: Task, family: Family) -> Fit:
     coefficients[0] = null_scores(family, means)
     noise = 1.0 if family is logit else task.weights @ (task.y - means)[:, 0] ** 2 / task.design.n
     start = (1 + np.count_nonzero(task.kinds == MAIN) / 4) * (0.1 if family is logit else 0.5)
-    return Fit(
-        family, coefficients, np.where(task.kinds == CONSTANT, _ON_CONSTANT, start), float(noise)
-    )
+    penalties = np.where(task.kinds == CONSTANT, _ON_CONSTANT, start)
+    return Fit(family, coefficients, penalties, np.ones(len(task.groups)), max(float(noise), 1e-9))
 
 
 def solve(
@@ -205,9 +200,10 @@ def solve(
     """
     weights = task.weights if weights is None else weights
     n, outputs, groups = max(weights.sum(), 1), task.y.shape[1], task.groups
+    starts = np.flatnonzero(np.diff(groups, prepend=-1))
     free: Bools = (task.kinds != CONSTANT) & (fit.penalties < MOST)
-    penalties, noise, hessian = fit.penalties, fit.noise, fit.hessian
-    before = np.full(len(penalties), np.inf)
+    penalties, factors, noise, hessian = fit.penalties, fit.factors, fit.noise, fit.hessian
+    before, pull = np.full(len(groups), np.inf), pull_of(len(groups), n, outputs)
     point = _Point.at(task, fit.family, fit.coefficients, task.rows.scores(fit.coefficients))
     for update in range(updates + 1):
         if refresh:
@@ -215,24 +211,30 @@ def solve(
             moved = np.inf if hessian is None else np.abs(curvatures - hessian.curvatures).sum()
             hessian = Hessian.of(task, curvatures) if moved > _STALE * curvatures.sum() else hessian
         assert hessian is not None
-        posterior = Posterior(hessian.products, penalties[groups], n)
+        posterior = Posterior(hessian.products, penalties[groups] * factors, n)
         descend = partial(_descend, task, fit.family, weights, posterior)
         point, converged = descend(point, noise, rough=refresh and update < updates)
         if update == updates:
             break
-        freedom = np.bincount(groups, posterior.freedoms()).clip(min=1e-12)
+        freedom = posterior.freedoms().clip(min=1e-12)
         if fit.family is not logit:
             squares = weights @ (point.residuals**2 / point.variances.clip(min=1e-3))[:, 0]
             noise = max(squares / max(n - freedom.sum(), 1), 1e-9)
         if np.abs(freedom - before).sum() < _SETTLED * freedom.sum():
             point, converged = descend(point, noise, rough=False)
             break
-        contrasts = max(outputs - 1, 1)
-        signal = np.bincount(groups, (point.coefficients**2).sum(axis=1)) / (noise * contrasts)
-        pull = pull_of(len(groups), n, outputs)
-        chosen = next_penalties(freedom * free, signal * free, task.kinds, pull, inflation)
+        signal = (point.coefficients**2).sum(axis=1) / (noise * max(outputs - 1, 1))
+        # The same update once more, within each group, gives the prior heavy tails. One ramp can
+        # then take a jump, which halves the ripples that it would leave in the rest of the curve.
+        relative = signal * (penalties / inflation)[groups]
+        factors = ((freedom + pull) / (relative + pull)).clip(min=1e-3)
+        factors = np.where(free[groups], factors, 1)
+        freedoms, signals = np.add.reduceat([freedom, signal * factors], starts, axis=1) * free
+        chosen = next_penalties(freedoms, signals, task.kinds, pull, inflation)
         penalties, before = np.where(free, chosen, penalties), freedom
-    return Fit(fit.family, point.coefficients, penalties, noise, hessian, posterior, converged)
+    return Fit(
+        fit.family, point.coefficients, penalties, factors, noise, hessian, posterior, converged
+    )
 
 
 class _Point(NamedTuple):

@@ -41,15 +41,27 @@ def stacked(terms: Sequence[Term]) -> tuple[Whitening, Ints, Ints]:
 
 
 def main_terms(
-    columns: Sequence[Column], counts: Sequence[Floats], sparse: bool = False, detail: float = 1
+    columns: Sequence[Column], counts: Sequence[Floats], iterative: bool = False, detail: float = 1
 ) -> list[Term]:
-    """A term for each column. More rows give a curve more ramps, and more columns fewer."""
-    n, curves = counts[0].sum(), sum(c.kind == "numeric" and c.size > 2 for c in columns)
-    ramps = int(min(1.2 * detail * n**0.5, min(detail * n, _MOST_RAMPS) / max(curves, 1)) + 1e-6)
+    """A term for each column. For an `iterative` solver, which knows only the Hessian's diagonal,
+    a curve's features are uncorrelated and many labels are sparse."""
+    ramps = _ramps(columns, counts[0].sum(), detail)
     return [
-        _curve(column.centres, own, ramps) if column.kind == "numeric" else _labels(own, sparse)
-        for column, own in zip(columns, counts, strict=True)
+        _curve(c.centres, own, ramps, iterative) if c.kind == "numeric" else _labels(own, iterative)
+        for c, own in zip(columns, counts, strict=True)
     ]
+
+
+def most_features(columns: Sequence[Column], n: float, detail: float = 1) -> int:
+    """A bound on the features of `main_terms`, before the memory for them is taken."""
+    ramps = _ramps(columns, n, detail)
+    return 1 + sum(min(c.size, ramps) + 2 if c.kind == "numeric" else c.size for c in columns)
+
+
+def _ramps(columns: Sequence[Column], n: float, detail: float) -> int:
+    """More rows give a curve more ramps, and more columns fewer."""
+    curves = sum(c.kind == "numeric" and c.size > 2 for c in columns)
+    return int(min(1.5 * detail * n**0.5, min(detail * n, _MOST_RAMPS) / max(curves, 1)) + 1e-6)
 
 
 def indicators(counts: Floats) -> Floats:
@@ -101,13 +113,13 @@ def _lines(centres: Floats, shares: Floats) -> Floats:
     return np.asarray(shapes / np.sqrt(8 * shares @ shapes**2).clip(min=1e-150))
 
 
-def _curve(centres: Floats, counts: Floats, ramps: int) -> Term:
+def _curve(centres: Floats, counts: Floats, ramps: int, uncorrelated: bool) -> Term:
     """The lines and a mark for missing, and then a random walk."""
     present = counts[:-1].nonzero()[0]
     shares = counts[present] / counts[present].sum()
     straight = principal(_lines(centres[present], shares), shares)
-    at = places(counts[present])
-    bends = principal(walk(at, ramps * (len(present) > 2)), shares)
+    bends = walk(places(counts[present]), ramps * (len(present) > 2))
+    bends = principal(bends, shares) if uncorrelated else bends
     main = straight.shape[1] + int(counts[-1] > 0)
     basis = np.zeros((len(counts), main + bends.shape[1]))
     basis[present, : straight.shape[1]], basis[present, main:] = straight, bends
