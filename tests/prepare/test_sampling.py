@@ -273,3 +273,12 @@ def test_a_code_for_missing_is_named(random):
     coded = frame.select(pl.when(pl.int_range(500) % 10 > 0).then(pl.all()).otherwise(-200))
     assert "-200 looks like a code" in hgr.dependence(coded).notes[0]
     assert not hgr.dependence(frame).notes
+
+
+def test_a_fit_gives_little_effect_to_what_only_tells_the_units_apart(random):
+    frame, _ = states(random)
+    new = noise(random, 500, 20)
+    careful, naive = (
+        hgr.fit(frame, "y", groups=groups).predict(new).std() for groups in (None, False)
+    )
+    assert careful < 0.4 < naive

@@ -145,7 +145,7 @@ def dependence(
         problem.notes,
         source,
         evidence,
-        round(source.n * problem.sampling.worth, 6),
+        problem.total,
     )
 
 

@@ -22,7 +22,7 @@ from hgr.glm.search import Found, search
 from hgr.model.additive import AdditiveModel, NewData
 from hgr.model.link import Link, clipped
 from hgr.model.pairs import no_pairs
-from hgr.prepare.inputs import Data, Target, prepare, require_target
+from hgr.prepare.inputs import Data, Groups, Target, prepare, require_target
 from hgr.prepare.problem import Problem
 from hgr.selection.select import select_columns
 
@@ -66,6 +66,7 @@ def fit_classifier(
     calibrate: bool = True,
     class_weight: ClassWeight = None,
     weights: Weights = None,
+    groups: Groups = None,
     types: Types | None = None,
     client: Client | None = None,
 ) -> Classifier:
@@ -83,7 +84,14 @@ def fit_classifier(
     """
     require_target(data, target)
     problem = prepare(
-        data, target, weights=weights, types=types, client=client, packed=True, classes=True
+        data,
+        target,
+        weights=weights,
+        groups=groups,
+        types=types,
+        client=client,
+        packed=True,
+        classes=True,
     )
     return classifier_of(problem, ridge, smoothing, pairs, clip, calibrate, class_weight)
 
@@ -127,7 +135,7 @@ def classifier_of(
         if model.link is None:
             raise InputError("class_weight needs a table's rows, or else calibrate=True.")
         model = replace(model, link=replace(model.link, bias=model.link.bias + np.log(factors)))
-    return Classifier(model, problem.n, problem.left_out, problem.notes, converged)
+    return Classifier(model, problem.total, problem.left_out, problem.notes, converged)
 
 
 def _of_table(

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from hgr.base.arrays import Array, Floats, Ints
 from hgr.base.threads import one_thread, spans
-from hgr.cluster import Client, check_workers
+from hgr.cluster import Client, check_workers, gather
 from hgr.errors import InputError
 from hgr.genome.packed import LEVELS, Bed, PackedDesign
 from hgr.genome.screen import Found, Query
@@ -109,7 +109,7 @@ class ShardedDesign(PackedDesign):
         """Each shard's answer to its job. The first error ends the round."""
         pairs = zip(self._shards, jobs, strict=True)
         futures = [_submit(self._client, s.worker, job, s.future, *shared) for s, job in pairs]
-        return list(self._client.gather(futures))
+        return gather(self._client, futures)
 
 
 def _submit(client: Client, worker: str, job: Callable[..., Any], *futures: Any) -> Any:

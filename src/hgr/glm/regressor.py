@@ -71,7 +71,9 @@ def regressor_of(problem: Problem, pairs: PairChoice = "auto") -> Regressor:
     else:
         model, spread, converged = _from_rows(problem, source, pairs)
     model = with_gradients(model)
-    return Regressor(model, problem.n, problem.left_out, problem.notes, converged, spread=spread)
+    return Regressor(
+        model, problem.total, problem.left_out, problem.notes, converged, spread=spread
+    )
 
 
 def _moments(amounts: Floats, weights: Floats | None) -> tuple[float, float]:

@@ -50,6 +50,11 @@ class Problem:
         """The total weight of the rows."""
         return self.source.n
 
+    @property
+    def total(self) -> float:
+        """`n` on the scale of the weights as they were given."""
+        return round(self.n * self.sampling.worth, 6)
+
     @cached_property
     def effects(self) -> DesignEffects | None:
         """The design effects, unless the rows are independent."""
