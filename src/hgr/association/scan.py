@@ -17,6 +17,7 @@ from hgr.cluster import Client
 from hgr.core.covariates import CovariatesLike, covariate_names
 from hgr.core.encoding import Types, Weights
 from hgr.core.frames import Name, take_rows
+from hgr.errors import InputError
 from hgr.genome.genotypes import Genotypes
 from hgr.genome.study import StudyCovariates
 from hgr.prepare.inputs import Data, Groups, Target, prepare, require_target
