@@ -61,6 +61,11 @@ def test_a_table_of_counts_keeps_its_evidence(random):
     counted = hgr.dependence(rows.group_by("a", "b", "c").len(), weights="len")
     assert_allclose(counted.p_values, hgr.dependence(rows).p_values)
     assert counted.p_values[0, 1] < 1e-6 and not counted.notes
+    cells = (
+        rows.group_by("a", "b", "c").len().with_columns(share=random.random(64)).with_row_index()
+    )
+    found = hgr.dependence(cells, weights="len")
+    assert found.pair("a", "b").p_value < 1e-6 and "index" in found.left_out
 
 
 def test_repeats_are_weights_and_add_no_evidence(random):
@@ -143,6 +148,16 @@ def test_walks_are_no_findings_but_trends_and_seasons_are(random):
     assert not hgr.select(frame, "x1").columns
     found = hgr.select(frame, "trend")
     assert found.columns == ["day"] and found.correlation == pytest.approx(0.72, abs=0.05)
+
+
+@pytest.mark.parametrize("dated", [True, False])
+def test_time_is_found_beside_a_rising_column_and_in_dates_as_text(random, dated):
+    frame = noise(random, 400, 6).select(pl.all().cum_sum())
+    frame = frame.with_columns(total=random.exponential(size=400).cumsum())
+    if dated:
+        days = (np.datetime64("2020-01-01") + np.arange(400)).astype(str)
+        frame = frame.with_columns(day=days)[random.permutation(400)]
+    assert not related(frame) and not hgr.select(frame, "x0").columns
 
 
 def test_a_table_sorted_by_its_classes_keeps_its_findings():

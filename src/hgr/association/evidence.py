@@ -15,6 +15,7 @@ from hgr.base.arrays import Array, Bools, Floats, Ints, offsets_of
 from hgr.base.stats import LEVEL
 from hgr.core.basis import Whitening
 from hgr.core.design import TableDesign
+from hgr.prepare.drift import ENOUGH_STEPS
 from hgr.prepare.problem import Problem
 from hgr.prepare.sampling import DesignEffects
 
@@ -23,7 +24,6 @@ Estimator = Callable[[Floats], Floats]  # from a tile's counts to its (left, rig
 _RELATED = 1e-3  # the p-value at which the weights are taken to depend on a column
 _MOST_CASES = 50_000  # with which to see if they depend on a pair
 _NEGLIGIBLE = 1.03  # a design effect that is no more than chance gives
-_ENOUGH_STEPS = 150  # independent ones, for Bartlett's formula to hold
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ class PairEvidence:
         table = np.where(spread(singly), table, guard)
 
         drift = self.effects.of_time(left, right)
-        short = (drift < 1.2) | (rows >= _ENOUGH_STEPS * drift)
+        short = (drift < 1.2) | (rows >= ENOUGH_STEPS * drift)
         # Where the rows of a cluster follow each other, both effects are the same one.
         drift = (drift / self.effects.of_groups(left, right, self.design.weights).clip(min=1)).clip(
             min=1

@@ -17,6 +17,7 @@ from hgr.core.folds import row_order
 from hgr.core.frames import Numbers, Table
 from hgr.prepare.profiles import Profiled
 
+ENOUGH_STEPS = 150  # independent ones, for Bartlett's formula to hold
 _FEWEST_ROWS = 30
 _HEAD = 20_000  # rows in order, which show whether a column drifts
 _MOST_STEPS = 1 << 15  # longer series are thinned for their spectra
@@ -34,39 +35,51 @@ class Time:
 
 
 def find_time(
-    design: TableDesign, columns: Sequence[Profiled], rows: Table, last: int, by_position: bool
+    design: TableDesign, columns: Sequence[Profiled], rows: Table, last: int, only_dates: bool
 ) -> Time | None:
-    """The order in which some columns drift: that of a date or of a count in equal steps."""
+    """The order in which some columns drift: that of a date, of a count, or of the rows."""
     count = design.n_rows
     if count < _FEWEST_ROWS:
         return None
     clocks = [
-        (c.unit == "date", c.distinct, -j)
+        (c.dated, c.distinct, -j)
         for j, c in enumerate(columns[:last])
-        if (c.unit == "date" and c.distinct >= _FEWEST_ROWS) or (c.regular and c.distinct == count)
+        if (c.dated and c.distinct >= _FEWEST_ROWS)
+        or (c.regular and c.distinct == count and not only_dates)
     ]
     if not clocks:
-        # No sorting makes two numbers wander, each from its own last value.
-        numbers = [
-            j for j, c in enumerate(columns) if c.kind == "numeric" and c.distinct > count / 4
-        ]
-        if len(numbers) < 2 or not by_position:
-            return None
-        memory, rises = _lag_one(design.codes, np.array(numbers), np.arange(min(count, _HEAD)))
-        wander = np.count_nonzero(memory > 0.8) > 1 and (np.abs(rises) < 1).all()
-        return Time(np.arange(count), None) if wander else None
+        return None if only_dates else _by_position(design, columns)
     j = -max(clocks)[2]
     values = rows.column(columns[j].name)
-    assert isinstance(values, Numbers)
+    if isinstance(values, Numbers):
+        times = values.values
+    else:
+        times = np.append(np.argsort(np.argsort(np.array(values.names, str))), np.nan)[values.index]
     tied = columns[j].distinct < count
-    order = row_order(design, values.values) if tied else np.argsort(values.values, kind="stable")
+    order = row_order(design, times) if tied else np.argsort(times, kind="stable")
     others = np.delete(np.arange(len(columns)), j)
     # Rows of one time are in an order that follows from their content, so only steps count.
-    head = order[np.unique(values.values[order], return_index=True)[1]] if tied else order
+    head = order[np.unique(times[order], return_index=True)[1]] if tied else order
     memory = _lag_one(design.codes, others, head[:_HEAD])[0]
-    return (
-        Time(order, columns[j].name) if (memory > max(0.15, 4 / np.sqrt(len(head)))).any() else None
+    drifts = (memory > max(0.15, 4 / np.sqrt(len(head)))).any()
+    return Time(order, columns[j].name) if drifts else None
+
+
+def _by_position(design: TableDesign, columns: Sequence[Profiled]) -> Time | None:
+    """The rows' own order, if two numbers wander down it. Sorting gives only curves plus noise."""
+    numbers = np.flatnonzero(
+        [c.kind == "numeric" and c.distinct > design.n_rows / 4 for c in columns]
     )
+    if len(numbers) < 2:
+        return None
+    memory, rises = _lag_one(design.codes, numbers, np.arange(min(design.n_rows, _HEAD // 10)))
+    wandering = numbers[(memory > 0.8) & (np.abs(rises) < 1)]
+    if len(wandering) < 2:
+        return None
+    time = Time(np.arange(design.n_rows), None)
+    if (np.abs(rises) < 1).all():
+        return time
+    return time if sum(map(Series(design, time).is_walk, wandering[:10].tolist())) > 1 else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -29,10 +29,16 @@ def identifiers(
         if cluster.personal or (cluster.sampled and predicting)
         for name in cluster.names
     }
+    counted = design.weights is not None and sampling.copies is None and len(design.schema) > 3
+    counted = counted and sampling.time is None
     found: dict[int, Column] = {}
     for j, column in enumerate(cast(tuple[Profiled, ...], design.schema.columns[:n_columns])):
-        if column.name in hidden or (
-            column.distinct >= 0.9 * cases and _names_cases(column, cases, sampling, stated)
+        # In a table of counts, the cells' numbers would seem to be as common as their weights.
+        numbers_cells = counted and column.distinct == cases and column.regular and column.whole
+        if (
+            column.name in hidden
+            or (numbers_cells and column.name not in stated)
+            or (column.distinct >= 0.9 * cases and _names_cases(column, cases, sampling, stated))
         ):
             found[j] = replace(
                 column,

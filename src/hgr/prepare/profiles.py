@@ -1,5 +1,6 @@
 """What a column's exact values say about its rows, noted while they are at hand."""
 
+import re
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +14,7 @@ from hgr.core.schema import Column, Tally
 
 FEWEST_UNITS = 8
 TIES = 32  # pairs of rows: a fair coin agrees in them all once in four billion times
+_ISO_DATE = re.compile(r"[12]\d{3}[-/](0\d|1[0-2])($|[-/][0-3]\d)")
 _NO_TIES = np.empty((0, 2), np.int64)
 
 
@@ -22,23 +24,32 @@ class Profiled(Column):
 
     distinct: int = field(default=0, metadata=UNSAVED)
     whole: bool = field(default=False, metadata=UNSAVED)  # labels, dates or whole numbers
-    regular: bool = field(default=False, metadata=UNSAVED)  # numbers in equal steps
+    regular: bool = field(
+        default=False, metadata=UNSAVED
+    )  # numbers in equal steps, or nearly a count
+    dated: bool = field(default=False, metadata=UNSAVED)  # dates, or text that sorts as they do
     # (pairs, 2) rows that share a value, each pair another.
     ties: Ints = field(default_factory=lambda: _NO_TIES, metadata=UNSAVED)
 
 
 def profiled(column: Column, values: Values, counted: Tally) -> Profiled:
     distinct, ties, whole, regular = len(counted.values), _NO_TIES, True, False
+    dated = column.unit == "date"
     if not isinstance(counted.values, list):
         whole, regular = _spacing(frozen(counted.values, np.float64))
-        whole = whole or column.unit == "date"
+        regular = regular or (whole and 2 < distinct > (counted.values[-1] - counted.values[0]) / 2)
+        whole = whole or dated
+    elif distinct:
+        dated = bool(_ISO_DATE.match(str(counted.values[0])))
     if FEWEST_UNITS <= distinct < len(values):
         wanted = min(TIES, 3 * distinct // 4)
         if isinstance(values, Labels):
             ties = _first_ties(frozen(values.index, np.int32), -1.0, wanted)
         else:
             ties = _first_ties(frozen(values.values, np.float64), np.nan, wanted)
-    return Profiled(**vars(column), distinct=distinct, whole=whole, regular=regular, ties=ties)
+    return Profiled(
+        **vars(column), distinct=distinct, whole=whole, regular=regular, dated=dated, ties=ties
+    )
 
 
 def exact_codes(values: Values) -> Ints:

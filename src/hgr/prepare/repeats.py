@@ -38,7 +38,7 @@ def find_repeats(design: TableDesign, columns: Sequence[Profiled], rows: Table) 
     too_plain = len(used) < 3 and all(columns[j].whole for j in used)
     if weights is None and (too_plain or any(columns[j].distinct == count for j in used)):
         return Repeats()
-    if not used:
+    if not used or (weights is not None and _are_cells(design, columns)):
         return Repeats()
     if (
         count >= _FEWEST_DISTINCT
@@ -137,6 +137,15 @@ def _each_row(design: TableDesign) -> Repeats:
         np.arange(design.n_rows),
         "The weights are read as sampling weights, so each row is one case whatever their scale. "
         "If they count independent cases, pass groups=False (--no-groups).",
+    )
+
+
+def _are_cells(design: TableDesign, columns: Sequence[Profiled]) -> bool:
+    """Whether the rows are the cells of a table of counts, whatever else is written beside them."""
+    sides = [j for j, c in enumerate(columns) if 1 < c.distinct <= min(design.n_rows / 2, c.size)]
+    dense = np.log([columns[j].distinct for j in sides]).sum() <= np.log(4 * design.n_rows)
+    return (
+        bool(sides and dense) and len(_multiplicities(row_hashes(design, sides))) == design.n_rows
     )
 
 

@@ -20,7 +20,7 @@ from hgr.base.threads import thread_map
 from hgr.core.basis import smooth_shapes
 from hgr.core.design import Columns, TableDesign
 from hgr.core.frames import Table
-from hgr.prepare.drift import Series, Time, find_time
+from hgr.prepare.drift import ENOUGH_STEPS, Series, Time, find_time
 from hgr.prepare.profiles import Profiled
 from hgr.prepare.repeats import find_repeats
 from hgr.prepare.units import Cluster, find_clusters, given_cluster
@@ -70,7 +70,10 @@ def find_sampling(
     else:
         clusters = find_clusters(design, columns, rows, last, stated, repeats.copies)
         notes += map(_describe, clusters)
-    time = find_time(design, columns, rows, last, by_position=not clusters)
+    # A panel's rows are alike in runs, which row numbers would show as a drift.
+    time = find_time(
+        design, columns, rows, last, only_dates=any(c.sampled or c.names for c in clusters)
+    )
     if time is not None:
         by = repr(design.schema[time.clock].key) if time.clock else "the order of the rows"
         notes.append(
@@ -176,6 +179,8 @@ class DesignEffects:
                 drift[place] = self.design.n
             if drift[place] > 1.5 and series.p_value(j, target) < LEVEL / len(columns):
                 drift[place] = 1
+            elif drift[place] > max(1.5 * effects[place], self.design.n / ENOUGH_STEPS):
+                drift[place] = self.design.n
         return np.asarray(np.maximum(effects, drift).clip(min=1))
 
     def with_weights(self, weights: Floats | None) -> TableDesign:
