@@ -118,7 +118,10 @@ class Covariates:
             )
         )
         features = Whitening(bases(binned.columns, [counts[j] for j in chosen], sizes))
-        curves = features.expand(np.eye(features.offsets[-1]))
+        # Two more terms for each, which `terms` fills: the slopes within its outer bins.
+        curves = np.pad(
+            features.expand(np.eye(features.offsets[-1])), ((0, 0), (0, 2 * len(chosen)))
+        )
         return replace(
             self, means=np.pad(self.means, (0, curves.shape[1])), binned=binned, curves=curves
         )
@@ -149,7 +152,13 @@ class Covariates:
                 block[np.arange(len(codes)), codes] = 1
                 block[means[codes] == 0] = means
         if self.curves.size:
-            out[:, -self.curves.shape[1] :] = encode(table, self.binned).scores(self.curves)
+            design = encode(table, self.binned)
+            out[:, -self.curves.shape[1] :] = design.scores(self.curves)
+            for j, column in enumerate(self.binned):
+                values = out[:, self.schema.offsets[self.schema.index(column.name)]]
+                for end, code in enumerate((0, column.size - 1) if column.unresolved else ()):
+                    inside = design.codes[j] == code
+                    out[inside, -1 - 2 * j - end] = values[inside] - column.centres[code]
         return out
 
     def validate(self) -> None:
