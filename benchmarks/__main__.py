@@ -5,6 +5,7 @@ import sys
 
 AREAS = [
     "accuracy",
+    "calibration",
     "pairs",
     "selection",
     "prediction",

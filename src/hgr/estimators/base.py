@@ -187,6 +187,10 @@ class SupervisedEstimator(TableEstimator):
         self._seen = (
             data.select(problem.source.names) if isinstance(data, Marginals) else problem.source
         )
+        if isinstance(seen := self._seen, TableDesign) and (worth := problem.sampling.worth) != 1:
+            # Later batches come with their weights as given.
+            given = np.full(seen.n_rows, worth) if seen.weights is None else seen.weights * worth
+            self._seen = replace(seen, weights=given, counted=None)
         return problem
 
     def _prepare_seen(self) -> Problem:

@@ -18,6 +18,7 @@ from hgr.prepare.profiles import Profiled, agreement_by_chance, exact_codes
 
 _FEWEST_DISTINCT = 20  # so few rows, however often they come, are a table of counts
 _UNEXPLAINED = 5  # times as many repeats as chance would give
+_LIKELIEST = 8  # columns of the fewest values, in which near repeats are looked for
 _HARMLESS = 0.25  # standard errors by which copies may move a test and be passed over
 
 
@@ -54,8 +55,8 @@ def find_repeats(design: TableDesign, columns: Sequence[Profiled], rows: Table) 
     hashes = row_hashes(design, used)
     if weights is None and len(_multiplicities(hashes)) == count:
         return Repeats()
-    exact = {j: _hashed(rows, columns[j], j) for j in binned}
-    hashes += sum(exact.values(), np.uint64(0))
+    for j in binned:
+        hashes += _hashed(rows, columns[j], j)
     if weights is None and _is_harmless(design, mass := _multiplicities(hashes)):
         unexplained = (mass > 1).mean() > _UNEXPLAINED * count * chance[used].prod()
         return Repeats(note=_copies_note((count - len(mass)) * unexplained, False))
@@ -68,8 +69,10 @@ def find_repeats(design: TableDesign, columns: Sequence[Profiled], rows: Table) 
     # The chance that a new row equals a given one, as the rows that differ from it in one column
     # show. Unlike the columns' own shares, that allows for their dependence.
     crowding = np.zeros(len(mass))
-    for j in used:
-        own = row_hashes(design, [j], first) + (exact[j][first] if j in exact else np.uint64(0))
+    for j in sorted(used, key=lambda j: -chance[j])[:_LIKELIEST]:
+        own = row_hashes(design, [j], first)
+        if j in binned:
+            own += _hashed(rows, columns[j], j)[first]
         alike = _others(own)
         odds = alike / (len(mass) - 1 - alike).clip(min=1)
         crowding = np.maximum(crowding, _others(hashes[first] - own) * odds)
