@@ -181,7 +181,7 @@ def _on_even(scan):
     )
 
 
-def confounding(cohort, traits=20):
+def confounding(cohort, only=None, traits=20):
     """Traits with no cause on the even chromosomes: mean inflation there, and hits in all."""
     with tempfile.TemporaryDirectory() as folder:
         name, genotypes, groups = next(islice(_cohorts(Path(folder)), int(cohort), None))
@@ -199,11 +199,15 @@ def confounding(cohort, traits=20):
             "rearing, 5% cases": lambda seed: reared(seed) > np.quantile(reared(seed), 0.95),
         }
         for kind, draw in kinds.items():
+            if only not in (None, kind):
+                continue
             cells = []
             for data in (genotypes, genotypes.with_rules(mixed=False)):
                 found = np.array([_on_even(hgr.scan(data, draw(s))) for s in range(int(traits))])
                 cells += [f"{found[:, 0].mean():.2f}", f"{found[:, 1].sum():.0f}"]
             print(f"| {name}, {kind} | {' | '.join(cells)} |", flush=True)
+        if only not in (None, "select"):
+            return
         selected = sum(bool(hgr.select(genotypes, reared(s)).columns) for s in range(int(traits)))
         print(f"{name}: SNPs are selected for {selected} of {traits} traits of rearing alone.")
 

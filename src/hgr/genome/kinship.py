@@ -114,8 +114,8 @@ class Kinship:
             return np.asarray(self._by_person(sums, slice(0, self.n_snps), digits) / sizes)
 
         _ = self._transposed
-        # Sixteen at a time keep the sums for each SNP within the cache and the memory small.
-        return np.vstack([product(share) for share in spans(len(vectors), 16)])
+        # Eight passes at a time keep the digits within the cache, and the memory small.
+        return np.vstack([product(share) for share in spans(len(vectors), 32 // digits)])
 
     def _by_snp(self, vectors: Floats, digits: int) -> Floats:
         """Sums [k, SNP] of the vectors times centred allele counts."""

@@ -25,11 +25,12 @@ from hgr.genome.null_model import NullModel, Separated, logistic_null
 from hgr.genome.packed import PackedDesign, evenly
 from hgr.genome.structure import rows_of
 
-_SHARES = np.linspace(0, 0.98, 197)  # the heritabilities at which the likelihood is taken
+_SHARES = np.linspace(0, 0.995, 200)  # the heritabilities at which the likelihood is taken
 _MAX_STEPS = 300
 # Of a residual's length. At ten times the first, the mice's strong z-scores come out 2% low. The
 # error of a quadratic form, such as the likelihood or a variance, is the square of the second.
 _TOLERANCE, _QUADRATIC_TOLERANCE = 1e-3, 4e-2
+_ROUGH_FROM = 25  # times the tolerance
 _EXACT_PARTS, _EXACT_SNPS = 8, 3  # SNPs that are solved exactly: so many in each of so many parts
 _ANCESTRY_Z, _GAP = 3, 1.5
 
@@ -85,13 +86,17 @@ class MixedModel:
     def _projected(self, vectors: Floats) -> Floats:
         return np.asarray(vectors - (vectors @ self.fixed.T) @ self.fixed)
 
-    def _times(self, vectors: Floats, without: Ints | None = None) -> Floats:
+    def _times(self, vectors: Floats, without: Ints | None = None, digits: int = 2) -> Floats:
         """The kinship as the scaled and adjusted trait sees it."""
         if len(self.rows) == len(self.kinship.ranks) and (np.diff(self.rows) > 0).all():
-            return self._projected(self.kinship.times(vectors * self.scales, without) * self.scales)
+            return self._projected(
+                self.kinship.times(vectors * self.scales, without, digits) * self.scales
+            )
         everybody = np.zeros((len(vectors), len(self.kinship.ranks)))
         everybody[:, self.rows] = vectors * self.scales
-        return self._projected(self.kinship.times(everybody, without)[:, self.rows] * self.scales)
+        return self._projected(
+            self.kinship.times(everybody, without, digits)[:, self.rows] * self.scales
+        )
 
     def _reml(self) -> tuple[Heritability, float]:
         """The heritability, and the mean eigenvalue of P there."""
@@ -179,7 +184,9 @@ class MixedModel:
                 residuals, directions = residuals[going], directions[going]
             if not len(active) or _gave_up(step):
                 break
-            images = directions + self.tau * self._times(directions, without[active])
+            # One byte's rounding of a late, short step is within the tolerance, at half the cost.
+            digits = 1 if (energy < _ROUGH_FROM**2 * goals[active]).all() else 2
+            images = directions + self.tau * self._times(directions, without[active], digits)
             lengths = (energy / np.einsum("ki,ki->k", directions, images))[:, None]
             solved[active] += lengths * directions
             residuals -= lengths * images

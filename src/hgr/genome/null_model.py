@@ -78,8 +78,9 @@ def logistic_null(cases: Floats, covariates: Floats) -> NullModel:
 def log_chi_square_tail(statistic: Floats, df: Ints) -> Floats:
     """The natural log of the upper tail, which does not underflow."""
     a, z = df / 2, statistic / 2
-    odd = df != 2
+    odd, one = df > 2, df == 1
     log_p = -z
+    log_p[one] = np.log(special.erfcx(np.sqrt(z[one]))) - z[one]  # 30 times as fast as below
     leading = special.xlogy(a[odd] - 1, z[odd]) - z[odd] - special.gammaln(a[odd])
     log_p[odd] = _log_or(special.gammaincc(a[odd], z[odd]), leading)
     return log_p
