@@ -121,7 +121,7 @@ def test_a_scan_uses_dosages_as_they_are(imputed):
     trait = dosages[0] + np.random.default_rng(1).normal(size=400)
     scan = hgr.scan(hgr.read_genotypes(vcf), trait)
     fits = [stats.linregress(dosage, trait) for dosage in dosages]
-    assert_allclose(scan.effects[:2].T, [(fit.slope, fit.stderr) for fit in fits], atol=1e-4)
+    assert_allclose(scan.estimates[:2].T, [(fit.slope, fit.stderr) for fit in fits], atol=1e-4)
     bent = np.column_stack([np.ones(400), dosages[5], np.abs(dosages[5] - 1)])
     left = np.linalg.lstsq(bent, trait)[1][0]
     assert scan.values[5] ** 2 == pytest.approx(1 - left / 400 / trait.var(), rel=1e-3)

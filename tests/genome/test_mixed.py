@@ -77,8 +77,8 @@ def test_heritability_and_effects_against_generalised_least_squares(genotypes, s
     information = np.sum(g[:, own] * (inverse @ g[:, own]), axis=0)
     beta = y @ inverse @ g[:, own] / information
     errors = np.sqrt((y @ inverse @ y - beta**2 * information) / (N - 3) / information)
-    assert np.corrcoef(scan.effects[0, own] / scan.effects[1, own], beta / errors)[0, 1] > 0.998
-    assert_allclose(scan.effects[1, own], errors, rtol=0.08)
+    assert np.corrcoef(scan.estimates[0, own] / scan.estimates[1, own], beta / errors)[0, 1] > 0.998
+    assert_allclose(scan.estimates[1, own], errors, rtol=0.08)
     assert "a mixed model is used" in " ".join(scan.notes) and "heritability" in scan.summary()
 
 

@@ -63,7 +63,7 @@ class GenomeScan:
 
     @cached_property
     @one_blas_thread()
-    def effects(self) -> Floats:
+    def estimates(self) -> Floats:
         """`EFFECTS` [4, SNP] of a1; NaN for a trait of over two classes."""
         effects = self.rough_effects.copy()
         for snps, refit in self.refits:
@@ -115,7 +115,7 @@ class GenomeScan:
             "df": self.df[rows],
             "p_value": 10.0 ** -self.log10_p[rows],
             "log10_p": self.log10_p[rows],
-            **dict(zip(EFFECTS, self.effects[:, rows], strict=True)),
+            **dict(zip(EFFECTS, self.estimates[:, rows], strict=True)),
             "additive_p_value": 10.0 ** -self.additive_log10_p[rows],
         }
         names = dict.fromkeys(("id", *self.variants.columns))
@@ -147,7 +147,7 @@ class GenomeScan:
         return pl.DataFrame([*self._frame(leads).get_columns()[:-1], *more])
 
     def _pattern(self, snp: int) -> str | None:
-        beta, _, dominance, _ = self.effects[:, snp]
+        beta, _, dominance, _ = self.estimates[:, snp]
         counts, copies = self.counts[snp, :MISSING], np.arange(3)
         if np.isnan(beta):
             return None
@@ -163,7 +163,7 @@ class GenomeScan:
 
     def to_ssf(self) -> pl.DataFrame:
         """The additive tests in the GWAS Catalog's format, GWAS-SSF, in the genome's order."""
-        rows = np.flatnonzero(np.isfinite(self.effects[0]))
+        rows = np.flatnonzero(np.isfinite(self.estimates[0]))
         if not len(rows):
             raise InputError("GWAS-SSF holds effects, and a trait of over two classes has none.")
         names, index = self.genotypes.stored_chromosomes
