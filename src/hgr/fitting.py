@@ -9,7 +9,7 @@ from hgr.errors import InputError
 from hgr.genome.study import StudyCovariates
 from hgr.glm.interactions import PairChoice
 from hgr.glm.regressor import Regressor, regressor_of
-from hgr.prepare.inputs import Data, Target, prepare, require_target
+from hgr.prepare.inputs import Data, Groups, Target, prepare, require_target
 from hgr.prepare.problem import Problem
 from hgr.prepare.targets import may_be_classes
 from hgr.selection.result import Selection
@@ -26,6 +26,7 @@ def fit(
     *,
     pairs: PairChoice = "auto",
     weights: Weights = None,
+    groups: Groups = None,
     types: Types | None = None,
     client: Client | None = None,
 ) -> Classifier | Regressor | Selection:
@@ -40,12 +41,20 @@ def fit(
         pairs: "auto" adds the pairs of columns that help on held-out rows, where there are rows.
             False adds none, and a list of (name, name) just those.
         weights: Row weights, or their column's name. A weight of 2 is the row written twice.
+        groups: Each row's independent unit. By default they are found from the data.
         types: "numeric", "categorical" or "ignore" for the columns to read otherwise.
         client: A Dask client, to read files or sweep SNPs on a cluster.
     """
     require_target(data, target)
     problem = prepare(
-        data, target, covariates, weights=weights, types=types, client=client, packed=True
+        data,
+        target,
+        covariates,
+        weights=weights,
+        groups=groups,
+        types=types,
+        client=client,
+        packed=True,
     )
     return fit_model(problem, k, pairs, is_stated(target, types))
 

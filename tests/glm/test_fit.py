@@ -10,12 +10,9 @@ from scipy.optimize import minimize
 from scipy.special import expit, logsumexp
 
 import hgr
-from hgr.core.design import TableDesign
 from hgr.core.encoding import encode
 from hgr.glm import families, search, solver
-from hgr.glm.regressor import regressor_of
 from hgr.glm.terms import main_terms
-from hgr.prepare.inputs import prepare
 
 
 def table(n, seed=0):
@@ -152,13 +149,11 @@ def test_columns_of_one_random_number_a_unit_earn_no_effect():
     random = np.random.default_rng(0)
     units, x = np.arange(60).repeat(40), random.standard_normal(2400)
     data = {"x": x} | {f"u{j}": random.standard_normal(60)[units] for j in range(8)}
-    problem = prepare(data, x + random.standard_normal(60)[units] + random.normal(0, 0.5, 2400))
-    source = problem.source
-    grouped = TableDesign(source.schema, source.codes, units=units)
-    model = regressor_of(type(problem)(grouped, 9, True, problem.amounts))
+    y = x + random.standard_normal(60)[units] + random.normal(0, 0.5, 2400)
+    model = hgr.fit(data, y, groups=units)
     strengths = dict(model.to_frame().iter_rows())
     assert strengths.pop("x") == pytest.approx(1, abs=0.1)
-    assert np.linalg.norm(list(strengths.values())) < 0.25  # 1 would fit the units exactly
+    assert np.linalg.norm(list(strengths.values())) < 0.15  # 1 would fit the units exactly
 
 
 def test_a_fit_that_starts_on_a_sample_ends_on_all_rows(monkeypatch):

@@ -17,12 +17,12 @@ from hgr.errors import InputError
 from hgr.glm.effects import effects_of, model_of, with_gradients
 from hgr.glm.families import class_targets, logit
 from hgr.glm.interactions import PairChoice, check_pairs
-from hgr.glm.predictor import Predictor
+from hgr.glm.predictor import Predictor, rows_of
 from hgr.glm.search import Found, search
 from hgr.model.additive import AdditiveModel, NewData
-from hgr.model.link import Link, clipped
+from hgr.model.link import Link, clipped, link_from_rows
 from hgr.model.pairs import no_pairs
-from hgr.prepare.inputs import Data, Target, prepare, require_target
+from hgr.prepare.inputs import Data, Groups, Target, prepare, require_target
 from hgr.prepare.problem import Problem
 from hgr.selection.select import select_columns
 
@@ -66,6 +66,7 @@ def fit_classifier(
     calibrate: bool = True,
     class_weight: ClassWeight = None,
     weights: Weights = None,
+    groups: Groups = None,
     types: Types | None = None,
     client: Client | None = None,
 ) -> Classifier:
@@ -83,7 +84,14 @@ def fit_classifier(
     """
     require_target(data, target)
     problem = prepare(
-        data, target, weights=weights, types=types, client=client, packed=True, classes=True
+        data,
+        target,
+        weights=weights,
+        groups=groups,
+        types=types,
+        client=client,
+        packed=True,
+        classes=True,
     )
     return classifier_of(problem, ridge, smoothing, pairs, clip, calibrate, class_weight)
 
@@ -127,7 +135,7 @@ def classifier_of(
         if model.link is None:
             raise InputError("class_weight needs a table's rows, or else calibrate=True.")
         model = replace(model, link=replace(model.link, bias=model.link.bias + np.log(factors)))
-    return Classifier(model, problem.n, problem.left_out, problem.notes, converged)
+    return Classifier(model, rows_of(problem), problem.left_out, problem.notes, converged)
 
 
 def _of_table(
@@ -169,13 +177,34 @@ def _beside(
     """
     count, (constant, logits, errors) = len(intercept), effects_of(found)
     if count == 2:
-        constant, logits = (own * np.array([-0.5, 0.5]) for own in (constant, logits))
+        constant, logits = _both(constant), _both(logits)
+    slope, bias = _calibration(found, count)
     values = np.hstack([np.pad(values, ((0, len(logits) - len(values)), (0, 0))), logits])
     counts = found.task.design.level_counts
     model = model_of(problem, np.append(intercept, constant), values, counts, found.pairs)
-    bias = np.zeros(count) if factors is None else np.log(factors)
-    model = replace(model, link=Link(np.eye(2 * count, count, -count), bias), errors=errors)
+    bias = bias if factors is None else bias + np.log(factors)
+    link = Link(slope * np.eye(2 * count, count, -count), bias)
+    model = replace(model, link=link, errors=slope * errors)
     return with_gradients(model, slice(count, None))
+
+
+def _both(log_odds: Floats) -> Floats:
+    """The two classes' logits."""
+    return np.asarray(log_odds * [-0.5, 0.5])
+
+
+def _calibration(found: Found, count: int) -> tuple[float, Floats]:
+    """A slope and biases for the logits, if held-out rows plainly ask for them. Where classes all
+    but separate, the penalties leave the logits too small."""
+    if found.held_out_of_all:
+        held = found.held_out()
+        scores, y = held.scores, held.y
+        if count == 2:
+            scores, y = _both(scores), np.hstack([1 - y, y])
+        link = link_from_rows(scores.T / 3, y.argmax(axis=1), held.weights)  # it starts at slope 3
+        if replace(held, losses=logit(link.logits(scores / 3), y)[0]).beats(held, 2):
+            return link.slopes[0, 0] / 3, link.bias
+    return 1.0, np.zeros(count)
 
 
 def _class_factors(problem: Problem, class_weight: ClassWeight) -> Floats | None:

@@ -29,7 +29,7 @@ from hgr.core.schema import Schema, label_order
 from hgr.estimators.additive import AdditiveEstimator
 from hgr.glm.interactions import PairChoice
 from hgr.model.additive import label_array
-from hgr.prepare.inputs import Data, Target
+from hgr.prepare.inputs import Data, Groups, Target
 from hgr.prepare.problem import Problem
 from hgr.prepare.targets import as_classes
 
@@ -91,11 +91,14 @@ class RenyiClassifier(ClassifierMixin, AdditiveEstimator):
         y: Target = None,
         sample_weight: Weights = None,
         *,
+        groups: Groups = None,
         client: Client | None = None,
     ) -> Self:
         """Fit anew. A weight of 2 is the row written twice; `client` reads files on a cluster."""
         is_deterministic(self.rule)
-        self.model_ = self._fitted(self._prepare(X, y, sample_weight, client, classes=True))
+        self.model_ = self._fitted(
+            self._prepare(X, y, sample_weight, client, classes=True, groups=groups)
+        )
         self.classes_ = _like(self.model_.classes or (), y)
         return self
 

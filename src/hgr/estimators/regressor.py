@@ -14,7 +14,7 @@ from hgr.core.schema import Schema
 from hgr.estimators.additive import AdditiveEstimator
 from hgr.glm.interactions import PairChoice
 from hgr.glm.regressor import Regressor, regressor_of
-from hgr.prepare.inputs import Data, Target
+from hgr.prepare.inputs import Data, Groups, Target
 
 
 class RenyiRegressor(RegressorMixin, AdditiveEstimator):
@@ -43,10 +43,11 @@ class RenyiRegressor(RegressorMixin, AdditiveEstimator):
         y: Target = None,
         sample_weight: Weights = None,
         *,
+        groups: Groups = None,
         client: Client | None = None,
     ) -> Self:
         """Fit anew. A weight of 2 is the row written twice; `client` reads files on a cluster."""
-        problem = self._prepare(X, y, sample_weight, client, classes=False)
+        problem = self._prepare(X, y, sample_weight, client, classes=False, groups=groups)
         self.model_ = regressor_of(problem, self.pairs)
         return self
 

@@ -10,6 +10,7 @@ import polars as pl
 from hgr.base.text import text_table
 from hgr.core.frames import Name, take_rows
 from hgr.model.additive import AdditiveModel, Fitted
+from hgr.prepare.problem import Problem
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,3 +51,8 @@ class Predictor(Fitted):
         state = "" if self.converged else ", not converged"
         title = f"{type(self).__name__} of {self.target} ({about}) from {self.n:,.0f} rows{state}"
         return f"{title}\n{text_table(self.to_frame(), 10)}"
+
+
+def rows_of(problem: Problem) -> float:
+    """The total weight of the rows as the user gave them."""
+    return round(problem.n * problem.sampling.worth, 6)

@@ -13,7 +13,7 @@ from hgr.glm.effects import centred, effects_of, model_of, with_gradients
 from hgr.glm.families import identity, log
 from hgr.glm.interactions import PairChoice, check_pairs
 from hgr.glm.penalties import tune
-from hgr.glm.predictor import Predictor
+from hgr.glm.predictor import Predictor, rows_of
 from hgr.glm.ridge import Primal, check_counted
 from hgr.glm.search import search
 from hgr.glm.solver import Posterior
@@ -71,7 +71,9 @@ def regressor_of(problem: Problem, pairs: PairChoice = "auto") -> Regressor:
     else:
         model, spread, converged = _from_rows(problem, source, pairs)
     model = with_gradients(model)
-    return Regressor(model, problem.n, problem.left_out, problem.notes, converged, spread=spread)
+    return Regressor(
+        model, rows_of(problem), problem.left_out, problem.notes, converged, spread=spread
+    )
 
 
 def _moments(amounts: Floats, weights: Floats | None) -> tuple[float, float]:

@@ -29,20 +29,26 @@ _ROUNDS, _PAIRS_A_ROUND = 3, 8
 class HeldOut:
     """Rows' scores from fits that did not see them, with their targets and weights."""
 
+    rows: Ints
     scores: Floats
     y: Floats
     weights: Floats
+    units: Ints | None
     losses: Floats  # the log-loss of classes, and the squared error of amounts
 
     @property
     def loss(self) -> float:
         return float(self.weights @ self.losses)
 
-    def beats(self, other: "HeldOut") -> bool:
-        """Whether the loss is less by a standard error."""
+    def beats(self, other: "HeldOut", errors: float = 1) -> bool:
+        """Whether the loss is less by so many standard errors."""
         gains = other.losses - self.losses
-        spread = self.weights @ (gains - np.average(gains, weights=self.weights)) ** 2
-        return bool(self.weights @ gains > spread**0.5)
+        centred = gains - np.average(gains, weights=self.weights)
+        if self.units is None:
+            variance = self.weights @ centred**2
+        else:
+            variance = (np.bincount(self.units, self.weights * centred) ** 2).sum()
+        return bool(self.weights @ gains > errors * variance**0.5 + 1e-9 * other.loss)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +60,7 @@ class Found:
     pairs: Pairs
     design_effects: Floats  # of each term
     held_out: Callable[[], HeldOut]
+    held_out_of_all: bool  # and not of a sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,13 +87,16 @@ class _Candidate:
             start = replace(fit, coefficients=coefficients, penalties=penalties, hessian=hessian)
             own = solve(task, start, 1, self.inflation, weights, refresh=False)
             scores.append(task.rows.scores(own.coefficients)[rows])
-        found, y = np.vstack(scores), task.y[np.concatenate([rows for rows, _ in self.folds])]
+        rows = np.concatenate([rows for rows, _ in self.folds])
+        found, y, units = np.vstack(scores), task.y[rows], task.design.units
         if fit.family is logit:
             losses = logit(found, y)[0]
         else:
             means = found if fit.family is identity else np.exp(found.clip(max=30))
             losses = (y - means)[:, 0] ** 2
-        return HeldOut(found, y, np.concatenate(shares), losses)
+        return HeldOut(
+            rows, found, y, np.concatenate(shares), None if units is None else units[rows], losses
+        )
 
 
 @one_blas_thread()
@@ -105,14 +115,20 @@ def search(source: TableDesign, y: Floats, families: Sequence[Family], pairs: Pa
     fits = [solve(task, first_fit(task, family), _UPDATES, inflation) for family in families]
     best = _best([_Candidate(task, fit, inflation, folds) for fit in fits])
     if design.units is not None:
-        best = _rescaled(best)
+        # Once the columns that vary within units are in, more of what is left is the units' own.
+        held, residuals = best.held_out, np.zeros(task.y.shape)
+        residuals[held.rows] = best.fit.family(held.scores, held.y)[1]
+        inflation = task.design_effects(residuals)
+        fit = solve(task, first_fit(task, best.fit.family), _UPDATES, inflation)
+        best = _rescaled(_Candidate(task, fit, inflation, folds))
+    by_column = task.by_term(inflation)
     chosen = no_pairs()
     if isinstance(pairs, str | bool | np.bool_):
         if pairs and y.shape[1] <= MOST_CLASSES and len(columns) < design.n:
-            best, chosen = _with_found_pairs(best, design)
+            best, chosen = _with_found_pairs(best, design, by_column)
     elif len(named := named_pairs(design.schema, pairs)):
         coarse = Coarse.of(design)
-        chosen, effects = coarse.paired(named), task.by_term(best.inflation)[named].min(axis=1)
+        chosen, effects = coarse.paired(named), by_column[named].min(axis=1)
         added = [coarse.term(i, j, sample.n) for i, j in named.tolist()]
         best = _extended(best, _paired(sample, chosen), added, effects, effects)
     whole, fit = best.task, best.fit
@@ -121,7 +137,8 @@ def search(source: TableDesign, y: Floats, families: Sequence[Family], pairs: Pa
         fit = _on_all_rows(best, whole)
     if not fit.converged:
         warnings.warn("The fit did not converge.", ConvergenceWarning, stacklevel=4)
-    return Found(whole, fit, chosen, best.task.by_term(best.inflation), lambda: best.held_out)
+    effects = np.append(by_column, by_column[chosen.columns].min(axis=1))
+    return Found(whole, fit, chosen, effects, lambda: best.held_out, sample is design)
 
 
 def _sampled(design: TableDesign, y: Floats, order: Ints) -> tuple[TableDesign, Floats, list[Fold]]:
@@ -149,16 +166,20 @@ def _best(candidates: Sequence[_Candidate]) -> _Candidate:
 
 
 def _rescaled(best: _Candidate) -> _Candidate:
-    """With the penalties raised for as long as that helps on held-out units."""
-    for _ in range(6):
-        fit, scale = best.fit, np.where(best.task.kinds == CONSTANT, 1, 3.0)
-        start = replace(fit, penalties=(fit.penalties * scale).clip(max=MOST / 2))
-        inflation = best.inflation * scale
-        other = replace(best, fit=solve(best.task, start, 2, inflation), inflation=inflation)
-        if _best([best, other]) is best:
+    """With the penalties raised, each by its design effect, until held-out units plainly suffer.
+
+    A column that is constant within units has only as much evidence as there are units, and a
+    prior that suits the other columns would leave it an effect by chance.
+    """
+    last, scale = best, np.where(best.task.kinds == CONSTANT, 1, best.inflation**0.5)
+    for _ in range(4):
+        start = replace(last.fit, penalties=(last.fit.penalties * scale).clip(max=MOST / 2))
+        inflation = last.inflation * scale
+        other = replace(last, fit=solve(last.task, start, 2, inflation), inflation=inflation)
+        if best.held_out.beats(other.held_out):
             break
-        best = other
-    return best
+        best, last = _best([best, other]), other
+    return last
 
 
 def _paired(design: TableDesign, pairs: Pairs) -> TableDesign:
@@ -184,7 +205,9 @@ def _extended(
     return _Candidate(task, solve(task, start, _UPDATES, inflation), inflation, last.folds)
 
 
-def _with_found_pairs(plain: _Candidate, design: TableDesign) -> tuple[_Candidate, Pairs]:
+def _with_found_pairs(
+    plain: _Candidate, design: TableDesign, by_column: Floats
+) -> tuple[_Candidate, Pairs]:
     """Add, in rounds, the pairs that best explain the residual. Keep them if they help."""
     mains, coarse = plain.task, Coarse.of(design)
     features, weights = mains.rows.features, mains.weights[:, None]
@@ -195,7 +218,6 @@ def _with_found_pairs(plain: _Candidate, design: TableDesign) -> tuple[_Candidat
     screen = Screen(mains.design, coarse, strengths)
     if not len(screen.pairs):
         return plain, no_pairs()
-    by_column = mains.by_term(plain.inflation)
     # Lenient, since the held-out rows have the last word: on 40 additive tables they kept no pair.
     least = 1 + np.log(len(screen.pairs)) / 4
     best, taken, unchosen = plain, np.empty(0, np.int64), np.empty((len(plain.folds), 0), bool)
