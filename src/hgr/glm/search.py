@@ -22,8 +22,7 @@ from hgr.model.pairs import Pairs, no_pairs
 SAMPLE = 40_000  # rows on which the link and the pairs are chosen
 _FOLDS, _ENOUGH_HELD_OUT = 5, 5000
 _UPDATES = 25  # of the penalties; 3 to 10 are usual
-# A round takes 8 pairs, or more while they are small, as those of flags are.
-_ROUNDS, _PAIRS_A_ROUND, _FEATURES_A_ROUND = 3, 8, 50
+_ROUNDS, _PAIRS_A_ROUND = 3, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -235,16 +234,12 @@ def _with_found_pairs(
         sums = screen.sums(residuals * weights, variances * weights)
         evidence, priors = screen.evidence(sums, by_column)
         evidence[taken] = -np.inf
-        new = np.argsort(-evidence.round(6), kind="stable")[:_FEATURES_A_ROUND]
+        new = np.argsort(-evidence.round(6), kind="stable")[:_PAIRS_A_ROUND]
         new = new[evidence[new] > least]
         terms = [coarse.term(i, j, mains.design.n) for i, j in screen.pairs[new].tolist()]
-        sizes = np.cumsum([term.basis.shape[1] for term in terms])
-        kept = (np.arange(len(new)) < _PAIRS_A_ROUND) | (sizes <= _FEATURES_A_ROUND)
         if mains.factorises:  # and it stays small enough to factorise
-            kept &= len(best.task.groups) + sizes <= most_factorised(
-                mains.design.n, mains.y.shape[1]
-            )
-        new = new[kept]
+            sizes = len(best.task.groups) + np.cumsum([term.basis.shape[1] for term in terms])
+            new = new[sizes <= most_factorised(mains.design.n, mains.y.shape[1])]
         if not len(new):
             break
         without = [
