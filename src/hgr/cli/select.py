@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -23,6 +24,7 @@ from hgr.genome.genotypes import Genotypes
 from hgr.prepare.inputs import prepare
 from hgr.prepare.problem import Problem
 from hgr.saved import save
+from hgr.selection.pairs import select_with_pairs
 from hgr.selection.result import Selection
 from hgr.selection.select import select_columns
 
@@ -36,6 +38,7 @@ def select(
     options: TargetOptions = TargetOptions(),
     k: Size = None,
     output: Output = None,
+    pairs: bool = False,
     scores: Scores = None,
     raw: Raw = False,
 ) -> None:
@@ -45,9 +48,11 @@ def select(
 
     Args:
         paths: A table, its saved counts, or genotype files.
+        pairs: Also find columns that matter only together.
     """
     with _prepared(paths, output, scores, options) as (problem, as_stated):
-        selection = select_columns(problem, k, as_stated=as_stated, eager=True)
+        choose = partial(select_columns, k=k, as_stated=as_stated, eager=True)
+        selection = select_with_pairs(problem, choose) if pairs else choose(problem)
     note(*selection.notes)
     if output is not None:
         if output.suffix == ".hgr":
@@ -64,18 +69,17 @@ def fit(
     output: Annotated[Path, Parameter(name=["--output", "-o"], help="The model file to write.")],
     options: TargetOptions = TargetOptions(),
     k: Size = None,
-    pairs: bool = False,
+    pairs: Annotated[bool | None, Parameter(negative="--no-pairs")] = None,
     scores: Scores = None,
 ) -> None:
     """Fit a model and save it.
 
-    A table's target of labels, or of up to 10 whole numbers, gets the classifier, on all the
-    columns or the best k. Other targets, --numeric TARGET and genotypes get the model of
-    `hgr select`.
+    A table's target of labels, or of up to 10 whole numbers, gets the classifier and any other the
+    regressor, on all the columns or the best k. Genotypes get the model of `hgr select`.
 
     Args:
         paths: A table, its saved counts, or genotype files.
-        pairs: Let the classifier use pairs of columns too.
+        pairs: Add the pairs of columns that help on held-out rows. By default, if there are rows.
     """
     with _prepared(paths, output, scores, options) as (problem, as_stated):
         model = fit_model(problem, k, pairs, as_stated)
@@ -91,7 +95,7 @@ def fit(
     note(f"Wrote {output}.")
     if isinstance(model, Selection):
         _write_scores(model, scores)
-    show(repr(model), facts, options.json)
+    show(repr(replace(model, notes=())), facts, options.json)
 
 
 @contextmanager

@@ -128,7 +128,7 @@ def encode_new(table: Table, schema: Schema, counts: Floats) -> TableDesign:
         else:
             numbers = _write_numbers(column, values, codes[j])
             missing, outside, far = count_unusual(numbers, column.centres[0], column.centres[-1])
-            fault = "Values outside the fitted range count as its nearest end"
+            fault = "Values lie outside the fitted range"
             # About half of each outer bin lies beyond its mean, and by Markov's inequality few far.
             beyond = max(1 / BINS, 2 / (n + 1))
             found = far and _excess(far, rows, beyond / 10)

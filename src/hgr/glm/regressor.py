@@ -22,7 +22,6 @@ from hgr.model.additive import AdditiveModel, NewData
 from hgr.model.amounts import COVERAGES, AmountLink, Spread
 from hgr.model.pairs import no_pairs
 from hgr.prepare.problem import Problem
-from hgr.regression.least_squares import _MOST_UNRESOLVED
 
 _LEAST_VARIATION = 0.02  # of a target about its mean, under which the two links cannot differ
 Result = tuple[AdditiveModel, Spread, bool]
@@ -112,11 +111,7 @@ def _from_marginals(problem: Problem, source: Marginals) -> Result:
     from scipy.special import ndtri
 
     target, n, columns = problem.target, source.n, range(len(source.schema) - 1)
-    if target.unresolved > _MOST_UNRESOLVED:
-        raise InputError(
-            f"Counts hold {target.key!r} only in bins, which hide {target.unresolved:.0%} of its "
-            "variance: give the table, or count a less skewed form such as its logarithm."
-        )
+    problem.require_resolved_target()
     *own, by_bin = blocks_of(source.level_counts, source.offsets)
     check_counted(n, most_features(source.schema.columns[:-1], n))
     features, groups, kinds = stacked(main_terms(source.schema.columns[:-1], own))

@@ -55,7 +55,7 @@ _NOT_DELIMITED = (*COMPRESSED, *WORKBOOKS, *LABELLED, *_JSON, *_PARQUET, *_SAVED
 # These keep the files of deleted rows, and only their logs know which files count.
 _LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metadata.json": "Iceberg"}
 VCF_SUFFIXES = (".vcf", ".vcf.gz", ".vcf.bgz", ".bcf")
-_CALLS = (".bed", ".pgen", *VCF_SUFFIXES)
+_CALLS = (".bed", ".pgen", ".bgen", *VCF_SUFFIXES)
 _CALLS_BESIDE = {".bim": ".bed", ".fam": ".bed", ".pvar": ".pgen", ".psam": ".pgen"}
 
 
@@ -219,7 +219,9 @@ def genotype_files(source: Paths) -> list[Path]:
     for path in _listed(source):
         found = _find_calls(path)
         if not found and path.exists() and not _has_genotype_suffix(path):
-            raise InputError(f"{path} is not a .bed, .pgen, VCF or BCF file, nor a folder of them.")
+            raise InputError(
+                f"{path} is not a .bed, .pgen, .bgen, VCF or BCF file, nor a folder of them."
+            )
         if not found:
             calls = _CALLS_BESIDE.get(path.suffix) if path.exists() else None
             raise InputError(f"There is no file {path.with_suffix(calls) if calls else path}.")

@@ -19,6 +19,9 @@ from hgr.genome.study import Study
 from hgr.model.additive import AdditiveModel
 from hgr.prepare.sampling import DesignEffects, Sampling
 
+# What bins hide of a target may depend on any column, and counts cannot tell on which.
+_MOST_UNRESOLVED = 0.2
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -107,6 +110,14 @@ class Problem:
             why = "".join(f" ({name!r}: {why})" for name, why in list(self.left_out.items())[:1])
             raise InputError(f"No column beside the target {self.target.key!r} can be used{why}.")
 
+    def require_resolved_target(self) -> None:
+        """Refuse counts whose bins hide much of a numeric target."""
+        if (hidden := self.target.unresolved) > _MOST_UNRESOLVED:
+            raise InputError(
+                f"Counts hold {self.target.key!r} only in bins, which hide {hidden:.0%} of its "
+                "variance: give the table, or count a less skewed form such as its logarithm."
+            )
+
     def with_target(self) -> Pairwise:
         """The usable columns, and then the target."""
         self.require_columns()
@@ -130,7 +141,7 @@ class Problem:
         if old.unresolved or (len(self.classes) > 2 and not old.is_whole):
             raise InputError(
                 f"The target {old.key!r} looks continuous, and a classifier needs classes: "
-                "hgr.select takes numbers."
+                "hgr.RenyiRegressor takes numbers."
             )
         new, source = old.as_labels(), self.source
         schema = Schema((*source.schema.columns[:-1], new))

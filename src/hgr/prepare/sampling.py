@@ -71,9 +71,7 @@ def find_sampling(
         clusters = find_clusters(design, columns, rows, last, stated, repeats.copies)
         notes += map(_describe, clusters)
     # A panel's rows are alike in runs, which row numbers would show as a drift.
-    time = find_time(
-        design, columns, rows, last, only_dates=any(c.sampled or c.names for c in clusters)
-    )
+    time = find_time(design, columns, rows, last, only_dates=any(c.keyed for c in clusters))
     if time is not None:
         by = repr(design.schema[time.clock].key) if time.clock else "the order of the rows"
         notes.append(

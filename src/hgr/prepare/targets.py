@@ -33,7 +33,7 @@ def as_classes(values: Values, name: str) -> Labels:
         raise InputError(
             f"Unknown label type: the target {name!r} looks continuous, with "
             f"{len(counted.values):,} different values. A classifier needs classes, and "
-            "hgr.select takes numbers."
+            "hgr.RenyiRegressor takes numbers."
         )
     return as_labels(values)
 

@@ -35,6 +35,7 @@ class Cluster:
     attributes: tuple[str, ...] = ()  # the others that are constant within them
     # Whether new rows come from new groups. If not, the `names` are predictors like any other.
     sampled: bool = True
+    keyed: bool = True  # a column has a value for each group; else they are only runs of rows
     personal: bool = False  # the names are left out even where nothing is predicted
 
     @property
@@ -173,7 +174,8 @@ def _judge(
         names = [k for k in names if _is_name(columns[k])]
     return Cluster(
         index, source, tuple(columns[k].name for k in names if k < last),
-        tuple(columns[k].name for k in constant if k not in names), bool(sampled), bool(personal),
+        tuple(columns[k].name for k in constant if k not in names), bool(sampled),
+        personal=bool(personal),
     )  # fmt: skip
 
 
@@ -211,7 +213,7 @@ def _runs(
     if count < 1.5 * patterns and not sparse:
         return []
     source = "runs of " + ", ".join(repr(columns[j].key) for j in steady[:3])
-    return [Cluster(index, source, attributes=tuple(columns[j].name for j in steady))]
+    return [Cluster(index, source, attributes=tuple(columns[j].name for j in steady), keyed=False)]
 
 
 def _is_called_a_unit(column: Profiled) -> bool:

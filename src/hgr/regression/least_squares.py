@@ -22,8 +22,6 @@ from hgr.prepare.problem import Problem
 from hgr.regression.features import Features, TableFeatures
 
 MAX_CLASSES = 200
-# What bins hide of a target may depend on any column, and counts cannot tell on which.
-_MOST_UNRESOLVED = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -376,11 +374,7 @@ class CountedRegression(Regression):
     def __init__(self, features: TableFeatures, problem: Problem, ignored: Bools | None) -> None:
         source, count = cast(Marginals, problem.source), problem.n_columns
         own, target = np.arange(count, len(source.schema)), problem.target
-        if target.unresolved > _MOST_UNRESOLVED:
-            raise InputError(
-                f"Counts hold {target.key!r} only in bins, which hide {target.unresolved:.0%} of "
-                "its variance: give the table, or count a less skewed form such as its logarithm."
-            )
+        problem.require_resolved_target()
         coding, terms = Covariates.of_marginals(source.select(own[:-1]))
         counts, seen = problem.target_counts, problem.target_counts.nonzero()[0]
         y = (
