@@ -227,3 +227,9 @@ def test_an_unrelated_covariate_changes_no_scan(random):
     plain, adjusted = hgr.scan(frame, "y"), hgr.scan(frame, "y", ["z"])
     assert adjusted.values[0] == pytest.approx(plain.values[0], abs=0.05)
     assert (adjusted.values[1], adjusted.p_values[1]) == (0, 1)
+
+
+def test_an_amount_that_is_mostly_zero_is_no_code(random):
+    steps = random.integers(1, 60, 8000) * (random.random(8000) < 0.3)
+    y = random.normal(size=60)[steps] + steps / 20
+    assert hgr.select({"gain": 150 * steps}, y).model.schema[0].kind == "numeric"

@@ -130,6 +130,10 @@ def _codes_among_numbers(source: Pairwise, count: int, has_target: bool) -> set[
     whole = [
         j for j, c in enumerate(columns) if least < len(c.centres) <= n / MIN_ROWS and c.is_whole
     ]
+    # What is mostly 0 is an amount, however its other values are heaped.
+    whole = [
+        j for j in whole if columns[j].centres[0] or source.level_counts[source.offsets[j]] < n / 2
+    ]
     if not whole:
         return set()
     if has_target:
