@@ -57,6 +57,8 @@ def use(loaded):
     if getattr(loaded, "panel", None) is not None:
         cohort = hgr.Genotypes.from_array([[0, 2, 0, 1], [1, 1, 2, 0], [2, 2, 1, 2]])
         return loaded.predict(cohort, {"age": [10, 20, 50]})
+    if hasattr(loaded, "predict_interval"):
+        return np.c_[loaded.predict(table), loaded.predict_interval(table)]
     return loaded.predict(table) if hasattr(loaded, "correlation") else loaded.predict_proba(table)
 
 
