@@ -12,6 +12,7 @@ from hgr.base.arrays import Floats, Ints
 from hgr.cluster import Client
 from hgr.core.encoding import Types, Weights
 from hgr.core.frames import Label, Name
+from hgr.genome.genotypes import Genotypes
 from hgr.genome.study import StudyCovariates
 from hgr.model.additive import AdditiveModel, NewData
 from hgr.prepare.inputs import Data, Groups, Target, prepare, require_target
@@ -130,6 +131,8 @@ def lasso_path(
         client: A Dask client, whose workers read the files or share out the SNPs.
     """
     require_target(data, target)
+    if isinstance(data, Genotypes):  # the objective has no kinship
+        data = data.with_rules(mixed=False)
     # The objective is that of the table's own levels, and the penalty shrinks the rare ones.
     problem = prepare(
         data,
