@@ -1,8 +1,9 @@
 """Common information and common features, beside dit, CVXPY, prince and cca-zoo.
 
-Run `python -m benchmarks.common [job ...]`. The job `figure` redraws docs/local-and-exact.svg.
+Run `python -m benchmarks.common [job ...]`. The job `figure` redraws docs/local-and-wyner.svg.
 """
 
+import itertools
 import sys
 import tempfile
 import time
@@ -12,9 +13,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import polars as pl
+from scipy.special import ndtr, ndtri
 
 import hgr
 from benchmarks.harness import DATA, HGR, command_seconds, extra_megabytes, run_jobs, seconds, show
+from hgr.information.completion import least_trace
 
 
 def once(job):
@@ -107,6 +110,52 @@ def large_eq42():
         counts = hgr.marginals(survey(20_000, columns, levels))
         result, taken = once(partial(hgr.local_common_information, counts, estimate=False))
         print(f"{columns} x {levels}: {taken:.2f} s, gap {1 - result.lower / result.value:.0e}")
+
+
+def population(kind, d, levels, strength, random):
+    """P(class), and P(level | class) for each variable. `kind`: "factor", or a count of classes."""
+    if kind == "factor":
+        nodes, weights = np.polynomial.hermite_e.hermegauss(31)
+        cuts = ndtri(np.linspace(0, 1, levels + 1))
+        loadings = strength * random.uniform(0.8, 1.2, d)[:, None, None]
+        below = ndtr((cuts - loadings * nodes[:, None]) / np.sqrt(1 - loadings**2))
+        return weights / weights.sum(), np.diff(below)
+    given = random.dirichlet(np.ones(levels), (d, kind))
+    return random.dirichlet(np.full(kind, 5)), strength * given + (1 - strength) / levels
+
+
+def true_value(weights, given):
+    """Eq. 42 of a population, from its exact pairwise marginals."""
+    d, _, levels = given.shape
+    means = (weights @ given)[:, None]
+    loadings = np.hstack(list((given - means) / np.sqrt(means))).T * np.sqrt(weights)
+    owner = np.arange(d).repeat(levels)
+    return least_trace(loadings @ loadings.T * (owner[:, None] != owner), [levels] * d, 1e-4).upper
+
+
+def estimate(sizes=(5, 20, 50), samples=10, seed=1):
+    """The estimate from a sample against its population: the mean's error, and the coverage."""
+    random = np.random.default_rng(seed)
+    kinds = [("factor", 2, 0.4), ("factor", 5, 0.3), ("factor", 5, 0.6), ("factor", 5, 0)]
+    kinds += [(3, 3, 0.5), (8, 4, 1), (8, 2, 1), (20, 4, 1), (8, 4, 0.5)]
+    for d, (kind, levels, strength) in itertools.product(sizes, kinds):
+        weights, given = population(kind, d, levels, strength, random)
+        truth, cells = true_value(weights, given) if strength else 0, []
+        for n in (2000, 20_000):
+            found = []
+            for _ in range(samples):
+                below = given.cumsum(axis=2)[:, random.choice(len(weights), n, p=weights), :-1]
+                rows = (random.random((d, n, 1)) > below).sum(axis=2).T
+                found.append(hgr.local_common_information(rows, joint=False, tolerance=1e-4))
+            low, high = np.array([one.interval for one in found]).T
+            mean = np.mean([one.value for one in found])
+            cells.append(
+                f"n={n}: {mean:.3f} ({mean / truth - 1 if truth else mean:+.0%}), "
+                f"covered {((low <= truth) & (truth <= high)).sum()}/{samples}"
+            )
+        print(
+            f"{d} x {levels}, {kind} at {strength}: true {truth:.3f}", *cells, sep=" | ", flush=True
+        )
 
 
 def mca():
@@ -224,17 +273,17 @@ def figure():
             shares = np.geomspace(0.01, 1, 25)
             local = [hgr.local_common_information(family(share)) for share in shares]
             axes.loglog(shares, [r.value for r in local], label="local")
-            axes.loglog(shares, [hgr.wyner(family(s)).upper for s in shares], "--", label="exact")
+            axes.loglog(shares, [hgr.wyner(family(s)).upper for s in shares], "--", label="Wyner's")
             axes.set(title=title, xlabel="probability of the copy", ylabel="nats")
             for axis in (axes.xaxis, axes.yaxis):
                 axis.set_major_formatter("{x:g}")
                 axis.set_minor_formatter("")
             axes.legend()
-    (Path(__file__).parents[1] / "docs" / "local-and-exact.svg").write_text(to_svg(chart))
+    (Path(__file__).parents[1] / "docs" / "local-and-wyner.svg").write_text(to_svg(chart))
 
 
 def main():
-    timed = (wyner, large_wyner, eq42, large_eq42, mca, linear, wide, mfeat, command)
+    timed = (wyner, large_wyner, eq42, large_eq42, estimate, mca, linear, wide, mfeat, command)
     run_jobs(*timed, *([figure] if sys.argv[1:] else []))  # the figure is redrawn only when named
 
 

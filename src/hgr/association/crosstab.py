@@ -1,5 +1,6 @@
 """A labelled table of counts."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,10 +15,13 @@ from hgr.core.design import count_pairs
 from hgr.core.encoding import read_weights
 from hgr.core.frames import Label, Labels, Numbers, Vector, as_labels, as_table
 from hgr.core.levels import NO_WEIGHTS, recode
-from hgr.core.schema import label_order
+from hgr.core.marginals import Marginals
+from hgr.core.schema import MIN_ROWS, label_order
 from hgr.errors import InputError
+from hgr.io.sources import names_files
 
 MAX_DENSE_CELLS = 25_000_000
+_ROWS_TO_JUDGE = 20_000  # so that a large frame of rows is not copied
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +80,54 @@ def crosstab(x: Vector, y: Vector, weights: Vector | None = None) -> Crosstab:
     given = NO_WEIGHTS if row_weights is None else row_weights
     count_pairs(codes, given, 0, np.array([1]), np.array([0, shape[1]]), counts)
     return Crosstab(counts[:-1, :-1].astype(np.int64 if row_weights is None else float), *labels)
+
+
+def holds_rows(source: Any, joint: bool | None, *, two_only: bool = False) -> bool:
+    """Whether this is rows of data, and not a table of counts or probabilities.
+
+    `joint` settles it. For a method of `two_only` variables, a doubtful table of more columns
+    than that cannot be its rows.
+    """
+    if joint is not None:
+        return not joint
+    if isinstance(source, Marginals | dict | pl.LazyFrame) or names_files(source):
+        return True
+    if hasattr(type(source), "columns"):
+        try:
+            table = as_crosstab(source[:_ROWS_TO_JUDGE])
+        except InputError:
+            return True
+        cells, labelled = table.counts, _has_row_labels(source, table)
+        if len(set(table.row_labels)) < len(cells) and isinstance(table.row_labels[0], str):
+            return True  # a table names each row once
+        if len(cells) < 2 * MIN_ROWS or math.isclose(table.n, 1, rel_tol=1e-4):
+            return False
+        long = len(cells) >= min(100, max(30, 10 * cells.shape[1]))
+        if long and not labelled:
+            return True
+        crossed = getattr(source.columns, "name", None) is not None  # pandas' crosstab and pivot
+        clear = labelled and not (cells % 1).any() and (crossed or not long)
+    elif isinstance(source, np.ndarray | list | tuple):
+        try:
+            cells = np.asarray(source)
+        except ValueError:
+            return False
+        clear = cells.ndim != 2 or len(cells) < max(100, 10 * cells.shape[1])
+        clear = clear or (cells.dtype.kind == "f" and math.isclose(cells.sum(), 1, rel_tol=1e-4))
+    else:
+        return False
+    if not (clear or (two_only and cells.shape[1] > 2)):
+        raise InputError(
+            f"A table of shape {np.shape(source)} could be counts or rows of data: "
+            "pass joint=True or joint=False."
+        )
+    return False
+
+
+def _has_row_labels(frame: Any, table: Crosstab) -> bool:
+    """Whole numbers in an index with no name are only positions, perhaps of a subset."""
+    named = getattr(getattr(frame, "index", None), "name", None) is not None
+    return named or not all(isinstance(label, int) for label in table.row_labels)
 
 
 def as_crosstab(table: Any) -> Crosstab:

@@ -6,14 +6,24 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from hgr.association.crosstab import MAX_DENSE_CELLS, Crosstab, as_crosstab, check_dense, dense
+from hgr.association.crosstab import (
+    MAX_DENSE_CELLS,
+    Crosstab,
+    as_crosstab,
+    check_dense,
+    crosstab,
+    dense,
+    holds_rows,
+)
 from hgr.base.arrays import Array, Floats
 from hgr.base.jit import vector_kernel
 from hgr.base.linalg import fixed_signs
 from hgr.base.text import listed, text_table
 from hgr.base.threads import one_blas_thread, spans, thread_map
-from hgr.core.frames import Label
+from hgr.core.frames import Label, as_table
+from hgr.core.marginals import Marginals
 from hgr.errors import InputError
+from hgr.prepare.inputs import open_data
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -126,11 +136,14 @@ class Modes:
 
     def supplementary_rows(self, counts: Any) -> Floats:
         """The coordinates of further rows of counts, which do not move the modes."""
-        return _project(counts, self.columns)
+        return _project(counts, self.columns, as_rows=True)
 
     def supplementary_columns(self, counts: Any) -> Floats:
-        """The coordinates of further columns, each given as a row of counts over the rows."""
-        return _project(counts, self.rows)
+        """The coordinates of further columns.
+
+        A table's labels say which way it lies. Without labels, each is a row of counts.
+        """
+        return _project(counts, self.rows, as_rows=False)
 
     def to_frame(self) -> pl.DataFrame:
         return pl.DataFrame(
@@ -174,13 +187,14 @@ class Modes:
         return "\n".join(lines)
 
 
-def modes(table: Any, k: int | None = None) -> Modes:
+def modes(table: Any, k: int | None = None, *, joint: bool | None = None) -> Modes:
     """Decompose a table of counts or probabilities exactly, into its first k modes or all of them.
 
-    The table is an array, a SciPy sparse array, a frame or a `crosstab`. For what a sample says
+    The table is an array, a SciPy sparse array, a frame or a `crosstab`. Two columns of rows are
+    counted first, and `joint` says which was given where that is unclear. For what a sample says
     about its population, see `correlation`: a sample's σ_1 is too large.
     """
-    table = as_crosstab(table)
+    table = as_crosstab(_counted(table) if holds_rows(table, joint, two_only=True) else table)
     counts, total = table.counts, table.n
     by_row, by_column = counts.sum(axis=1) / total, counts.sum(axis=0) / total
     used_rows, used_columns = np.flatnonzero(by_row), np.flatnonzero(by_column)
@@ -210,14 +224,34 @@ def modes(table: Any, k: int | None = None) -> Modes:
     return Modes(table, values, rows, points(table.column_labels, by_column, g, 0))
 
 
-def _project(counts: Any, across: Points) -> Floats:
+def _counted(source: Any) -> Crosstab:
+    data = open_data(source, None)
+    if isinstance(data, Marginals) or len((rows := as_table(data)).names) != 2:
+        raise InputError(
+            "This does not read as a table of counts, nor as rows of two columns: count two "
+            "columns with `crosstab`, or pass joint=True if it is a table."
+        )
+    return crosstab(*(rows.column(name) for name in rows.names))
+
+
+def _project(counts: Any, across: Points, *, as_rows: bool) -> Floats:
     labelled = hasattr(counts, "columns") or isinstance(counts, Crosstab)
-    table = as_crosstab([counts] if not labelled and np.ndim(counts) == 1 else counts)
+    if not labelled and np.ndim(counts) == 1:
+        index = getattr(counts, "index", None)  # a pandas series has one, and a list has a method
+        labelled = index is not None and not callable(index)
+        counts = Crosstab([counts], (0,), tuple(counts.index)) if labelled else [counts]
+    table = as_crosstab(counts)
+    scores, used = across.scores, across.masses > 0
+    place = {str(label): i for i, label in enumerate(across.labels)}
+    down, along = (
+        labelled and sorted(map(str, labels)) == sorted(place)
+        for labels in (table.row_labels, table.column_labels)
+    )
+    if down and not (along and as_rows):
+        table, along = Crosstab(table.counts.T, table.column_labels, table.row_labels), True
     if table.shape[1] != len(across.labels):
         raise InputError(f"Each needs {len(across.labels)} counts, not {table.shape[1]}.")
-    scores, used = across.scores, across.masses > 0
-    if labelled and across.labels != tuple(range(len(used))):
-        place = {str(label): i for i, label in enumerate(across.labels)}
+    if along or (labelled and across.labels != tuple(range(len(used)))):
         for label in table.column_labels:
             if str(label) not in place:
                 raise InputError(f"The table has no level {label!r}.")

@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 from numpy.typing import ArrayLike
 
+from hgr.association.crosstab import as_crosstab
 from hgr.base.arrays import Floats
 from hgr.errors import InputError
 
@@ -15,6 +16,8 @@ MAX_ENTRIES = 50_000_000
 
 def as_joint(values: ArrayLike) -> Floats:
     """Probabilities or counts, checked and scaled to sum to 1."""
+    if hasattr(type(values), "columns"):
+        values = as_crosstab(values)
     try:
         array = np.asarray(values.toarray() if hasattr(values, "toarray") else values)
         if array.dtype.kind in "cUSMm":

@@ -4,14 +4,14 @@ import math
 import time
 import warnings
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
-from hgr.association.crosstab import Crosstab
+from hgr.association.crosstab import Crosstab, as_crosstab, dense, holds_rows
 from hgr.base.arrays import Floats, blocks_of, offsets_of
 from hgr.base.linalg import fixed_signs
 from hgr.base.text import unit_name
@@ -22,12 +22,11 @@ from hgr.core.marginals import Marginals
 from hgr.core.schema import MAX_REPEATED_VALUES, MIN_ROWS, Column
 from hgr.errors import ConvergenceWarning, InputError
 from hgr.information.completion import Completion, least_trace
-from hgr.information.denoise import sample_blocks
+from hgr.information.denoise import Estimate, estimate_blocks, sample_blocks
 from hgr.information.distributions import as_joint, marginal, nats_per_unit, pairwise_joint
 from hgr.information.mixtures import LocalAuxiliary
-from hgr.io.sources import names_files
 from hgr.multiview.features import make_features
-from hgr.prepare.inputs import open_data
+from hgr.prepare.inputs import Groups, open_data
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,9 +41,11 @@ class LocalInformation:
 
     `modes` splits the value by mode; for two variables these are the singular values of B.
     `features` holds each variable's tilts (levels x modes), so that P(x | ±w) = P(x) (1 ± tilt).
-    `epsilon` is the root of the sum of χ² divergences over all pairs. `pairwise_distance` is
-    the total variation between a given joint and the one that its pairs imply; eq. 42 is the
-    ε-common information only where that is 0.
+    `epsilon` is the root of the joint's χ² divergence from independence; from rows or marginals,
+    of the part that pairs show. `pairwise_distance` is the total variation between a given joint
+    and the one that its pairs imply; eq. 42 is the ε-common information only where that is 0.
+    An estimate from a sample has an `interval` of about 95%, and its `lower` bounds the solver's
+    error only.
     """
 
     value: float
@@ -60,6 +61,7 @@ class LocalInformation:
     pairwise_distance: float | None = None
     n: float | None = None
     notes: tuple[str, ...] = ()
+    interval: tuple[float, float] | None = None
 
     @property
     def sub_epsilon(self) -> float:
@@ -68,6 +70,11 @@ class LocalInformation:
 
     def is_dependent(self, epsilon: float) -> bool:
         """Whether the joint lies within ε of independence in χ² (Definition 3)."""
+        if self.epsilon <= epsilon and self.pairwise_distance is None and len(self.names) > 2:
+            raise InputError(
+                "The pairs lie within ε of independence, but only the joint can tell whether all "
+                "the variables do: pass it as an array with an axis for each."
+            )
         return self.epsilon <= epsilon
 
     def is_sub_dependent(self, epsilon: float) -> bool:
@@ -124,9 +131,14 @@ class LocalInformation:
         return plot_local_modes(self)
 
     def __repr__(self) -> str:
+        if self.interval is None:
+            value, doubt = f"{self.value:.6f}", f"dual bound {self.lower:.6f}"
+        else:
+            value = f"about {self.value:.3g}"
+            doubt = "an estimate; 95% interval {:.3g} to {:.3g}".format(*self.interval)
         lines = [
-            f"Local common information of {len(self.names)} variables: {self.value:.6f} "
-            f"{unit_name(self.base)} in {len(self.modes)} modes (dual bound {self.lower:.6f})"
+            f"Local common information of {len(self.names)} variables: {value} "
+            f"{unit_name(self.base)} in {len(self.modes)} modes ({doubt})"
         ]
         if not self.exists:
             lines.append(
@@ -146,7 +158,7 @@ def local_common_information(
     *,
     base: float | None = None,
     joint: bool | None = None,
-    estimate: bool = True,
+    estimate: bool | None = None,
     weights: Weights = None,
     types: Types | None = None,
     tolerance: float = 1e-9,
@@ -154,21 +166,23 @@ def local_common_information(
 ) -> LocalInformation:
     """The ε-common information of two or more variables, in nats or with `base=2` in bits.
 
-    An array is a joint distribution, of probabilities or counts, and is taken as exact. A frame
-    or `Marginals` is a sample of rows, whose sampling noise is removed unless `estimate` is False.
-    `joint` overrides that reading. For three or more variables the solver stops at a relative gap
+    Rows, `Marginals` and a `crosstab` are samples, whose noise is removed. Any other table of
+    probabilities or counts is taken as exact. `estimate` overrides that, and `joint` says whether
+    the source is a table or rows. For three or more variables the solver stops at a relative gap
     of `tolerance`, or after `time_limit` seconds.
     """
     nats_per_unit(base)
     if not (tolerance > 0 and time_limit > 0):
         raise InputError("The tolerance and the time limit must be positive.")
     solver = _Solver(base, tolerance, time.monotonic() + time_limit)
-    if not (_is_joint(source) if joint is None else joint):
-        result = _of_sample(source, estimate, weights, types, solver)
+    if joint is None and (weights is not None or types) and hasattr(type(source), "columns"):
+        joint = False
+    if holds_rows(source, joint):
+        result = _of_sample(source, estimate is not False, weights, types, solver)
     elif weights is not None or types:
         raise InputError("Weights and types apply to rows, and this is a joint distribution.")
     else:
-        result = _of_joint(source, solver)
+        result = _of_table(source, estimate, solver)
     if not result.converged:
         warnings.warn(
             f"The solver stopped before it converged; the value is between {result.lower:.6g} "
@@ -179,20 +193,6 @@ def local_common_information(
     return result
 
 
-def _is_joint(source: Any) -> bool:
-    named = isinstance(source, Marginals | dict | pl.LazyFrame) or hasattr(type(source), "columns")
-    if named or names_files(source):
-        return False
-    if isinstance(source, np.ndarray) and source.ndim == 2:
-        tall = len(source) >= max(100, 10 * source.shape[1])
-        if tall and not (source.dtype.kind == "f" and math.isclose(source.sum(), 1, rel_tol=1e-4)):
-            raise InputError(
-                f"An array of shape {source.shape} could be counts or rows of data: "
-                "pass joint=True or joint=False."
-            )
-    return True
-
-
 @dataclass(frozen=True)
 class _Solver:
     base: float | None
@@ -200,10 +200,11 @@ class _Solver:
     deadline: float
 
     def solve(
-        self, between: Floats, bases: list[Floats], marginals: list[Floats]
+        self, blocks: Floats | Estimate, bases: list[Floats], marginals: list[Floats]
     ) -> LocalInformation:
         """From B's off-diagonal blocks in the coordinates of `bases` (levels x features)."""
         sizes = [features.shape[1] for features in bases]
+        between = blocks.cleaned if isinstance(blocks, Estimate) else blocks
         between = np.where(np.abs(between) < _ROUNDING, 0, between)
         if np.count_nonzero(sizes) == 2:
             found = _two_variables(between, next(size for size in sizes if size))
@@ -214,6 +215,10 @@ class _Solver:
         tilts = [features @ part for features, part in zip(bases, parts, strict=True)]
         signs = fixed_signs(np.vstack(tilts))
         unit = nats_per_unit(self.base)
+        interval = None
+        if isinstance(blocks, Estimate):
+            low, high = blocks.interval(found.upper, found.factor)
+            interval = (low / unit, high / unit)
         return LocalInformation(
             value=found.upper / unit,
             lower=found.lower / unit,
@@ -225,6 +230,7 @@ class _Solver:
             features=tuple(tilt * signs for tilt in tilts),
             converged=found.converged,
             base=self.base,
+            interval=interval,
         )
 
 
@@ -236,10 +242,32 @@ def _two_variables(between: Floats, split: int) -> Completion:
     return Completion(factor, float(values[kept].sum()), float(values[kept].sum()), True)
 
 
-def _of_joint(source: Any, solver: _Solver) -> LocalInformation:
+def _of_table(source: Any, estimate: bool | None, solver: _Solver) -> LocalInformation:
+    counted = isinstance(source, Crosstab)
+    if hasattr(type(source), "columns"):
+        source = as_crosstab(source)
     _check_levels(sum(getattr(source, "shape", ())))
     joint = as_joint(source)
     _check_levels(sum(joint.shape))
+    levels: tuple[tuple[Label, ...], ...] = tuple(tuple(range(size)) for size in joint.shape)
+    if isinstance(source, Crosstab):
+        levels, source = (source.row_labels, source.column_labels), source.counts
+    if not (counted if estimate is None else estimate):
+        return replace(_of_joint(joint, solver), levels=levels)
+    counts = dense(source) if hasattr(source, "toarray") else np.asarray(source)
+    cells = np.nonzero(counts)
+    if counts.sum() < 2:
+        raise InputError("An estimate needs counts, not probabilities: pass estimate=False.")
+    rows = {
+        f"x{j}": np.array(own)[cell]
+        for j, (own, cell) in enumerate(zip(levels, cells, strict=True))
+    }
+    # Whole counts are so many rows. Other weights are no sample size, so `prepare` rescales them.
+    groups: Groups = None if (counts % 1).any() else False
+    return _of_sample(rows, True, counts[cells], None, solver, groups)
+
+
+def _of_joint(joint: Floats, solver: _Solver) -> LocalInformation:
     marginals = [marginal(joint, axis) for axis in range(joint.ndim)]
     bases = [basis(Column("", "categorical"), masses) for masses in marginals]
     starts = offsets_of([features.shape[1] for features in bases])
@@ -253,13 +281,21 @@ def _of_joint(source: Any, solver: _Solver) -> LocalInformation:
             lifts[i, j] = bases[i] @ block @ bases[j].T
     distance = np.abs(joint - pairwise_joint(marginals, lifts)).sum() / 2 if lifts else 0
     result = solver.solve(between + between.T, bases, marginals)
-    if isinstance(source, Crosstab):
-        result = replace(result, levels=(source.row_labels, source.column_labels))
-    return replace(result, pairwise_distance=float(distance))
+    product = reduce(np.multiply.outer, marginals)
+    excess = np.divide(joint - product, np.sqrt(product), out=product, where=product > 0)
+    epsilon = float(np.linalg.norm(excess))
+    return replace(
+        result, epsilon=epsilon if epsilon > _ROUNDING else 0.0, pairwise_distance=float(distance)
+    )
 
 
 def _of_sample(
-    source: Any, estimate: bool, weights: Weights, types: Types | None, solver: _Solver
+    source: Any,
+    estimate: bool,
+    weights: Weights,
+    types: Types | None,
+    solver: _Solver,
+    groups: Groups = None,
 ) -> LocalInformation:
     data = open_data(source, types)
     data = data if isinstance(data, Marginals) else as_table(data)
@@ -276,6 +312,7 @@ def _of_sample(
         MIN_ROWS if estimate else 0,
         weights,
         types,
+        groups,
     )
     _check_levels(len(features.view_of))
     counted = features.source
@@ -288,7 +325,8 @@ def _of_sample(
         levels.append(tuple(column.labels[code] for code in seen))
     if len(np.unique(features.view_of)) < 2:
         raise InputError(f"Fewer than two columns vary. {notes[0]}")
-    result = solver.solve(sample_blocks(features, denoise=estimate), bases, marginals)
+    blocks = estimate_blocks(features) if estimate else sample_blocks(features)[0]
+    result = solver.solve(blocks, bases, marginals)
     return replace(
         result, names=counted.names, levels=tuple(levels), n=counted.n, notes=tuple(notes)
     )

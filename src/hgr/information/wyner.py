@@ -3,22 +3,27 @@
 import math
 import time
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from numpy.typing import ArrayLike
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from hgr.association.crosstab import holds_rows
 from hgr.base.arrays import Floats, Ints
 from hgr.base.text import unit_name
+from hgr.core.frames import Label, as_labels, as_table
+from hgr.core.marginals import Marginals
+from hgr.core.schema import label_order
 from hgr.errors import ConvergenceWarning, InputError
 from hgr.information.distributions import as_joint, entropy, marginal, nats_per_unit, unfold
 from hgr.information.exchange import Exchange
 from hgr.information.mixtures import Mixture, anneal, join, slices
 from hgr.information.products import AFFORDABLE_SLACK, dimension, largest_profit
+from hgr.prepare.inputs import open_data
 
 MAX_CELLS = 100_000
 _MAX_EXCHANGE_CELLS, _MAX_EXCHANGE_LEVELS = 1024, 256
@@ -30,7 +35,9 @@ class WynerInformation:
     """`lower <= C <= upper`, always.
 
     `upper` is I(W; X) of `auxiliary`, a mixture that equals the joint. `converged` says that the
-    search ended because it could not improve on that mixture, and not for lack of time.
+    search ended because it could not improve on that mixture, and not for lack of time. With
+    `given`, W also holds the given variables' values, and `upper` is I(W; X | them). From rows,
+    `n` counts the complete ones, and `levels` has the labels along each column's axis.
     """
 
     upper: float
@@ -38,6 +45,8 @@ class WynerInformation:
     auxiliary: Mixture
     converged: bool
     base: float | None
+    n: int | None = None
+    levels: dict[str, tuple[Label, ...]] | None = None
 
     @property
     def gap(self) -> float:
@@ -63,6 +72,7 @@ class WynerInformation:
             f"Wyner common information: at most {self.upper:.6f} {unit_name(self.base)}, reached "
             f"by a W of {len(self.weights)} values, and proved at least {self.lower:.6f}"
             + ("" if self.converged else " (not converged)")
+            + (f"\nThis is for the table of {self.n:,} rows, noise included." if self.n else "")
         )
 
 
@@ -73,30 +83,39 @@ class _Bounds(NamedTuple):
 
 
 def wyner(
-    pmf: ArrayLike,
+    pmf: Any,
     *,
+    given: int | str | Sequence[int | str] | None = None,
+    joint: bool | None = None,
     base: float | None = None,
     tolerance: float | None = None,
     time_limit: float = 20.0,
 ) -> WynerInformation:
     """The least I(W; X_1, ..., X_d) over all W that make the variables independent.
 
-    `pmf` holds probabilities or counts, with an axis for each variable. Results are in nats, or
-    bits with `base=2`. The proof of the lower bound aims at a gap of `tolerance` nats: by default
-    1e-8 for an alphabet of two values, up to 1e-2 for six. After about `time_limit` seconds the
-    bounds found so far are returned.
+    `pmf` holds probabilities or counts, with an axis for each variable. Rows are counted first, and
+    `joint` says which was passed where that is unclear. `given` names axes or columns Z, for the
+    conditional common information: the least I(W; X | Z) with the rest independent given W and Z.
+
+    Results are in nats, or bits with `base=2`. The proof of the lower bound aims at a gap of
+    `tolerance` nats: by default 1e-8 for an alphabet of two values, up to 1e-2 for six. After about
+    `time_limit` seconds the bounds found so far are returned.
     """
-    if (
-        math.prod(getattr(pmf, "shape", ())) > MAX_CELLS
-        or (joint := as_joint(pmf)).size > MAX_CELLS
-    ):
-        raise InputError(f"Exact common information is limited to {MAX_CELLS:,} cells.")
+    n, levels = None, None
+    if holds_rows(pmf, joint):
+        pmf, levels = _counted(pmf)
+        n = int(pmf.sum())
+    _check_cells(getattr(pmf, "shape", ()))
+    masses = as_joint(pmf)
+    _check_cells(masses.shape)
+    axes = _given_axes(given, masses.ndim, list(levels or ()))
     if not ((tolerance is None or tolerance > 0) and 0 < time_limit < math.inf):
         raise InputError("The tolerance and the time limit must be positive and finite.")
     unit = nats_per_unit(base)
-    mixture, lower, converged = _solve(joint, tolerance, time.monotonic() + time_limit)
-    upper = max(entropy(joint) - mixture.conditional_entropy, 0.0)
-    lower = min(max(lower, 0.0), upper)  # only rounding can cross them
+    mixture, lower, converged = _solve(masses, tolerance, time.monotonic() + time_limit, axes)
+    known = entropy(marginal(masses, *axes)) if axes else 0.0
+    upper = max(entropy(masses) - mixture.conditional_entropy - known, 0.0)
+    lower = min(max(lower - known, 0.0), upper)  # only rounding can cross them
     converged = converged or upper - lower < 1e-5 * upper + 1e-12
     if not converged:
         warnings.warn(
@@ -105,12 +124,68 @@ def wyner(
             ConvergenceWarning,
             stacklevel=2,
         )
-    return WynerInformation(upper / unit, lower / unit, mixture, converged, base)
+    return WynerInformation(upper / unit, lower / unit, mixture, converged, base, n, levels)
 
 
-def _solve(joint: Floats, tolerance: float | None, deadline: float) -> _Bounds:
-    """W must tell the blocks apart, so C is their entropy plus the mean of their own C."""
-    blocks = sorted(_blocks(joint), key=lambda block: block[0].size)
+def _check_cells(shape: Sequence[int]) -> None:
+    if math.prod(shape) > MAX_CELLS:
+        raise InputError(f"Wyner's common information is limited to {MAX_CELLS:,} cells.")
+
+
+def _counted(source: Any) -> tuple[Floats, dict[str, tuple[Label, ...]]]:
+    """The counts of the complete rows, with an axis for each column, and each axis's labels."""
+    data = open_data(source, None)
+    if isinstance(data, Marginals):
+        raise InputError("Wyner's common information needs a joint or rows, and not marginals.")
+    table, levels, codes = as_table(data), dict[str, tuple[Label, ...]](), []
+    for name in table.names:
+        column = as_labels(table.column(name))
+        levels[name] = tuple(sorted(column.names, key=label_order))
+        _check_cells(shape := [len(own) for own in levels.values()])
+        place = {label: i for i, label in enumerate(levels[name])}
+        codes.append(np.array([*(place[label] for label in column.names), -1])[column.index])
+    if len(codes) < 2:
+        raise InputError(f"Common information needs at least two columns, not {len(codes)}.")
+    complete = np.array(codes)[:, np.min(codes, axis=0) >= 0]
+    if not complete.size:
+        raise InputError("No row has a value in every column.")
+    counts = np.zeros(shape)
+    np.add.at(counts, tuple(complete), 1)
+    return counts, levels
+
+
+def _given_axes(
+    given: int | str | Sequence[int | str] | None, ndim: int, names: list[str]
+) -> list[int]:
+    axes = set()
+    for one in () if given is None else [given] if np.ndim(given) == 0 else np.array(given, object):
+        if isinstance(one, str) and one in names:
+            axes.add(names.index(one))
+        elif isinstance(one, int | np.integer) and -ndim <= one < ndim:
+            axes.add(int(one) % ndim)
+        else:
+            raise InputError(f"given must name columns or axes from 0 to {ndim - 1}, not {one!r}.")
+    if ndim - len(axes) < 2:
+        raise InputError("Common information needs at least two variables besides the given ones.")
+    return sorted(axes)
+
+
+def _solve(
+    joint: Floats, tolerance: float | None, deadline: float, given: Sequence[int] = ()
+) -> _Bounds:
+    """W must tell the blocks apart, so C is their entropy plus the mean of their own C.
+
+    Each value of the `given` axes has blocks of its own.
+    """
+    blocks = []
+    for values in np.argwhere(marginal(joint, *given)):
+        at = dict(zip(given, values, strict=True))
+        cut = tuple(slice(at[a], at[a] + 1) if a in at else slice(None) for a in range(joint.ndim))
+        for block, spreads in _blocks(joint[cut]):
+            for axis, level in at.items():
+                spreads[axis] = coo_array(([1.0], ([0], [level])), (1, joint.shape[axis]))
+            blocks.append((block, spreads))
+    blocks.sort(key=lambda block: block[0].size)
     masses = np.array([block.sum() for block, _ in blocks])
     lower, converged, weights, factors = entropy(masses), True, [], []
     for number, (mass, (block, spreads)) in enumerate(zip(masses, blocks, strict=True)):
