@@ -17,7 +17,7 @@ _ROUNDS = 40
 # Tracy-Widom units: luck passes the first about 0.2% of the time. Once there is a factor, a missed
 # mode costs as much as a false one.
 _FIRST_MARGIN, _LATER_MARGIN = 3.0, 0.5
-_FIRST_ERRORS, _LATER_ERRORS = 3.5, 2.5  # the same in standard errors, for the squares left over
+_FIRST_ERRORS, _LATER_ERRORS = 4.5, 2.5  # the same in standard errors, for the squares left over
 
 
 class Shared(NamedTuple):
