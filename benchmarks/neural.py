@@ -1,6 +1,6 @@
 """The neural losses, a training step and the estimator, beside cca-zoo and plain PyTorch.
 
-python -m benchmarks.neural [loss] [step] [estimator] [interfaces]
+python -m benchmarks.neural [loss] [step] [estimator] [interfaces] [penalty]
 """
 
 import itertools
@@ -11,13 +11,21 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import torch
 from torch import nn
 
 import hgr
-from benchmarks.harness import HGR, command_seconds, run_jobs, seconds, show
-from hgr.nn import BatchedMLP, CommonInformationLoss, NeuralCommonFeatures, h_score, patch_views
+from benchmarks.harness import DATA, HGR, command_seconds, run_jobs, seconds, show
+from hgr.nn import (
+    BatchedMLP,
+    CommonInformationLoss,
+    DependencePenalty,
+    NeuralCommonFeatures,
+    h_score,
+    patch_views,
+)
 
 PEER_MODELS = ("DCCAEY", "DMCCA", "DGCCA", "DCCANOI", "DCCASDL", "BarlowTwins", "VICReg", "LeJEPA")
 # Far behind the fastest at 64 views, where they would take most of the run.
@@ -147,8 +155,64 @@ def interfaces() -> None:
         row("`hgr common --neural`, 344 x 8", command_seconds(*HGR, "common", table, "--neural"))
 
 
+def adult(attribute: str) -> list[list[torch.Tensor]]:
+    """Inputs, income and the attribute, for the published training and test rows."""
+    frame = pd.read_csv(DATA / "uci" / "adult.csv.gz")
+    inputs = pd.get_dummies(frame.drop(columns=["class", "split", "fnlwgt"])).astype("float32")
+    protected = frame[attribute] if attribute == "age" else pd.factorize(frame[attribute])[0]
+    parts = (inputs - inputs.mean()) / inputs.std(), frame["class"] == ">50K", protected
+    tensors = [torch.tensor(np.array(part, np.float32)) for part in parts]
+    train = torch.tensor((frame["split"] == "train").to_numpy())
+    return [[tensor[rows] for tensor in tensors] for rows in (train, ~train)]
+
+
+def penalised(data, measure, weight: float, seed: int, steps: int = 400) -> tuple[float, ...]:
+    """Test accuracy, the test scores' maximal correlation with the attribute, and ms a step."""
+    (X, y, protected), (X_test, y_test, protected_test) = data
+    torch.manual_seed(seed)
+    network = nn.Sequential(nn.Linear(X.shape[1], 64), nn.ReLU(), nn.Linear(64, 1), nn.Flatten(0))
+    optimiser = torch.optim.Adam(network.parameters(), 1e-2)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
+    start = time.process_time()
+    for rows in torch.randint(len(X), (steps, 512)):
+        scores = network(X[rows])
+        value = nn.functional.binary_cross_entropy_with_logits(scores, y[rows])
+        optimiser.zero_grad()
+        (value + weight * measure(scores, protected[rows]) if weight else value).backward()
+        optimiser.step()
+        schedule.step()
+    taken = (time.process_time() - start) / steps * 1000
+    scores = network(X_test).detach()
+    left = hgr.correlation(scores.numpy(), protected_test.numpy()).value
+    return float(((scores > 0) == y_test).float().mean()), left, taken
+
+
+def penalty(
+    attributes=("age", "sex"),
+    methods=("hgr", "sk", "kde", "dk", "nn"),
+    weights=(0, 0.15, 0.25, 0.35, 0.5, 1, 2),
+    seeds=range(5),
+) -> None:
+    """Accuracy against the dependence left on adult, beside each of maxcorr's indicators."""
+    import maxcorr
+
+    for attribute in attributes:
+        data = adult(attribute)
+        for method, weight in itertools.product(methods, weights):
+            runs = []
+            for seed in seeds:
+                ours = method == "hgr"
+                measure = DependencePenalty() if ours else maxcorr.hgr(method, "torch").compute
+                runs.append(penalised(data, measure, weight, seed))
+            accuracy, left, taken = np.mean(runs, axis=0)
+            print(
+                f"{attribute}, {method} x {weight}: {accuracy:.2%}, {left:.3f}, {taken:.1f} ms",
+                flush=True,
+            )
+
+
 def main() -> None:
-    run_jobs(loss, step, estimator, interfaces)
+    run_jobs(loss, step, estimator, interfaces, penalty)
 
 
 if __name__ == "__main__":
