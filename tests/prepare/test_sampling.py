@@ -297,3 +297,12 @@ def test_a_fit_gives_little_effect_to_what_only_tells_the_units_apart(random):
         hgr.fit(frame, "y", groups=groups).predict(new).std() for groups in (None, False)
     )
     assert careful < 0.4 < naive
+
+
+def test_a_rare_class_and_free_text_hide_no_predictor(random):
+    frame = noise(random, 8000, 4)
+    purpose = np.digitize(0.35 * frame["x0"] + random.normal(size=8000), [-1, 0, 0.8, 1.6])
+    purpose[:10] = 9
+    text = random.zipf(1.25, 8000).astype(str)
+    found = hgr.select(frame.with_columns(title=text), purpose.astype(str))
+    assert found.columns == ["x0"] and found.correlation == pytest.approx(0.32, abs=0.03)
