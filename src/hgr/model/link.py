@@ -56,7 +56,8 @@ def link_from_rows(held_out: Floats, labels: Ints, weights: Floats) -> Link:
         return weights @ normaliser - observed @ point, gradient, np.linalg.solve(hessian, gradient)
 
     point, _ = minimise(evaluate, np.append(3.0, np.log(shares) - 3 * shares), 1e-4, "The link")
-    return Link(point[0] * np.eye(classes), point[1:])
+    # The likelihood is flat in what the biases share, so rounding alone would set it.
+    return Link(point[0] * np.eye(classes), point[1:] - point[1:].mean())
 
 
 def softmax_and_log_sum(logits: Floats) -> tuple[Floats, Floats]:
