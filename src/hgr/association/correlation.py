@@ -8,20 +8,25 @@ import numpy as np
 import polars as pl
 
 from hgr.association.estimate import estimate_one, why_no_estimate, why_not_estimable
+from hgr.association.events import SharedEvent, describe_levels, find_event
 from hgr.association.evidence import PairEvidence
+from hgr.association.information import directions, share_of_pairs
 from hgr.association.kernel import LOWER, P_VALUE, ROWS, UPPER, VALUE
 from hgr.association.modes import modes
 from hgr.base.arrays import Array, Floats
 from hgr.base.linalg import fixed_signs
 from hgr.base.text import p_text, text_table
+from hgr.core.design import TableDesign
 from hgr.core.encoding import Types, codes_of
 from hgr.core.frames import Label, Vector, read_column, take_rows
 from hgr.core.marginals import Pairwise
-from hgr.core.schema import Column
+from hgr.core.schema import Column, Schema
 from hgr.prepare.inputs import prepare
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_MAY_TIE = 0.9  # below this, the second mode of a smooth relation is well under the first
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +68,7 @@ class Correlation:
     counts: Floats  # f's levels by g's
     reason: str | None = None
     notes: tuple[str, ...] = ()
+    design_effect: float = 1.0  # how many of the counted rows are worth an independent one
 
     @cached_property
     def plug_in(self) -> float:
@@ -70,6 +76,41 @@ class Correlation:
         if self.reason or min(self.counts.any(axis=1).sum(), self.counts.any(axis=0).sum()) < 2:
             return np.nan
         return float(modes(self.counts, 1).singular_values[0])
+
+    @cached_property
+    def _share(self) -> tuple[Floats, Floats]:
+        if not self.value > 0:
+            return np.array([self.value]), np.array([np.nan])
+        return share_of_pairs(self._design(self.counts), np.array([0]), np.array([1]), None)
+
+    def _design(self, counts: Floats) -> TableDesign:
+        """These counts of f's levels by g's, as a row for each cell."""
+        schema, cells = Schema((self.f.column, self.g.column)), np.nonzero(counts)
+        return TableDesign(schema, np.array(cells, np.uint16), counts[cells] / self.design_effect)
+
+    @property
+    def information(self) -> float:
+        """The mutual information in nats, beyond what chance gives. It is 0 where `value` is."""
+        return float(self._share[0][0])
+
+    @property
+    def direction(self) -> str | None:
+        """Either "rising" or "falling", if that is most of the relation of two ordered columns."""
+        return cast(str | None, directions(*self._share)[0])
+
+    @cached_property
+    def event(self) -> SharedEvent | None:
+        """The few rows that make the value, if much less is left without them."""
+        found = find_event(self.counts, self.f.scores, self.g.scores) if self.value > 0 else None
+        if found is None:
+            return None
+        rest = self._design(self.counts * np.outer(~found[0], ~found[1]))
+        without = float(np.nan_to_num(pair_of(rest, 0, 1).value))
+        x, y = map(
+            describe_levels, (self.f.column, self.g.column), found, (self.f.counts, self.g.counts)
+        )
+        rows = self.counts[np.ix_(*found)].sum() * self.n / self.counts.sum()
+        return SharedEvent(rows, x, y, without) if without < self.value - 0.2 else None
 
     def __float__(self) -> float:
         return self.value
@@ -80,6 +121,7 @@ class Correlation:
             {
                 "x": self.f.column.name, "y": self.g.column.name, "correlation": self.value,
                 "lower": lower, "upper": upper, "p_value": self.p_value, "n": self.n,
+                "information": self.information,
             }
         )  # fmt: skip
 
@@ -99,7 +141,8 @@ class Correlation:
         )
 
     def __repr__(self) -> str:
-        return "\n".join([f"Maximal correlation {self.summary()}", *self.notes])
+        event = [str(self.event)] if self.event else []
+        return "\n".join([f"Maximal correlation {self.summary()}", *event, *self.notes])
 
 
 def correlation(
@@ -143,6 +186,8 @@ def pair_of(source: Pairwise, i: int, j: int, evidence: PairEvidence | None = No
         own = (f"in {name!r}, {why}" for name, why in whys if why)
         reason = next(own, why_no_estimate(result[ROWS]))
     else:
+        if result[VALUE] > _MAY_TIE:
+            f, g = _plainest(counts, f, g, [source.schema[c].kind == "numeric" for c in (i, j)])
         sign = _sign(f, by_x) if source.schema[i].kind == "numeric" else fixed_signs(f[:, None])[0]
         f, g = sign * f, sign * g
     return Correlation(
@@ -154,7 +199,29 @@ def pair_of(source: Pairwise, i: int, j: int, evidence: PairEvidence | None = No
         Function(source.schema[j], g, by_y),
         counts,
         reason,
+        design_effect=evidence.of_groups(np.array([i]), np.array([j])).item() if evidence else 1.0,
     )
+
+
+def _plainest(counts: Floats, f: Floats, g: Floats, numeric: list[bool]) -> tuple[Floats, Floats]:
+    """Where modes tie, any mix of them serves. If a number's ranks do as well, they are taken."""
+    if not any(numeric):
+        return f, g
+    margins = counts.sum(axis=1), counts.sum(axis=0)
+    x, y = (own.cumsum() - own / 2 for own in margins)
+    # A label's score is the mean rank of its rows.
+    x = x if numeric[0] else counts @ y / margins[0].clip(min=1e-300)
+    y = y if numeric[1] else x @ counts / margins[1].clip(min=1e-300)
+    x, y, n = _standard(x, margins[0]), _standard(y, margins[1]), counts.sum()
+    as_good = abs(x @ counts @ y) > 0.99 * abs(f @ counts @ g)
+    if as_good and abs(margins[0] @ (x * f)) < 0.95 * n:
+        return x, y * np.sign(x @ counts @ y)
+    return f, g
+
+
+def _standard(scores: Floats, counts: Floats) -> Floats:
+    centred = (scores - np.average(scores, weights=counts)) * (counts > 0)
+    return centred / max(float(np.average(centred**2, weights=counts)) ** 0.5, 1e-300)
 
 
 def _sign(f: Floats, counts: Floats) -> float:

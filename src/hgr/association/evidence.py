@@ -39,6 +39,10 @@ class PairEvidence:
     def design(self) -> TableDesign:
         return self.effects.design
 
+    def of_groups(self, left: Ints, right: Ints) -> Floats:
+        """[left, right] design effects of the weights and the groups."""
+        return self.effects.of_groups(left, right, self.design.weights)
+
     def estimate(self, left: Ints, right: Ints, run: Estimator) -> Floats:
         """The results of a tile. `run` is called last for the values that are kept."""
         widths = [np.diff(self.design.offsets)[side] for side in (left, right)]
@@ -65,9 +69,7 @@ class PairEvidence:
         drift = self.effects.of_time(left, right)
         short = (drift < 1.2) | (rows >= ENOUGH_STEPS * drift)
         # Where the rows of a cluster follow each other, both effects are the same one.
-        drift = (drift / self.effects.of_groups(left, right, self.design.weights).clip(min=1)).clip(
-            min=1
-        )
+        drift = (drift / self.of_groups(left, right).clip(min=1)).clip(min=1)
         slowed = spread(np.where(short & (drift > _NEGLIGIBLE), drift, 1))
         # A few heavy rows give a weighted table long tails, so both must reject.
         floor = run((guard / slowed).round(9))[..., P_VALUE] if (singly & ~jointly).any() else 0

@@ -10,8 +10,9 @@ import polars as pl
 from hgr.association.correlation import Correlation, pair_of
 from hgr.association.estimate import estimate_all, why_no_estimate
 from hgr.association.evidence import PairEvidence
+from hgr.association.information import directions, share_of_pairs
 from hgr.association.kernel import LOWER, P_VALUE, ROWS, UPPER, VALUE
-from hgr.base.arrays import Floats
+from hgr.base.arrays import Bools, Floats
 from hgr.base.stats import LEVEL, holm
 from hgr.base.text import text_table
 from hgr.cluster import Client
@@ -20,6 +21,7 @@ from hgr.core.frames import Name
 from hgr.core.marginals import Pairwise
 from hgr.errors import InputError
 from hgr.prepare.inputs import Data, Groups, open_data, prepare
+from hgr.prepare.problem import Problem
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -59,21 +61,45 @@ class Dependence:
         i, j = map(self.source.schema.index, (x, y))
         return replace(pair_of(self.source, i, j, self.evidence), n=float(self.n[i, j]))
 
+    def _share(self, wanted: Bools) -> tuple[Floats, Floats]:
+        """Square arrays of information and of Spearman's correlation, with the wanted pairs filled
+        in. Each pair is counted again, once, when it is first wanted."""
+        information, spearman = self._shares
+        i, j = np.nonzero(np.triu(wanted & (self.values > 0) & np.isnan(information), 1))
+        if len(i):
+            found = share_of_pairs(self.source, i, j, self.evidence)
+            for square, own in zip((spearman, information), found[::-1], strict=True):
+                square[i, j] = square[j, i] = own
+        return information, spearman
+
+    @cached_property
+    def _shares(self) -> tuple[Floats, Floats]:
+        return np.where(self.values == 0, 0, np.nan), np.full(self.values.shape, np.nan)
+
+    @property
+    def information(self) -> Floats:
+        """The mutual information in nats, beyond what chance gives. The diagonal is NaN."""
+        return self._share(self.values > 0)[0]
+
     def to_frame(self, significant: bool = False) -> pl.DataFrame:
-        """A row a pair, strongest first; or only those whose adjusted p-value is under 5%."""
+        """A row a pair, by how much they share; or only those with an adjusted p-value under 5%."""
         wanted = self.adjusted_p_values < LEVEL if significant else np.ones_like(self.n, bool)
-        i, j = np.nonzero(np.triu(wanted, 1))
-        order = np.argsort(-self.values[i, j], kind="stable")
+        (information, spearman), (i, j) = self._share(wanted), np.nonzero(np.triu(wanted, 1))
+        order = np.lexsort((-self.values[i, j], -information[i, j].round(9)))
         i, j = i[order], j[order]
         names = pl.Series(self.source.names, dtype=pl.String)
         arrays = {
             "correlation": self.values, "lower": self.lower, "upper": self.upper,
             "p_value": self.p_values, "adjusted_p_value": self.adjusted_p_values, "n": self.n,
+            "information": information,
         }  # fmt: skip
         columns = {name: array[i, j] for name, array in arrays.items()}
         if not (columns["n"] % 1).any():
             columns["n"] = columns["n"].astype(np.int64)
-        return pl.DataFrame({"x": names.gather(i), "y": names.gather(j), **columns})
+        ways = directions(columns["information"], spearman[i, j])
+        return pl.DataFrame(
+            {"x": names.gather(i), "y": names.gather(j), **columns, "direction": ways}
+        )
 
     def plot(self) -> "Figure":
         """A heat map, with related columns side by side."""
@@ -89,7 +115,8 @@ class Dependence:
     def __repr__(self) -> str:
         lines, found = [self.summary(), *self.notes], self.to_frame(significant=True)
         if found.height:
-            lines.append(text_table(pl.DataFrame([c for c in found if c.name != "p_value"]), 10))
+            shown = "x", "y", "information", "direction", "correlation", "lower", "upper", "n"
+            lines.append(text_table(pl.DataFrame([found[name] for name in shown]), 10))
         if self.left_out:
             left_out = {"left out": [*map(str, self.left_out)], "why": [*self.left_out.values()]}
             lines.append(text_table(pl.DataFrame(left_out), 10))
@@ -115,7 +142,11 @@ def dependence(
     """
     opened = open_data(data, types, client)
     _check_columns(len(opened.names) - list((types or {}).values()).count("ignore"))
-    problem = prepare(opened, weights=weights, groups=groups, types=types, min_count=0)
+    return dependence_of(prepare(opened, weights=weights, groups=groups, types=types, min_count=0))
+
+
+def dependence_of(problem: Problem) -> Dependence:
+    """`dependence` of a problem that was prepared with no target, and with no label pooled."""
     source, evidence = problem.source, PairEvidence.of(problem)
     if len(source.names) < 2:
         raise InputError(f"Dependence needs two columns, and there is only {source.names[0]!r}.")
