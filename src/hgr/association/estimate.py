@@ -1,5 +1,6 @@
 """The sample estimate for any set of pairs, a tile of columns at a time."""
 
+from collections.abc import Iterator
 from functools import partial
 from statistics import NormalDist
 
@@ -16,6 +17,7 @@ from hgr.core.marginals import Pairwise
 
 _TILE_LEVELS = 512  # a tile's counts stay in cache
 _TILE_VISITS = 100_000_000  # and counting them stays short enough for Ctrl-C
+_STRIP_CELLS, _STRIP_VISITS = 1 << 20, 20_000_000
 
 
 def estimate_all(
@@ -126,3 +128,29 @@ def _estimate_tile(
         functions,
     )
     return out
+
+
+def estimate_listed(source: Pairwise, left: Ints, right: Ints) -> Floats:
+    """(fields, pairs) results for a list of pairs of independent rows."""
+    shapes = {j: shapes_of(source, j) for j in np.union1d(left, right).tolist()}
+    out = np.empty((ROWS + 1, len(left)))
+
+    def fill(places: Ints) -> None:
+        i, partners = left[places[:1]], right[places]
+        counts = source.counts(i, partners)
+        out[:, places] = _estimate_tile(source, shapes, i, partners, np.empty(0), False, counts)[
+            0
+        ].T
+
+    with one_blas_thread():
+        thread_map(fill, strips(source, left, right), progress="Estimating pairs")
+    return out
+
+
+def strips(source: Pairwise, left: Ints, right: Ints) -> Iterator[Ints]:
+    """Places in a list of pairs, in runs that share their left column and are quick to count."""
+    order, widths = np.argsort(left, kind="stable"), np.diff(source.offsets)
+    cells = (widths[left] * widths[right])[order] / _STRIP_CELLS
+    run = np.cumsum(cells.clip(min=getattr(source, "n_rows", 0) / _STRIP_VISITS)).astype(np.int64)
+    ends = np.flatnonzero(np.diff(left[order]) | np.diff(run)) + 1
+    yield from np.split(order, ends) if len(order) else ()

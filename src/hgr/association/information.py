@@ -5,19 +5,16 @@ information weighs each event by its rows, and so ranks pairs better.
 """
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
 
+from hgr.association.estimate import strips
 from hgr.association.evidence import PairEvidence
 from hgr.base.arrays import Bools, Floats, Ints, offsets_of
 from hgr.base.jit import kernel, subroutine
 from hgr.base.threads import thread_map
 from hgr.core.marginals import Pairwise
-
-_STRIP_CELLS = 1 << 20
-_STRIP_VISITS = 20_000_000
 
 
 def linfoot(information: Floats) -> Floats:
@@ -30,15 +27,6 @@ def directions(information: Floats, spearman: Floats) -> pl.Series:
     plain = spearman**2 > linfoot(information) ** 2 / 2
     signs = np.where(plain & (information > 0), np.sign(spearman), 0).astype(np.int64)
     return pl.Series([None, "rising", "falling"]).gather(signs % 3)
-
-
-def strips(source: Pairwise, left: Ints, right: Ints) -> Iterator[Ints]:
-    """Places in a list of pairs, in runs that share their left column and are quick to count."""
-    order, widths = np.argsort(left, kind="stable"), np.diff(source.offsets)
-    cells = (widths[left] * widths[right])[order] / _STRIP_CELLS
-    run = np.cumsum(cells.clip(min=getattr(source, "n_rows", 0) / _STRIP_VISITS)).astype(np.int64)
-    ends = np.flatnonzero(np.diff(left[order]) | np.diff(run)) + 1
-    yield from np.split(order, ends) if len(order) else ()
 
 
 def share_of_pairs(

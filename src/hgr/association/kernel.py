@@ -19,16 +19,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hgr.base.arrays import Array, Floats, Ints
+from hgr.base.arrays import Array, Bools, Floats, Ints
 from hgr.base.jit import kernel, subroutine
 from hgr.base.stats import LEVEL
 from hgr.core.schema import BINS
 
 VALUE, LOWER, UPPER, P_VALUE, ROWS = range(5)  # the fields of one pair's result
+# A resolution's rank, its sums of squared and cubed leverage, and its factor in the variance.
+Moments = tuple[float, float, float, float]
 SHAPES = 32  # the most smooth functions of one column
 _RARE = 5.0  # fewer rows than this cannot carry a mode of their own
 _POOL_UNDER = (2.0, _RARE, 15.0, 50.0, 150.0, 500.0)
-_MOST_RESOLUTIONS = 8
+MOST_RESOLUTIONS = 8
 # Undamped, the last thousandths below 1 would pay for any roughness, and no resolution could be
 # skipped: near copies of a number then take 3.6 times as long.
 _DAMPING = 0.85
@@ -77,6 +79,16 @@ class Side(NamedTuple):
     leverage: Floats  # (resolutions, groups): one row's weight in its own fitted value
     powers: Floats  # (resolutions, 2): the sums of squared and cubed leverage over rows
     numeric: bool
+
+
+class Resolutions(NamedTuple):
+    """Of many columns: (columns, resolutions) arrays as in `Side`, with 0 past the last."""
+
+    ranks: Ints
+    priors: Floats
+    powers: Floats
+    numeric: Bools
+    totals: Floats  # the rows that each column has
 
 
 class Tests(NamedTuple):
@@ -192,6 +204,11 @@ def _by_code(function: Floats, side: Side, out: Floats) -> None:
 # Resolutions
 
 
+@kernel
+def side_of(by_code: Floats, shapes: Floats, numeric: bool) -> Side:
+    return make_side(by_code, shapes, numeric)
+
+
 @subroutine
 def make_side(by_code: Floats, shapes: Floats, numeric: bool) -> Side:
     """The resolutions of a column with these counts. `shapes` are (codes, SHAPES) functions."""
@@ -205,9 +222,9 @@ def make_side(by_code: Floats, shapes: Floats, numeric: bool) -> Side:
     most = max(min(SHAPES, m - 1, max(int(n / 6), 1)), 0) if numeric else 0
     smooth = _orthonormal(shapes, most, by_code, group, counts)
 
-    start, stop = np.zeros(_MOST_RESOLUTIONS, np.int64), np.zeros(_MOST_RESOLUTIONS, np.int64)
-    rank, prior = np.zeros(_MOST_RESOLUTIONS, np.int64), np.zeros(_MOST_RESOLUTIONS)
-    leverage, mass = np.zeros((_MOST_RESOLUTIONS, m)), np.zeros(len(smooth) + 4 * m + 8)
+    start, stop = np.zeros(MOST_RESOLUTIONS, np.int64), np.zeros(MOST_RESOLUTIONS, np.int64)
+    rank, prior = np.zeros(MOST_RESOLUTIONS, np.int64), np.zeros(MOST_RESOLUTIONS)
+    leverage, mass = np.zeros((MOST_RESOLUTIONS, m)), np.zeros(len(smooth) + 4 * m + 8)
     r, end = 0, len(smooth)
     while 2**r <= len(smooth) and 2**r < m - 1:
         stop[r] = rank[r] = 2**r
@@ -405,52 +422,126 @@ def run_tests(table: Floats, matrix: Floats, x: Side, y: Side, n: float) -> Test
     for i in range(len(x.prior)):
         for j in range(len(y.prior)):
             energies[i, j] = energy_of(matrix, x.start[i], x.stop[i], y.start[j], y.stop[j])
-            found = _test(x, i, y, j, n, energies[i, j], own[i, j])
-            p_values[i, j], unbiased[i, j], errors[i, j] = found
+            sides = (
+                _moments(x.rank[i], x.powers[i, 0], x.powers[i, 1], n),
+                _moments(y.rank[j], y.powers[j, 0], y.powers[j, 1], n),
+            )
+            statistic, variance = _statistic(sides, n, energies[i, j], own[i, j])
+            unbiased[i, j], errors[i, j] = _unbiased(sides, statistic, variance)
+            counts = _may_count(statistic, variance, x.prior[i] * y.prior[j])
+            p_values[i, j] = _tail(sides, n, statistic, variance) if counts else 1.0
             weighted = p_values[i, j] / (x.prior[i] * y.prior[j])
             if weighted < p_value:
                 p_value, best = weighted, (i, j)
     if p_value < LEVEL and table.size <= 256:
         p_value = max(p_value, _table_probability(table, x, y, n))
     i, j = best[0] * x.numeric, best[1] * y.numeric  # of labels, the finest
-    squares = max(unbiased[i, j], 0)
-    ceiling = math.sqrt(squares + 2 * math.sqrt(errors[i, j] ** 2 + 4 * squares / n))
-    # Of a lone mode near 0, it is σ and not σ² whose error is normal.
-    ceiling = min(
-        max(ceiling, math.sqrt(max(unbiased[i, j] + 1 / n, 0)) + 1.96 / math.sqrt(n)), 1.0
-    )
+    ceiling = _ceiling(unbiased[i, j], errors[i, j], n)
     return Tests(p_values, energies, own, unbiased, errors, min(p_value, 1.0), best, ceiling)
 
 
-@subroutine
-def _test(
-    x: Side, i: int, y: Side, j: int, n: float, energy: float, own: float
-) -> tuple[float, float, float]:
-    """The p-value, an estimate of the sum of squared singular values, and its null standard error.
+@kernel
+def judge_pairs(
+    sums: Array, rows: Floats, columns: Resolutions, top: int, first: int, out: Floats
+) -> None:
+    """`run_tests` for a tile of the screen, whose results go on both sides of the diagonal.
 
-    Without its `own` part the energy has mean 0 and a known variance over permutations. A Beta
-    law is matched to those, to its third cumulant and to its greatest possible value.
+    `sums` is [left, right, energy or own part, resolution, resolution], times the squared `rows`.
     """
-    a, b = x.rank[i], y.rank[j]
-    (x2, x3), (y2, y3) = (x.powers[i, 0], x.powers[i, 1]), (y.powers[j, 0], y.powers[j, 1])
-    pairs, inflate = (n - 1) * (n - 2), n / (n - 2)
-    statistic = energy - inflate * own + a * b / pairs
-    top = max(a - inflate * x2 + a * a / pairs, 0) * max(b - inflate * y2 + b * b / pairs, 0)
-    if top < 1e-12:
-        return 1.0, 0.0, 1.0
-    variance, top = 2 * top / (n * (n - 3)), math.sqrt(top)
-    unbias = 1 / ((1 - x2 / a) * (1 - y2 / b))
-    p_value = 1.0
-    if x.prior[i] * y.prior[j] >= LEVEL or statistic**2 > 4 * variance:  # else it cannot count
-        # In a sparse table the statistic moves in jumps: step half of one back.
-        half_jump = 2 * (x2 - x3) * (y2 - y3) / n**2 / variance
-        triangles = 4 * max(a - 3 * x2 + 2 * x3, 0.1) * max(b - 3 * y2 + 2 * y3, 0.1) / n**3
-        skew = min(half_jump + triangles / variance, top / 3)
-        bottom = (top - skew) / (1 + skew * top / variance)
-        size, span = max(bottom * top / variance - 1, 0.1), bottom + top
-        place = (statistic - half_jump + bottom) / span
-        p_value = beta_tail(place, size * bottom / span, size * top / span)
-    return p_value, statistic * unbias, math.sqrt(variance) * unbias
+    ranks, priors, powers, numeric, totals = columns
+    scores = np.zeros((MOST_RESOLUTIONS, MOST_RESOLUTIONS, 2))
+    moments = [(0.0, 0.0, 0.0, 0.0)] * (2 * MOST_RESOLUTIONS)  # x's and y's in turn
+    for x in range(top, top + len(sums)):
+        for y in range(max(first, x + 1), first + sums.shape[1]):
+            n, own = rows[x - top, y - first], sums[x - top, y - first]
+            if not (ranks[x, 0] and ranks[y, 0]):
+                continue
+            if n < max(totals[x], totals[y], 8) / 2:  # then only the pair's own table can tell
+                out[P_VALUE, x, y] = out[P_VALUE, y, x] = 0
+                continue
+            for k in range(len(moments)):
+                c, r = (y if k % 2 else x), k // 2
+                moments[k] = _moments(ranks[c, r], powers[c, r, 0], powers[c, r, 1], n)
+            p_value, best, scale = math.inf, (0, 0), 1 / n**2
+            for i in range(MOST_RESOLUTIONS):
+                for j in range(MOST_RESOLUTIONS if ranks[x, i] else 0):
+                    if not ranks[y, j]:
+                        break
+                    sides, prior = (moments[2 * i], moments[2 * j + 1]), priors[x, i] * priors[y, j]
+                    energy, part = own[0, i, j], own[1, i, j]
+                    statistic, variance = _statistic(sides, n, energy * scale, part * scale)
+                    scores[i, j, 0], scores[i, j, 1] = statistic, variance
+                    if _may_count(statistic, variance, prior):
+                        weighted = _tail(sides, n, statistic, variance) / prior
+                        p_value, best = (
+                            (weighted, (i, j)) if weighted < p_value else (p_value, best)
+                        )
+            i, j = best[0] * numeric[x], best[1] * numeric[y]
+            sides = moments[2 * i], moments[2 * j + 1]
+            unbiased, error = _unbiased(sides, scores[i, j, 0], scores[i, j, 1])
+            for field, value in enumerate(
+                (0.0, 0.0, _ceiling(unbiased, error, n), min(p_value, 1.0))
+            ):
+                out[field, x, y] = out[field, y, x] = value
+
+
+@subroutine
+def _ceiling(unbiased: float, error: float, n: float) -> float:
+    """An upper limit for σ, from an estimate of Σσ² and its error under independence."""
+    squares = max(unbiased, 0.0)
+    ceiling = math.sqrt(squares + 2 * math.sqrt(error**2 + 4 * squares / n))
+    # Of a lone mode near 0, it is σ and not σ² whose error is normal.
+    return min(max(ceiling, math.sqrt(max(unbiased + 1 / n, 0.0)) + 1.96 / math.sqrt(n)), 1.0)
+
+
+@subroutine
+def _moments(rank: int, second: float, third: float, n: float) -> Moments:
+    spread = max(rank - n / (n - 2) * second + rank * rank / ((n - 1) * (n - 2)), 0.0)
+    return float(rank), second, third, spread
+
+
+@subroutine
+def _statistic(
+    sides: tuple[Moments, Moments], n: float, energy: float, own: float
+) -> tuple[float, float]:
+    """Without its `own` part the energy has mean 0, and this variance, over permutations."""
+    (a, _, _, x_spread), (b, _, _, y_spread) = sides
+    if x_spread * y_spread < 1e-12:
+        return 0.0, 0.0
+    statistic = energy - n / (n - 2) * own + a * b * (1 / ((n - 1) * (n - 2)))
+    return statistic, x_spread * y_spread * (2 / (n * (n - 3)))
+
+
+@subroutine
+def _may_count(statistic: float, variance: float, prior: float) -> bool:
+    """Whether a statistic's p-value could be under its `prior` share, or under the level."""
+    stands_out = statistic > 0 and (prior >= LEVEL or statistic**2 > 4 * variance)
+    return variance > 0 and (stands_out or prior > 0.3)
+
+
+@subroutine
+def _tail(sides: tuple[Moments, Moments], n: float, statistic: float, variance: float) -> float:
+    """The p-value, by a Beta law with the statistic's third cumulant and greatest value too."""
+    (a, x2, x3, x_spread), (b, y2, y3, y_spread) = sides
+    top = math.sqrt(x_spread * y_spread)
+    # In a sparse table the statistic moves in jumps: step half of one back.
+    half_jump = 2 * (x2 - x3) * (y2 - y3) / n**2 / variance
+    triangles = 4 * max(a - 3 * x2 + 2 * x3, 0.1) * max(b - 3 * y2 + 2 * y3, 0.1) / n**3
+    skew = min(half_jump + triangles / variance, top / 3)
+    bottom = (top - skew) / (1 + skew * top / variance)
+    size, span = max(bottom * top / variance - 1, 0.1), bottom + top
+    place = (statistic - half_jump + bottom) / span
+    return beta_tail(place, size * bottom / span, size * top / span)
+
+
+@subroutine
+def _unbiased(
+    sides: tuple[Moments, Moments], statistic: float, variance: float
+) -> tuple[float, float]:
+    """An estimate of Σσ², and its standard error under independence."""
+    (a, x2, _, _), (b, y2, _, _) = sides
+    scale = 1 / ((1 - x2 / a) * (1 - y2 / b))
+    return (statistic * scale, math.sqrt(variance) * scale) if variance else (0.0, 1.0)
 
 
 @subroutine

@@ -1,20 +1,22 @@
 """The maximal correlation of every pair of columns."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from hgr.association.all_pairs import AllPairs
 from hgr.association.correlation import Correlation, pair_of
-from hgr.association.estimate import estimate_all, why_no_estimate
+from hgr.association.estimate import why_no_estimate
 from hgr.association.evidence import PairEvidence
-from hgr.association.information import directions, share_of_pairs
+from hgr.association.information import directions
 from hgr.association.kernel import LOWER, P_VALUE, ROWS, UPPER, VALUE
-from hgr.base.arrays import Bools, Floats
+from hgr.base.arrays import Bools, Floats, Ints
+from hgr.base.display import Listing, Part, Tabular, left_out_listing
 from hgr.base.stats import LEVEL, holm
-from hgr.base.text import text_table
 from hgr.cluster import Client
 from hgr.core.encoding import Types, Weights
 from hgr.core.frames import Name
@@ -29,77 +31,99 @@ if TYPE_CHECKING:
 MAX_COLUMNS = 10_000  # the results then take 4 GB
 
 
-@dataclass(frozen=True, eq=False)
-class Dependence:
+class Ranked(NamedTuple):
+    left: Ints  # the positions of each row's two columns
+    right: Ints
+    frame: pl.DataFrame
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Dependence(Tabular):
     """Square arrays over `columns`, NaN where a pair has no estimate."""
 
     columns: list[Name]
-    values: Floats
-    lower: Floats
-    upper: Floats
-    p_values: Floats  # of each pair alone
     n: Floats  # the rows that have both values
     left_out: dict[Name, str]  # the columns that have no estimate at all, with the reason
     notes: tuple[str, ...]
-    source: Pairwise
-    evidence: PairEvidence | None
     total: float  # the number of rows, or their weight
+    _pairs: AllPairs
+
+    @property
+    def values(self) -> Floats:
+        return np.asarray(self._pairs.finished()[VALUE])
+
+    @property
+    def lower(self) -> Floats:
+        return np.asarray(self._pairs.finished()[LOWER])
+
+    @property
+    def upper(self) -> Floats:
+        return np.asarray(self._pairs.finished()[UPPER])
+
+    @property
+    def p_values(self) -> Floats:
+        """Of each pair alone."""
+        return np.asarray(self._pairs.finished()[P_VALUE])
+
+    @cached_property
+    def adjusted_p_values(self) -> Floats:
+        """The p-values adjusted for the number of pairs, by Holm's method."""
+        adjusted, above = self._pairs.results[P_VALUE].copy(), ~np.tri(len(self.n), dtype=bool)
+        adjusted[above] = adjusted.T[above] = holm(adjusted[above])
+        return adjusted
+
+    @property
+    def clear_values(self) -> Floats:
+        """`values`, with 0 for the pairs that chance could give among so many."""
+        return np.where(self.adjusted_p_values >= LEVEL, 0, self._pairs.results[VALUE])
+
+    @cached_property
+    def information(self) -> Floats:
+        """The mutual information in nats, beyond what chance gives. The diagonal is NaN."""
+        square, (i, j) = np.full(self.values.shape, np.nan), np.triu_indices(len(self.n), 1)
+        square[i, j] = square[j, i] = self._pairs.shares(i, j)[0]
+        return square
 
     @property
     def reasons(self) -> dict[Name, str]:
         return self.left_out
 
-    @cached_property
-    def adjusted_p_values(self) -> Floats:
-        """The p-values adjusted for the number of pairs, by Holm's method."""
-        adjusted, above = self.p_values.copy(), np.triu_indices(len(self.columns), 1)
-        adjusted[above] = adjusted.T[above] = holm(self.p_values[above])
-        return adjusted
+    @property
+    def source(self) -> Pairwise:
+        return self._pairs.source
+
+    @property
+    def units_named(self) -> set[str]:
+        """The columns whose labels each stand for one unit, and so are never shown."""
+        evidence = self._pairs.evidence
+        return evidence.effects.sampling.units_named if evidence else set()
 
     def pair(self, x: Name, y: Name) -> Correlation:
         """One pair in full, with its f and g, or with the reason why it has no estimate."""
         i, j = map(self.source.schema.index, (x, y))
-        return replace(pair_of(self.source, i, j, self.evidence), n=float(self.n[i, j]))
+        return replace(pair_of(self.source, i, j, self._pairs.evidence), n=float(self.n[i, j]))
 
-    def _share(self, wanted: Bools) -> tuple[Floats, Floats]:
-        """Square arrays of information and of Spearman's correlation, with the wanted pairs filled
-        in. Each pair is counted again, once, when it is first wanted."""
-        information, spearman = self._shares
-        i, j = np.nonzero(np.triu(wanted & (self.values > 0) & np.isnan(information), 1))
-        if len(i):
-            found = share_of_pairs(self.source, i, j, self.evidence)
-            for square, own in zip((spearman, information), found[::-1], strict=True):
-                square[i, j] = square[j, i] = own
-        return information, spearman
-
-    @cached_property
-    def _shares(self) -> tuple[Floats, Floats]:
-        return np.where(self.values == 0, 0, np.nan), np.full(self.values.shape, np.nan)
-
-    @property
-    def information(self) -> Floats:
-        """The mutual information in nats, beyond what chance gives. The diagonal is NaN."""
-        return self._share(self.values > 0)[0]
+    def ranked(self, among: Bools | bool = True, significant: bool = True) -> Ranked:
+        """Pairs by how much they share."""
+        results = self._pairs.results if significant else self._pairs.finished()
+        wanted = self.adjusted_p_values < LEVEL if significant else np.ones(self.n.shape, bool)
+        i, j = np.nonzero(np.triu(wanted & among, 1))
+        information, spearman = self._pairs.shares(i, j)
+        order = np.lexsort((-results[VALUE, i, j], -information.round(9)))
+        i, j, information = i[order], j[order], information[order]
+        rows, names = self.n[i, j], pl.Series(self.source.names, dtype=pl.String)
+        columns = {
+            "x": names.gather(i), "y": names.gather(j), "correlation": results[VALUE, i, j],
+            "lower": results[LOWER, i, j], "upper": results[UPPER, i, j],
+            "p_value": results[P_VALUE, i, j], "adjusted_p_value": self.adjusted_p_values[i, j],
+            "n": rows if (rows % 1).any() else rows.astype(np.int64), "information": information,
+            "direction": directions(information, spearman[order]),
+        }  # fmt: skip
+        return Ranked(i, j, pl.DataFrame(columns))
 
     def to_frame(self, significant: bool = False) -> pl.DataFrame:
         """A row a pair, by how much they share; or only those with an adjusted p-value under 5%."""
-        wanted = self.adjusted_p_values < LEVEL if significant else np.ones_like(self.n, bool)
-        (information, spearman), (i, j) = self._share(wanted), np.nonzero(np.triu(wanted, 1))
-        order = np.lexsort((-self.values[i, j], -information[i, j].round(9)))
-        i, j = i[order], j[order]
-        names = pl.Series(self.source.names, dtype=pl.String)
-        arrays = {
-            "correlation": self.values, "lower": self.lower, "upper": self.upper,
-            "p_value": self.p_values, "adjusted_p_value": self.adjusted_p_values, "n": self.n,
-            "information": information,
-        }  # fmt: skip
-        columns = {name: array[i, j] for name, array in arrays.items()}
-        if not (columns["n"] % 1).any():
-            columns["n"] = columns["n"].astype(np.int64)
-        ways = directions(columns["information"], spearman[i, j])
-        return pl.DataFrame(
-            {"x": names.gather(i), "y": names.gather(j), **columns, "direction": ways}
-        )
+        return self.ranked(significant=significant).frame
 
     def plot(self) -> "Figure":
         """A heat map, with related columns side by side."""
@@ -112,15 +136,12 @@ class Dependence:
         pairs = len(self.columns) * (len(self.columns) - 1) // 2
         return f"{related:,} of {pairs:,} pairs of columns are clearly related."
 
-    def __repr__(self) -> str:
-        lines, found = [self.summary(), *self.notes], self.to_frame(significant=True)
-        if found.height:
+    def _parts(self) -> Iterator[Part]:
+        yield from (self.summary(), *self.notes)
+        if (found := self.to_frame(significant=True)).height:
             shown = "x", "y", "information", "direction", "correlation", "lower", "upper", "n"
-            lines.append(text_table(pl.DataFrame([found[name] for name in shown]), 10))
-        if self.left_out:
-            left_out = {"left out": [*map(str, self.left_out)], "why": [*self.left_out.values()]}
-            lines.append(text_table(pl.DataFrame(left_out), 10))
-        return "\n".join(lines)
+            yield Listing(pl.DataFrame([found[name] for name in shown]), 10)
+        yield from left_out_listing(self.left_out)
 
 
 def dependence(
@@ -141,19 +162,19 @@ def dependence(
         client: A Dask client, to read files on a cluster.
     """
     opened = open_data(data, types, client)
-    _check_columns(len(opened.names) - list((types or {}).values()).count("ignore"))
+    check_columns(opened.names, types)
     return dependence_of(prepare(opened, weights=weights, groups=groups, types=types, min_count=0))
 
 
 def dependence_of(problem: Problem) -> Dependence:
     """`dependence` of a problem that was prepared with no target, and with no label pooled."""
-    source, evidence = problem.source, PairEvidence.of(problem)
+    source = problem.source
     if len(source.names) < 2:
         raise InputError(f"Dependence needs two columns, and there is only {source.names[0]!r}.")
     if source.n < 4:
         raise InputError(f"Dependence needs at least 4 rows, and the table has {source.n:g}.")
-    results = estimate_all(source, range(len(source.names)), None, evidence)
-    reasons = {}
+    pairs = AllPairs(source, PairEvidence.of(problem))
+    results, reasons = pairs.results, {}
     for j, name in enumerate(source.schema.keys):
         present = source.level_counts[source.offsets[j] : source.offsets[j + 1] - 1].sum()
         results[ROWS, j, j] = present
@@ -163,25 +184,15 @@ def dependence_of(problem: Problem) -> Dependence:
             reasons[name] = why_no_estimate(present)
         else:
             results[[VALUE, LOWER, UPPER, P_VALUE], j, j] = 1, 1, 1, 0
-    values, lower, upper, p_values, rows = results
-    rows = (rows * problem.sampling.worth).round(6)
-    return Dependence(
-        list(source.schema.keys),
-        values,
-        lower,
-        upper,
-        p_values,
-        rows,
-        reasons,
-        problem.notes,
-        source,
-        evidence,
-        problem.total,
-    )
+    rows = results[ROWS]
+    rows *= problem.sampling.worth
+    names = list(source.schema.keys)
+    return Dependence(names, rows.round(6, rows), reasons, problem.notes, problem.total, pairs)
 
 
-def _check_columns(count: int) -> None:
-    if count > MAX_COLUMNS:
+def check_columns(names: Sequence[str], types: Types | None) -> None:
+    """Refuse too many columns, before they are read."""
+    if (count := len(names) - list((types or {}).values()).count("ignore")) > MAX_COLUMNS:
         raise InputError(
             f"All pairs are estimated for at most {MAX_COLUMNS:,} columns, not {count:,}: "
             "choose some, or use `scan` or `select` with a target."

@@ -1,5 +1,6 @@
 """The one way kernels are compiled."""
 
+import gc
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -15,11 +16,21 @@ _REORDER = {"reassoc", "contract", "nsz"}
 
 
 class _Compiling(event.Listener):  # type: ignore[misc]
+    """The compiler makes millions of objects, and collecting them takes a sixth of its time."""
+
+    depth, collecting = 0, False  # numba compiles under one lock
+
     def on_start(self, _: event.Event) -> None:
-        announce("Compiling for this machine; only the first run waits for this.")
+        if not self.depth:
+            announce("Compiling for this machine; only the first run waits for this.")
+            self.collecting = gc.isenabled()
+            gc.disable()
+        self.depth += 1
 
     def on_end(self, _: event.Event) -> None:
-        pass
+        self.depth -= 1
+        if not self.depth and self.collecting:
+            gc.enable()
 
 
 event.register("numba:compile", _Compiling())

@@ -10,10 +10,14 @@ GENOME_WIDE = 5e-8
 
 def holm(p_values: Floats) -> Floats:
     """P-values adjusted so that the chance of any false find stays within the level. NaN stays."""
-    order = np.argsort(p_values)[: np.count_nonzero(~np.isnan(p_values))]
-    adjusted = p_values.copy()
-    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
-    return adjusted.clip(max=1)
+    adjusted, count = p_values.copy(), np.count_nonzero(~np.isnan(p_values))
+    # With a hundred of them, those over 1% all become 1, and need no sorting.
+    large = p_values >= 0.01 if np.count_nonzero(p_values >= 0.01) >= 100 else p_values > 1
+    small = np.flatnonzero(~large & ~np.isnan(p_values))
+    order = small[np.argsort(p_values[small])]
+    adjusted[order] = np.maximum.accumulate(p_values[order] * (count - np.arange(len(order))))
+    adjusted[large] = 1
+    return adjusted.clip(max=1, out=adjusted)
 
 
 def discoveries(ordered_p_values: Floats, rate: float, tests: int) -> int:

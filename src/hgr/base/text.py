@@ -41,7 +41,7 @@ def cell(value: object, column: str = "") -> str:
         if value and abs(value) < 0.001:
             return f"{value:.1e}"
         return f"{value:.3f}" if abs(value) < 1000 else f"{value:,.0f}"
-    if isinstance(value, int) and abs(value) > 9999:
+    if isinstance(value, int) and (abs(value) > 9999 or column == "n"):
         return f"{value:,}"
     if isinstance(value, list | tuple):
         return ", ".join(map(cell, value))

@@ -1,0 +1,297 @@
+"""The test of independence for very many pairs, from the rows and without their tables.
+
+Most pairs of a wide table are independent, and a table of counts has more cells than there are
+rows. This sums each column's functions within the other's levels instead, in single precision:
+ten times as fast for numbers, and a thousand times for 2,000 labels. A column's functions are
+those of all its rows, so with gaps the p-value is only near the pair's own.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from hgr.association.estimate import shapes_of
+from hgr.association.kernel import (
+    MOST_RESOLUTIONS,
+    ROWS,
+    SHAPES,
+    Resolutions,
+    judge_pairs,
+    side_of,
+)
+from hgr.base.arrays import Array, Codes, Floats, Ints, blocks_of, offsets_of
+from hgr.base.jit import kernel, subroutine
+from hgr.base.threads import spans, thread_map
+from hgr.core.design import TableDesign
+
+# A level's vector has its smooth functions, then each resolution's leverage, and then 1.
+_LANES, _BLOCK, _PRESENT = 16, MOST_RESOLUTIONS, SHAPES + MOST_RESOLUTIONS
+_WIDTH, _PARTS = SHAPES + _LANES, SHAPES // _LANES + 1
+_VECTOR, _I64 = ir.VectorType(ir.FloatType(), _LANES), ir.IntType(64)
+_LEFT, _RIGHT = 64, 32  # columns of a tile; the right ones' vectors stay in cache
+
+
+class _Rows(NamedTuple):
+    """Each column's rows by its groups, as `kernel.Side` has them, and a last group for gaps."""
+
+    groups: Codes  # (columns, rows)
+    order: Array  # (columns, rows), sorted by group
+    offsets: Ints  # of each column's groups in the next three
+    ends: Ints  # in `order`
+    shares: Floats
+    vectors: Array
+    sizes: Ints  # (columns, resolutions): the number of indicators, or 0 for smooth functions
+    ranks: Ints
+    most: int  # groups of one column
+
+
+def screen_all(design: TableDesign) -> Floats:
+    """(fields, columns, columns) results, with each value 0 whatever its p-value."""
+    rows, resolutions = _lay_out(design)
+    count = len(design.schema)
+    out = np.full((ROWS + 1, count, count), np.nan)
+
+    def fill(tile: tuple[slice, slice]) -> None:
+        left, right = tile
+        sums = _sum_tile(rows, left.start, left.stop, right.start, right.stop)
+        judge_pairs(*sums, resolutions, left.start, right.start, out)
+
+    tiles = [(a, b) for b in spans(count, _RIGHT) for a in spans(b.stop, _LEFT)]
+    thread_map(fill, tiles, progress="Testing pairs")
+    gaps = design.codes == np.array([column.size for column in design.schema])[:, None]
+    lacking, some = gaps.sum(axis=1), np.flatnonzero(gaps.any(axis=1))
+    np.subtract(design.n_rows - lacking[:, None], lacking, out=out[ROWS])
+    own = gaps[some].astype(np.float32)
+    out[ROWS][np.ix_(some, some)] += own @ own.T
+    return out
+
+
+def _lay_out(design: TableDesign) -> tuple[_Rows, Resolutions]:
+    count, groups = len(design.schema), np.empty_like(design.codes)
+    sizes, ranks = np.zeros((2, count, MOST_RESOLUTIONS), np.int64)
+    priors, powers = np.zeros(ranks.shape), np.zeros((*ranks.shape, 2))
+    numeric = np.array([column.kind == "numeric" for column in design.schema])
+    ends, shares, vectors, totals = [], [], [], np.zeros(count)
+    for j, counts in enumerate(blocks_of(design.level_counts, design.offsets)):
+        side = side_of(counts[:-1], shapes_of(design, j)[:-1], numeric[j])
+        m, r, totals[j] = len(side.counts), len(side.prior), side.counts.sum()
+        groups[j] = np.append(np.where(side.group < 0, m, side.group), m)[design.codes[j]]
+        sizes[j, :r] = ((side.stop - side.start) * (side.stop > len(side.smooth)))[:r]
+        ranks[j, :r], priors[j, :r], powers[j, :r] = side.rank[:r], side.prior, side.powers
+        own = np.zeros((m + 1, _WIDTH), np.float32)
+        own[:m, : len(side.smooth)], own[:m, _PRESENT] = side.smooth.T, 1
+        own[:m, SHAPES : SHAPES + r] = side.leverage.T * totals[j]
+        vectors.append(own)
+        ends.append(np.append(side.counts.cumsum(), design.n_rows).astype(np.int64))
+        shares.append(np.append(side.counts / max(totals[j], 1), 0))
+    order = np.argsort(groups, axis=1, kind="stable").astype(np.uint32)
+    # Vectors that straddle cache lines take twice as long to load.
+    offsets = offsets_of([*map(len, vectors)])
+    memory = np.empty(offsets[-1] * _WIDTH + _LANES, np.float32)
+    aligned = memory[-memory.ctypes.data % 64 // 4 :][: offsets[-1] * _WIDTH].reshape(-1, _WIDTH)
+    np.concatenate(vectors, out=aligned)
+    stacked = np.concatenate(ends), np.concatenate(shares), aligned
+    rows = _Rows(groups, order, offsets, *stacked, sizes, ranks, max(map(len, vectors)))
+    return rows, Resolutions(ranks, priors, powers, numeric, totals)
+
+
+def _at(builder: Any, address: Any, place: Any, kind: Any = _VECTOR) -> Any:
+    return builder.gep(builder.inttoptr(address, kind.as_pointer()), [place])
+
+
+def _summed(
+    builder: Any, count: Any, terms: Callable[[Any], list[Any]], size: int, out: Any, step: int
+) -> None:
+    """Code for `size` vectors that each sum their term over a loop, in registers. They are stored
+    at `out`, `step` vectors apart."""
+    totals = [cgutils.alloca_once_value(builder, _VECTOR(None)) for _ in range(size)]
+    with cgutils.for_range(builder, count) as loop:
+        for total, term in zip(totals, terms(loop.index), strict=True):
+            builder.store(builder.fadd(builder.load(total), term, flags=["contract"]), total)
+    for k, total in enumerate(totals):
+        builder.store(builder.load(total), _at(builder, out, _I64(k * step)), align=4)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _add_rows(typing: Any, table: Any, codes: Any, count: Any, out: Any) -> Any:
+    """Sum the rows of a table that `count` codes name. Arrays come as addresses."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        table, codes, count, out = arguments
+
+        def row(i: Any) -> list[Any]:
+            code = builder.zext(builder.load(_at(builder, codes, i, ir.IntType(16))), _I64)
+            places = [builder.add(builder.mul(code, _I64(_PARTS)), _I64(k)) for k in range(_PARTS)]
+            return [builder.load(_at(builder, table, place), align=4) for place in places]
+
+        _summed(builder, count, row, _PARTS, out, 1)
+
+    return types.void(*[types.int64] * 4), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _multiply(typing: Any, left: Any, right: Any, count: Any, out: Any) -> Any:
+    """The products of `_BLOCK` columns of one table with `_LANES` of another, over `count` rows.
+    At this size BLAS takes three times as long."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        left, right, count, out = arguments
+        everywhere = ir.VectorType(ir.IntType(32), _LANES)(None)
+
+        def products(i: Any) -> list[Any]:
+            vector = builder.load(_at(builder, right, builder.mul(i, _I64(_PARTS))), align=4)
+            found = []
+            for k in range(_BLOCK):
+                place = builder.add(builder.mul(i, _I64(_WIDTH)), _I64(k))
+                factor = builder.load(_at(builder, left, place, ir.FloatType()))
+                one = builder.insert_element(_VECTOR(None), factor, _I64(0))
+                spread = builder.shuffle_vector(one, one, everywhere)
+                found.append(builder.fmul(spread, vector, flags=["contract"]))
+            return found
+
+        _summed(builder, count, products, _BLOCK, out, _PARTS)
+
+    return types.void(*[types.int64] * 4), generate
+
+
+@kernel
+def _sum_tile(rows: _Rows, top: int, bottom: int, first: int, last: int) -> tuple[Array, Floats]:
+    """The sums that `judge_pairs` takes, for a tile's pairs above the diagonal."""
+    totals = np.zeros(
+        (bottom - top, last - first, 2, MOST_RESOLUTIONS, MOST_RESOLUTIONS), np.float32
+    )
+    present, margins = np.zeros((bottom - top, last - first)), np.zeros((2, MOST_RESOLUTIONS))
+    sums, products = (
+        np.zeros((rows.most, _WIDTH), np.float32),
+        np.zeros((_WIDTH, _WIDTH), np.float32),
+    )
+    lanes, cells = np.zeros((3, SHAPES), np.float32), np.zeros((2, rows.most), np.float32)
+    seen = np.zeros(rows.order.shape[1], np.uint16)
+    for x in range(top, bottom):
+        for y in range(max(first, x + 1), last):
+            energy, own = totals[x - top, y - first, 0], totals[x - top, y - first, 1]
+            _sum_within(rows, y, x, seen, sums)
+            _with_levels(rows, y, x, sums, lanes, margins[1], energy.T)
+            _sum_within(rows, x, y, seen, sums)
+            n = _with_levels(rows, x, y, sums, lanes, margins[0], energy)
+            _with_smooth(rows, x, y, sums, products, lanes, energy)
+            present[x - top, y - first] = n
+            for i in range(MOST_RESOLUTIONS):
+                for j in range(MOST_RESOLUTIONS):
+                    own[i, j] = products[SHAPES + i, SHAPES + j]
+                    if rows.sizes[x, i] and rows.sizes[y, j]:
+                        squares = _cell_squares(rows, x, i, y, j, seen, cells)
+                        energy[i, j] = squares - margins[0, i] - margins[1, j] + n * n
+    return totals, present
+
+
+@subroutine
+def _sum_within(rows: _Rows, x: int, y: int, seen: Codes, sums: Array) -> None:
+    """Sum y's vectors within each of x's groups. `seen` gets y's groups in x's order."""
+    for i in range(len(seen)):
+        seen[i] = rows.groups[y, rows.order[x, i]]
+    start, table, out = 0, rows.vectors[rows.offsets[y] :].ctypes.data, sums.ctypes.data
+    for g in range(rows.offsets[x], rows.offsets[x + 1] - 1):
+        _add_rows(table, seen.ctypes.data + 2 * start, rows.ends[g] - start, out)
+        start, out = rows.ends[g], out + 4 * _WIDTH
+
+
+@subroutine
+def _with_levels(
+    rows: _Rows, x: int, y: int, sums: Array, lanes: Array, margins: Floats, energy: Array
+) -> float:
+    """The energies of x's indicators with y's smooth functions; and in `margins`, what these rows'
+    own margin of x adds to that with y's indicators. Gives the number of rows."""
+    n = 0.0
+    for i in range(MOST_RESOLUTIONS):
+        if not rows.sizes[x, i]:
+            continue
+        lanes[:] = 0  # sums of squares, the sums of the pooled groups, and those of all
+        n, margin, pooled, pooled_share = 0.0, 0.0, 0.0, 0.0
+        for g in range(rows.offsets[x + 1] - rows.offsets[x] - 1):
+            count, alone = sums[g, _PRESENT], g < rows.sizes[x, i] - 1
+            share = rows.shares[rows.offsets[x] + g]
+            inverse, rest = np.float32(alone / share), np.float32(not alone)
+            n, margin = n + count, margin + count * count * inverse
+            pooled, pooled_share = pooled + count * rest, pooled_share + share * rest
+            for lane in range(0 if rows.sizes[y, 0] else SHAPES):
+                value = sums[g, lane]
+                lanes[0, lane] += value * value * inverse
+                lanes[1, lane] += value * rest
+                lanes[2, lane] += value
+        margins[i], total, done = margin + pooled**2 / pooled_share, 0.0, 0
+        for j in range(MOST_RESOLUTIONS):
+            while done < rows.ranks[y, j] and not rows.sizes[y, j]:
+                total += lanes[0, done] + lanes[1, done] ** 2 / pooled_share - lanes[2, done] ** 2
+                done += 1
+            energy[i, j] = total
+    return n
+
+
+@subroutine
+def _with_smooth(
+    rows: _Rows, x: int, y: int, sums: Array, products: Array, lanes: Array, energy: Array
+) -> None:
+    """The energies of the two columns' smooth functions, and in `products` those of leverage."""
+    count = rows.offsets[x + 1] - rows.offsets[x] - 1
+    table, given, out = (
+        rows.vectors[rows.offsets[x] :].ctypes.data,
+        sums.ctypes.data,
+        products.ctypes.data,
+    )
+    _multiply(table + 4 * SHAPES, given + 4 * SHAPES, count, out + 4 * SHAPES * (_WIDTH + 1))
+    lanes[:], done = 0, 0
+    for i in range(0 if rows.sizes[y, 0] else MOST_RESOLUTIONS):
+        if rows.sizes[x, i] or not rows.ranks[x, i]:
+            break
+        for feature in range(done, rows.ranks[x, i]):
+            for lane in range(0, 0 if feature % _BLOCK else SHAPES, _LANES):
+                _multiply(
+                    table + 4 * feature,
+                    given + 4 * lane,
+                    count,
+                    out + 4 * (feature * _WIDTH + lane),
+                )
+            for lane in range(SHAPES):
+                lanes[0, lane] += products[feature, lane] * products[feature, lane]
+        done, total, added = rows.ranks[x, i], 0.0, 0
+        for j in range(MOST_RESOLUTIONS):
+            if rows.sizes[y, j] or not rows.ranks[y, j]:
+                break
+            while added < rows.ranks[y, j]:
+                total, added = total + lanes[0, added], added + 1
+            energy[i, j] = total
+
+
+@subroutine
+def _cell_squares(rows: _Rows, x: int, i: int, y: int, j: int, seen: Codes, cells: Array) -> float:
+    """The sum of each cell's squared count over its two shares, at these resolutions.
+
+    A cell's rows add 1, 3, 5 and so on. `cells` holds the next such term, and the first.
+    """
+    height, width = rows.sizes[x, i], rows.sizes[y, j]
+    gap, rest = rows.offsets[y + 1] - rows.offsets[y] - 1, 1.0
+    for b in range(width):
+        share = rows.shares[rows.offsets[y] + b] if b < width - 1 else rest
+        cells[0, b] = cells[1, b] = 1 / share
+        rest -= share
+    cells[0, width] = cells[1, width] = 0
+    total, start, rest, last = 0.0, np.uint64(0), 1.0, np.uint16(width - 1)
+    for g in range(rows.offsets[x], rows.offsets[x] + height):
+        pooled = g == rows.offsets[x] + height - 1
+        stop = np.uint64(rows.ends[rows.offsets[x + 1] - 2 if pooled else g])
+        share, part = rest if pooled else rows.shares[g], np.float32(0)
+        for row in range(start, stop):
+            b = seen[row] if width == gap else np.uint16(min(seen[row], last) + (seen[row] == gap))
+            part += cells[0, b]
+            cells[0, b] += cells[1, b] + cells[1, b]
+        for row in range(start, stop):
+            b = seen[row] if width == gap else min(seen[row], last)
+            cells[0, b] = cells[1, b]
+        total, start, rest = total + part / share, stop, rest - share
+    return total

@@ -1,0 +1,1 @@
+"""What a reader of a table should know first, in plain sentences."""

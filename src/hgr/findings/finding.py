@@ -1,0 +1,49 @@
+"""One sentence on a table."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal, get_args
+
+from hgr.core.frames import Name
+
+# In the order in which a report gives them.
+Kind = Literal[
+    "leak", "target", "interaction", "links", "missing code", "copy", "derived", "nested",
+    "gaps", "event", "outlier", "rows", "left out",
+]  # fmt: skip
+
+
+class Finding(str):
+    """A sentence, with its `kind` and the `columns` that it is about."""
+
+    kind: Kind
+    columns: tuple[Name, ...]
+
+    def __new__(cls, text: str, kind: Kind, columns: Iterable[Name] = ()) -> "Finding":
+        finding = super().__new__(cls, text)
+        finding.kind, finding.columns = kind, tuple(columns)
+        return finding
+
+    def __reduce__(self) -> tuple[type, tuple[str, Kind, tuple[Name, ...]]]:
+        return Finding, (str(self), self.kind, self.columns)
+
+    def to_dict(self) -> dict[str, object]:
+        return {"kind": self.kind, "text": str(self), "columns": list(self.columns)}
+
+
+def in_order(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: get_args(Kind).index(finding.kind))
+
+
+def joined(names: Sequence[object], most: int = 6) -> str:
+    """Such as "a, b and c", or "a, b and 7 more"."""
+    words = [*map(str, names)]
+    if len(words) > most:
+        words[most - 1 :] = [f"{len(words) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def percent(share: float) -> str:
+    """With a decimal near 0 and 1, so that nearly all is never shown as all."""
+    if share in (0, 1) or 0.01 <= share <= 0.99:
+        return f"{share:.0%}"
+    return f"{min(max(share, 0.001), 0.999):.1%}"

@@ -1,0 +1,106 @@
+"""Numbers that are sums, differences, products or ratios of other columns."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from hgr.base.arrays import Floats, Ints
+from hgr.core.frames import Name
+from hgr.findings.finding import Finding
+
+_LEFT = 1e-4  # of a column's variance, as rounding to three digits leaves
+_NEEDED = 25  # times what is left, which leaving out a term must cost
+_MOST_TERMS = 8
+_FEWEST_ROWS = 30
+
+
+def find_formulas(numbers: Mapping[Name, Floats]) -> list[Finding]:
+    """From some rows of the numeric columns."""
+    found: dict[frozenset[Name], Finding] = {}
+    positive = {name: np.log(x) for name, x in numbers.items() if not (x <= 0).any()}
+    for columns, write in (numbers, _sum), (positive, _product):
+        for names, weights, constant, exact in _identities(columns):
+            # Columns that vary little are as nearly sums as they are products.
+            if not any(len(set(names) - known) < 2 for known in found):
+                formula = write(names[1:], weights, constant)
+                text = f"{names[0]} is {'exactly' if exact else 'almost exactly'} {formula}."
+                found[frozenset(names)] = Finding(text, "derived", names)
+    return list(found.values())
+
+
+def _identities(columns: Mapping[Name, Floats]) -> Iterator[tuple[list[Name], Floats, float, bool]]:
+    """Each linear identity: its columns, the first of which is the others times their weights,
+    plus the constant; and whether it is exact."""
+    names, values = _complete(columns)
+    if len(names) < 3:
+        return
+    means, spreads = values.mean(axis=1), values.std(axis=1)
+    correlations = np.corrcoef(values)
+    # Gaussian elimination: what is left of each column, given those kept before it.
+    left, kept = correlations.copy(), list[int]()
+    for j in range(len(names)):
+        if left[j, j] > _LEFT:
+            left -= np.outer(left[j], left[j]) / left[j, j]
+            kept.append(j)
+            continue
+        terms = np.array(kept)
+        weights, rest, costs = _regress(correlations, j, terms)
+        terms = terms[costs > _NEEDED * max(rest, 1e-13)]
+        if not 2 <= len(terms) <= _MOST_TERMS:
+            continue
+        weights, rest, _ = _regress(correlations, j, terms)
+        if rest > _LEFT:
+            continue
+        members = np.append(terms, j)
+        weights = np.append(weights, -1) / spreads[members]
+        # The subject is the total, which stands alone on its side.
+        alone = np.flatnonzero([np.count_nonzero(weights * own > 0) == 1 for own in weights])
+        subject = alone[-1] if len(alone) else len(terms)
+        weights /= -weights[subject]
+        constant = -float(weights @ means[members])
+        constant *= abs(constant) > 0.01 * spreads[members[subject]]
+        order = [subject, *sorted({*range(len(members))} - {subject}, key=lambda k: weights[k] < 0)]
+        yield [names[k] for k in members[order]], weights[order[1:]], constant, rest < 1e-12
+
+
+def _complete(columns: Mapping[Name, Floats]) -> tuple[list[Name], Floats]:
+    """As many columns as leave enough complete rows, and those rows (columns, rows)."""
+    present = {name: np.isfinite(x) for name, x in columns.items()}
+    rows, taken = np.ones(max(map(len, present.values()), default=0), np.bool_), set[Name]()
+    for name in sorted(present, key=lambda name: -np.count_nonzero(present[name])):
+        both = rows & present[name]
+        if np.count_nonzero(both) >= max(_FEWEST_ROWS, 3 * len(taken), len(rows) / 4):
+            rows, taken = both, taken | {name}
+    # A value that only a few rows depart from can be fitted by chance.
+    names = [
+        name
+        for name, x in columns.items()
+        if name in taken and np.count_nonzero(x[rows] != np.median(x[rows])) >= 5
+    ]
+    return names, np.array([columns[name][rows] for name in names])
+
+
+def _regress(correlations: Floats, j: int, terms: Ints) -> tuple[Floats, float, Floats]:
+    """Column j's weights on the terms, the variance left, and what dropping each would add."""
+    inverse = np.linalg.inv(correlations[np.ix_(terms, terms)])
+    weights = inverse @ correlations[terms, j]
+    return weights, 1 - weights @ correlations[terms, j], weights**2 / inverse.diagonal()
+
+
+def _number(value: float) -> str:
+    whole = round(value) and abs(value / round(value) - 1) < 0.01
+    return f"{round(value):,}" if whole else f"{value:.3g}"
+
+
+def _sum(names: list[Name], weights: Floats, constant: float) -> str:
+    terms = [f"{_number(abs(w))} × {name}" for w, name in zip(weights, names, strict=True)]
+    terms = [term.removeprefix("1 × ") for term in terms] + [_number(abs(constant))] * bool(constant)
+    signs = [" − " if weight < 0 else " + " for weight in (*weights, constant)]
+    return "".join(map(str.__add__, signs, terms)).removeprefix(" + ").strip()
+
+
+def _product(names: list[Name], powers: Floats, constant: float) -> str:
+    text = _number(np.exp(constant))
+    for power, name in zip(powers, names, strict=True):
+        text += f" {'/' if power < 0 else '×'} {name}^{_number(abs(power))}".removesuffix("^1")
+    return text.removeprefix("1 × ")

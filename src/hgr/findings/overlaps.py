@@ -1,0 +1,85 @@
+"""Columns that repeat others: nested labels, bands of a number, and a rare event that they share."""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from hgr.association.matrix import Dependence
+from hgr.base.arrays import Floats
+from hgr.base.stats import LEVEL
+from hgr.core.frames import Name
+from hgr.core.schema import Column
+from hgr.findings.finding import Finding, joined
+
+_STRONG = 0.9
+_MOST_PAIRS = 150  # that are looked at, by their information
+_EXCEPTIONS = 0.005  # of the rows that a guess from the commonest label would get wrong
+
+
+def find_overlaps(found: Dependence, skipped: Collection[Name]) -> list[Finding]:
+    """Among the pairs whose maximal correlation is near 1, but for those of `skipped` columns."""
+    usable = np.array([name not in skipped for name in found.columns])
+    strong = (found.values > _STRONG) & (found.adjusted_p_values < LEVEL) & np.outer(usable, usable)
+    left, right, _, _ = found.ranked(strong)
+    findings, within, events = [], dict[Name, dict[Name, float]](), list[tuple[float, dict[Name, str]]]()
+    for i, j in zip(left[:_MOST_PAIRS], right[:_MOST_PAIRS], strict=True):
+        pair = found.pair(found.columns[i], found.columns[j])
+        x, y = pair.f.column, pair.g.column
+        for fine, coarse, table in (x, y, pair.counts), (y, x, pair.counts.T):
+            if fine.unresolved and _is_banded(table, coarse):
+                text = f"{coarse.name} follows from {fine.name}: each value covers one range of it."
+                findings.append(Finding(text, "derived", (coarse.key, fine.key)))
+                break
+            if not (fine.unresolved or coarse.unresolved) and (stray := _strays(table)) is not None:
+                within.setdefault(fine.key, {})[coarse.key] = stray
+                break
+        else:
+            if event := pair.event:
+                _add_event(events, event.rows, {x.key: event.x, y.key: event.y})
+    for rows, states in events:
+        text = f"The same {rows:,.0f} rows stand apart in {len(states)} columns: "
+        text += f"{joined([*states.values()], 4)}. That alone makes their correlation high."
+        findings.append(Finding(text, "event", states))
+    return [*findings, *_nested(within)]
+
+
+def _strays(table: Floats) -> float | None:
+    """The rows whose column is not the usual one of their row, if they are next to none."""
+    repeated = table[table.sum(axis=1) > 1]  # a label seen once has one value by chance
+    free = repeated.sum() - len(repeated)
+    strays = float(repeated.sum() - repeated.max(axis=1).sum())
+    by_chance = free * (1 - repeated.sum(axis=0).max() / max(repeated.sum(), 1))
+    return strays if by_chance >= 10 and strays <= _EXCEPTIONS * by_chance else None
+
+
+def _is_banded(table: Floats, coarse: Column) -> bool:
+    """Whether each of a few columns of the table has its own stretch of the rows."""
+    used = (table > 0)[table.any(axis=1)][:, table.any(axis=0)]
+    if coarse.unresolved or 3 * used.shape[1] > len(used) or (used.sum(axis=0) > 1).sum() < 2:
+        return False
+    first, last = used.argmax(axis=0), len(used) - 1 - used[::-1].argmax(axis=0)
+    order = np.lexsort((last, first))
+    return bool((first[order][1:] >= last[order][:-1]).all())
+
+
+def _nested(within: dict[Name, dict[Name, float]]) -> Iterator[Finding]:
+    """A town lies in a county and the county in a state, which need not be said of the town."""
+    for fine, parents in within.items():
+        direct = [p for p in parents if not any(p in within.get(q, ()) for q in parents)]
+        direct = direct or [*parents]
+        strays = max(parents[name] for name in direct)
+        text = f"{fine} is nested in {joined(direct)}: each of its values has one value of "
+        text += "each" if len(direct) > 1 else "that"
+        text += f", but for {strays:,.0f} row{'s' * (strays > 1)}." if strays else "."
+        yield Finding(text, "nested", (fine, *direct))
+
+
+def _add_event(
+    events: list[tuple[float, dict[Name, str]]], rows: float, states: dict[Name, str]
+) -> None:
+    """Pairs that have a column and nearly their number of rows in common show one event."""
+    same = [e for e in events if abs(e[0] - rows) <= 0.1 * rows and e[1].keys() & states.keys()]
+    for event in same:
+        events.remove(event)
+        rows, states = min(rows, event[0]), event[1] | states | event[1]
+    events.append((rows, states))

@@ -1,0 +1,31 @@
+"""How much of one column another gives away."""
+
+import numpy as np
+
+from hgr.base.arrays import Floats
+from hgr.core.basis import coarse_groups
+from hgr.core.schema import Column
+
+_ROWS_A_GROUP = 8
+
+
+def explained(column: Column, table: Floats, scores: Floats | None = None) -> tuple[float, int]:
+    """The share of the variance that the rows of `table`, the codes of `column`, explain beyond
+    chance; and in how many groups they were taken. Missing is a value like any other.
+
+    The variance is that of the `scores` of the table's columns, or else of their indicators.
+    """
+    n = table.sum()
+    groups = coarse_groups(column, table.sum(axis=1), max(int(n / _ROWS_A_GROUP), 2))
+    merged = np.zeros((groups.max() + 1, table.shape[1]))
+    np.add.at(merged, groups, table)
+    merged, shares = merged[1:], table.sum(axis=0) / n
+    if scores is None:
+        sums, squares, mean = merged, n, shares
+    else:
+        sums, squares, mean = merged @ scores[:, None], n * shares @ scores**2, shares @ scores
+    within = squares - ((sums**2).sum(axis=1) / merged.sum(axis=1)).sum()
+    total = squares - n * np.sum(mean**2)
+    if total <= 0 or n <= len(merged) + 1:
+        return 0.0, len(merged)
+    return float(1 - within / (n - len(merged)) / (total / (n - 1))), len(merged)

@@ -1,0 +1,84 @@
+"""All the findings on a table."""
+
+from collections.abc import Collection, Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hgr.association.matrix import Dependence
+from hgr.base.arrays import Floats
+from hgr.base.stats import LEVEL
+from hgr.base.threads import thread_map
+from hgr.core.encoding import read_numbers
+from hgr.core.frames import Name, Table, label_of
+from hgr.core.schema import Column
+from hgr.findings.finding import Finding, joined
+from hgr.findings.formulas import find_formulas
+from hgr.findings.gaps import find_gaps
+from hgr.findings.overlaps import find_overlaps
+from hgr.prepare.levels import missing_codes, note_missing_code
+from hgr.prepare.problem import Problem
+from hgr.prepare.targets import far_values
+
+if TYPE_CHECKING:
+    from hgr.links.graph import Graph
+
+_FORMULA_ROWS = 4000
+_NAMED_LINKS = 3
+
+
+def find_in_table(
+    problem: Problem, rows: Table | None, found: Dependence, graph: "Graph | None", target: Name | None
+) -> Iterator[Finding]:
+    """All but what predicts the target. Marginals have no `rows`, and so no formula or outlier."""
+    if graph is not None:
+        yield _links(found, graph)
+    codes = missing_codes(problem.source.schema)
+    for value, names in codes.items():
+        yield Finding(note_missing_code(value, names), "missing code", names)
+    copies = graph.copies if graph else {}
+    for name, others in copies.items():
+        text = f"{joined(others)} {'are copies' if len(others) > 1 else 'is a copy'} of {name}."
+        yield Finding(text, "copy", [name, *others])
+    skipped = {*found.left_out, *(name for others in copies.values() for name in others)}
+    if rows is not None:
+        yield from _of_numbers(problem, rows, skipped, {n for own in codes.values() for n in own})
+    yield from find_overlaps(found, skipped | problem.sampling.units_named)
+    yield from find_gaps(problem, target)
+    yield from (Finding(note, "rows") for note in problem.sampling.notes)
+    for why in dict.fromkeys(found.left_out.values()):
+        names = [name for name, own in found.left_out.items() if own == why]
+        yield Finding(f"Left out {joined(names)}: {'in each, ' * (len(names) > 1)}{why}.", "left out", names)
+
+
+def _links(found: Dependence, graph: "Graph") -> Finding:
+    related = np.count_nonzero(np.triu(found.adjusted_p_values < LEVEL, 1))
+    if not graph.edges:
+        return Finding("No two columns are linked beyond chance" + ", but for copies" * bool(related) + ".", "links")
+    first = graph.edges[:_NAMED_LINKS]
+    text = f"{len(graph.edges):,} of the {max(related, len(graph.edges)):,} related pairs of columns are linked directly. "
+    text += f"The strongest: {'; '.join(f'{x} with {y}' for x, y in first)}."
+    return Finding(text, "links", dict.fromkeys(name for edge in first for name in edge))
+
+
+def _of_numbers(
+    problem: Problem, rows: Table, skipped: Collection[Name], coded: Collection[Name]
+) -> list[Finding]:
+    """Formulas and outliers, from one more reading of each column of numbers."""
+    columns = [c for c in problem.source.schema if c.kind == "numeric" and c.key not in skipped]
+    some = np.random.default_rng(0).permutation(rows.n_rows)[:_FORMULA_ROWS]
+
+    def read(column: Column) -> tuple[Floats, Finding | None]:
+        values = read_numbers(column, rows.column(column.name))
+        far = np.flatnonzero(far_values(values)) if column.key not in coded else []
+        if not len(far):
+            return values[some], None
+        shown = [f"{label_of(values[i], column.unit)} (row {i + 1:,})" for i in far[:5]]
+        shown += [""] * (len(far) - 5)
+        text = f"{column.name} has {'outliers' if len(far) > 1 else 'an outlier'}: "
+        text += f"{joined(shown, 4)}, far from all its other values."
+        return values[some], Finding(text, "outlier", [column.key])
+
+    read_back = thread_map(read, columns, parallel=rows.n_rows > 20_000)
+    numbers = {c.key: x for c, (x, _) in zip(columns, read_back, strict=True) if c.unit == "number"}
+    return [*find_formulas(numbers), *(finding for _, finding in read_back if finding)]

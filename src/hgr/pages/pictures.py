@@ -1,0 +1,63 @@
+"""What the page's script needs to draw any related pair: shades of coarse tables, and no rows."""
+
+import numpy as np
+
+from hgr.association.information import directions, strips
+from hgr.association.matrix import Dependence
+from hgr.base.arrays import Bools, Floats, Ints, blocks_of, offsets_of
+from hgr.base.text import printable
+from hgr.base.threads import thread_map
+from hgr.core.basis import coarse_groups
+from hgr.plots.pair import CHANCE, LEGEND, PALETTE, affordable_bins, group_names, shades
+
+_MOST_CELLS = 2_500_000  # in all, at a byte each
+_MOST_LABELS = 36
+_FIRST_SHADE = ord("a")
+
+
+def pictures(found: Dependence, wanted: Bools, linked: Bools, hidden: set[str]) -> dict[str, object]:
+    """The wanted pairs, by how much they share. Those of `hidden` columns get no picture."""
+    source, (left, right, information, spearman) = found.source, found.ranked(wanted)
+    side = max(int((_MOST_CELLS / max(len(left), 1)) ** 0.5), 6)
+    bins, labels = min(side, affordable_bins(source.n)), min(2 * side, _MOST_LABELS)
+    groups, axes = [], []
+    for column, counts in zip(source.schema, blocks_of(source.level_counts, source.offsets), strict=True):
+        numeric, shown = column.kind == "numeric", counts * (column.name not in hidden)
+        shown[-1] = 0
+        groups.append(coarse_groups(column, shown, bins if numeric else labels))
+        ticks = group_names(column, groups[-1], counts)
+        axes.append({"name": printable(column.name), "numeric": numeric, "ticks": ticks})
+    sizes, texts = np.array([own.max() + 1 for own in groups]), [""] * len(left)
+
+    def shade(places: Ints) -> None:
+        i, partners = left[places[0]], right[places]
+        counts, starts = source.counts([i], partners), offsets_of(sizes[partners])
+        across = np.concatenate([groups[j] + at for j, at in zip(partners, starts, strict=False)])
+        table = _summed(_summed(counts, groups[i], sizes[i]).T, across, starts[-1])[:, 1:]
+        table[starts[:-1]] = 0  # group 0 is what is not shown
+        totals = np.add.reduceat(table, starts[:-1])
+        shares = totals / totals.sum(axis=1, keepdims=True).clip(min=1e-300)
+        expected = table.sum(axis=1, keepdims=True) * shares.repeat(sizes[partners], axis=0)
+        letters = (shades(table, expected) + _FIRST_SHADE).astype(np.uint8)
+        for place, own in zip(places.tolist(), blocks_of(letters, starts), strict=True):
+            texts[place] = own[1:].tobytes().decode()
+
+    thread_map(shade, strips(source, left, right), parallel=len(left) > 50, progress="Drawing pairs")
+    figures = [own[left, right] for own in (found.values, found.lower, found.upper, found.n)]
+    return {
+        "palette": PALETTE, "legend": LEGEND, "chance": CHANCE, "columns": axes,
+        # A row a pair. Its picture has the left column's groups within each of the right's.
+        "pairs": [*zip(
+            left.tolist(), right.tolist(), *np.round([information, *figures], 3).tolist(),
+            directions(information, spearman).fill_null("").to_list(),
+            linked[left, right].astype(int).tolist(), texts, strict=True,
+        )],
+    }  # fmt: skip
+
+
+def _summed(table: Floats, groups: Ints, count: int) -> Floats:
+    """The rows of a table, added up by group."""
+    order, out = np.argsort(groups, kind="stable"), np.zeros((count, table.shape[1]))
+    present, starts = np.unique(groups[order], return_index=True)
+    out[present] = np.add.reduceat(table[order], starts)
+    return out

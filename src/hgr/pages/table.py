@@ -1,0 +1,176 @@
+"""The page on a table: findings first, then the direct links, then the matrix."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from markupsafe import Markup
+
+from hgr.association.matrix import Dependence
+from hgr.base.stats import LEVEL
+from hgr.base.text import printable
+from hgr.core.frames import Name, take_rows
+from hgr.findings.finding import Finding
+from hgr.links.graph import MAX_COLUMNS, Graph
+from hgr.pages.network import network
+from hgr.pages.page import Block, Panel, Section, fragment, render_page
+from hgr.pages.pictures import pictures
+from hgr.plots.association import MOST_IN_PAGE, MOST_LABELLED, MOST_NUMBERED, clustered, plot_heat_map
+from hgr.selection.result import Selection
+
+_PLOTTED_PAIRS = 6
+_LISTED = 500
+_OF_A_KIND = 3  # findings, before the rest are folded away
+_TITLES = {
+    "leak": "Leak", "target": "Target", "interaction": "Together", "links": "Links",
+    "missing code": "Code", "copy": "Copies", "derived": "Derived", "nested": "Nested",
+    "gaps": "Gaps", "event": "Few rows", "outlier": "Outliers", "rows": "Rows", "left out": "Left out",
+}  # fmt: skip
+
+
+def table_page(
+    title: str, subtitle: str, findings: Sequence[Finding], found: Dependence,
+    graph: Graph | None, selection: Selection | None,
+) -> str:  # fmt: skip
+    """Every related pair that the page shows opens its picture."""
+    place = {name: j for j, name in enumerate(found.columns)}
+    linked, shown = np.zeros((2, len(place), len(place)), np.bool_)
+    for x, y in graph.edges if graph else ():
+        linked[place[x], place[y]] = linked[place[y], place[x]] = True
+    order, values = clustered(found, MOST_IN_PAGE)
+    related = found.adjusted_p_values < LEVEL
+    left, right, _, _ = found.ranked(related)
+    shown[np.ix_(order, order)] = shown[left[:_LISTED], right[:_LISTED]] = True
+    hidden = found.evidence.effects.sampling.units_named if found.evidence else set[str]()
+    sections = [
+        Section("Findings", [_findings(findings, place)]),
+        _links(graph, place, selection.target if selection else None),
+        _matrix(found, order.tolist(), values),
+        *([_prediction(selection)] if selection else []),
+        _strongest(found, graph, hidden),
+        _columns(found, selection),
+    ]
+    return render_page(title, subtitle, sections, pictures(found, linked | (shown & related), linked, hidden))
+
+
+def _findings(findings: Sequence[Finding], place: dict[Name, int]) -> Markup:
+    """The first few of each kind, with the columns' names as links."""
+    first, rest, seen = list[object](), list[object](), Counter[str]()
+    for finding in findings:
+        own = {str(name): place[name] for name in finding.columns if name in place and name != ""}
+        names = "|".join(map(re.escape, sorted(own, key=len, reverse=True)))
+        texts = re.split(rf"(?<!\w)({names})(?!\w)", finding) if own else [finding]
+        parts: list[tuple[str, int | None]] = []
+        for k, text in enumerate(texts):  # a name is marked once, as it may be a word too
+            parts.append((printable(text), own.pop(text, None) if k % 2 else None))
+        seen[finding.kind] += 1
+        (first if seen[finding.kind] <= _OF_A_KIND else rest).append((finding.kind, parts))
+    alerts = "leak", "missing code"
+    return fragment("findings.html", first=first, rest=rest, titles=_TITLES, alerts=alerts)
+
+
+def _links(graph: Graph | None, place: dict[Name, int], target: Name | None) -> Section:
+    if graph is None or not graph.edges:
+        why = f"They are looked for among at most {MAX_COLUMNS:,} columns."
+        return Section("Direct links", [graph.summary() if graph else why])
+    return Section(
+        "Direct links",
+        [
+            f"{graph.summary()} A link is a relation that the other columns do not explain; it "
+            "claims no cause. Click a link for its picture, or a column for its relations.",
+            network(graph, place, target),
+            "The strength is what is left given the other columns named, on the scale of a "
+            "correlation.",
+            graph.to_frame(),
+        ],
+    )
+
+
+def _matrix(found: Dependence, order: list[int], values: np.ndarray) -> Section:
+    blocks: list[Block] = [
+        f"{found.summary()} Maximal correlation is 0 for independent columns and 1 when some "
+        "function of one equals some function of the other. A blank cell cannot be told from "
+        "chance among this many pairs. Click a cell for its picture."
+    ]
+    if (usable := len(found.columns) - len(found.left_out)) > MOST_LABELLED:
+        which = f"the {MOST_IN_PAGE} most related" if usable > MOST_IN_PAGE else "the same"
+        blocks += [plot_heat_map(found), f"Below are {which} columns by name."]
+    table = fragment(
+        "heatmap.html",
+        columns=[(j, found.source.names[j]) for j in order],
+        values=np.where(np.eye(len(order)), np.nan, values).tolist(),
+        numbers=len(order) <= MOST_NUMBERED,
+    )
+    return Section("Every pair", [*blocks, table])
+
+
+def _strongest(found: Dependence, graph: Graph | None, hidden: set[str]) -> Section:
+    pairs = found.to_frame(significant=True)
+    if not pairs.height:
+        return Section("Strongest pairs", ["No pair stands out from chance."])
+    # Neither copies, nor one column with many near copies, must take every plot.
+    skipped = hidden | {str(name) for own in graph.copies.values() for name in own} if graph else hidden
+    panels, times = list[Panel](), Counter[str]()
+    for x, y in zip(pairs["x"][:5000], pairs["y"][:5000], strict=True):
+        if len(panels) < _PLOTTED_PAIRS and not {x, y} & skipped and max(times[x], times[y]) < 2:
+            times.update((x, y))
+            # Labels read best on the vertical axis, and the more of them the more so.
+            across, down = sorted(
+                (found.source.schema[x], found.source.schema[y]), key=lambda c: len(c.levels)
+            )
+            pair = found.pair(across.name, down.name)
+            caption = f"Maximal correlation {pair.summary()}. {pair.event or ''}"
+            panels.append(Panel(f"{x} and {y}", pair.plot(), caption, wide=True))
+    listed = f"The first {_LISTED}" if pairs.height > _LISTED else "All"
+    names = "x", "y", "information", "direction", "correlation", "lower", "upper", "adjusted_p_value", "n"
+    return Section(
+        "Strongest pairs",
+        [
+            f"{listed} of the related pairs, by how much they share: their mutual information in "
+            "nats, beyond chance. Beside it is the maximal correlation, with its 95% interval. "
+            "Click a row for its picture, or a heading to sort.",
+            take_rows(pl.DataFrame([pairs[name] for name in names]), np.arange(min(pairs.height, _LISTED))),
+            "Below, the first panel shows where rows are more and less common than chance would "
+            "have them. The others show f and g, the functions of the two columns that correlate "
+            "best: values with like scores go together. Numbers are spaced by rank.",
+            panels,
+        ],
+    )
+
+
+def _prediction(selection: Selection) -> Section:
+    blocks: list[Block] = [selection.summary(), *selection.notes]
+    if selection.features:
+        how = "on rows left out of the fit" if selection.held_out else "corrected for the fit"
+        blocks += [
+            f"Each bar is the correlation of the target with all the columns down to it, {how}.",
+            selection.plot(),
+            "A column's effect is what its value adds to the predicted amount or probability.",
+            selection.plot_effects(),
+        ]
+    return Section(f"What predicts {selection.target}", blocks)
+
+
+def _columns(found: Dependence, selection: Selection | None) -> Section:
+    source, blocks = found.source, list[Block]()
+    reasons = {**(selection.left_out if selection else {}), **found.left_out}
+    if reasons:
+        left_out = pl.DataFrame({"left out": [*map(str, reasons)], "why": list(reasons.values())})
+        blocks += ["These columns were left out of the matrix or of the prediction:", left_out]
+    counts = np.split(source.level_counts, source.offsets[1:-1])
+    read = {
+        "column": source.names,
+        "read as": [f"{c.unit}s" if c.kind == "numeric" else "labels" for c in source.schema],
+        "levels or bins": [
+            None if c.identifier else np.count_nonzero(n[:-1])
+            for c, n in zip(source.schema, counts, strict=True)
+        ],
+        "missing": [round(n[-1]) for n in counts],
+    }
+    blocks += [
+        "How each column was read; types (--numeric, --categorical) change it.",
+        pl.DataFrame(read),
+    ]
+    return Section("Columns", blocks)

@@ -1,0 +1,46 @@
+"""A wide table's pairs, tested from the rows, against each pair's own table of counts."""
+
+import numpy as np
+import pytest
+
+import hgr
+from hgr.association import all_pairs
+from hgr.base.stats import holm
+
+
+def table(gaps):
+    rng, n = np.random.default_rng(0), 600
+    draws = [
+        lambda: rng.normal(size=n), lambda: rng.poisson(3, n), lambda: rng.integers(8, size=n),
+        lambda: rng.zipf(1.5, n).clip(max=400), lambda: rng.integers(200, size=n),
+    ]  # fmt: skip
+    columns = {f"c{j}": draws[j % 5]().astype(float) for j in range(40)}
+    columns |= {"wave": np.sin(9 * columns["c0"]) + rng.normal(size=n), "same": np.ones(n)}
+    for values in columns.values():
+        values[rng.random(n) < gaps] = np.nan
+    # These two share few rows.
+    columns["early"] = np.where(np.arange(n) < 320, columns["c5"], np.nan)
+    columns["late"] = np.where(np.arange(n) > 280, columns["c5"], np.nan)
+    return columns, {f"c{j}": "categorical" for j in range(40) if j % 5 > 1}
+
+
+@pytest.mark.parametrize("gaps", [0, 0.1])
+def test_the_screen_changes_no_finding(monkeypatch, gaps):
+    columns, types = table(gaps)
+    plain = hgr.dependence(columns, types=types, groups=False)
+    monkeypatch.setattr(all_pairs, "_FEWEST_CELLS", 0)
+    screened = hgr.dependence(columns, types=types, groups=False)
+    found = screened.to_frame(significant=True)
+    assert found.equals(plain.to_frame(significant=True))
+    assert {("c0", "wave"), ("early", "late")} <= set(found.select("x", "y").rows())
+    np.testing.assert_array_equal(screened.n, plain.n)
+    np.testing.assert_allclose(screened.values, plain.values, atol=0.002 * bool(gaps))
+    errors = np.abs(screened.p_values - plain.p_values)[:40, :40]
+    assert 0 < np.quantile(errors, 0.9) < (0.1 if gaps else 1e-4)
+
+
+def test_holm_among_many_follows_its_definition():
+    p_values = np.random.default_rng(0).random(500) ** 6
+    ordered = np.sort(p_values)
+    expected = np.maximum.accumulate(ordered * np.arange(500, 0, -1)).clip(max=1)
+    np.testing.assert_allclose(np.sort(holm(np.append(p_values, np.nan)))[:-1], expected)
