@@ -127,7 +127,7 @@ class Correlation:
 
     def plot(self) -> "Figure":
         """Where the rows lie, beside the f and g that correlate best."""
-        from hgr.plots.association import plot_pair
+        from hgr.plots.pair import plot_pair
 
         return plot_pair(self)
 

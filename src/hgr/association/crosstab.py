@@ -1,7 +1,7 @@
 """A labelled table of counts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from hgr.base.arrays import Array, frozen
-from hgr.base.text import text_table
+from hgr.base.display import Listing, Part, Tabular
 from hgr.base.threads import thread_map
 from hgr.core.design import count_pairs
 from hgr.core.encoding import read_weights
@@ -24,8 +24,8 @@ MAX_DENSE_CELLS = 25_000_000
 _ROWS_TO_JUDGE = 20_000  # so that a large frame of rows is not copied
 
 
-@dataclass(frozen=True, eq=False)
-class Crosstab:
+@dataclass(frozen=True, eq=False, repr=False)
+class Crosstab(Tabular):
     """`counts` is an array, or past 25,000,000 cells a SciPy sparse array."""
 
     counts: Any
@@ -47,10 +47,10 @@ class Crosstab:
         """The row labels, then a column for each column label."""
         return _frame(dense(self.counts), self.row_labels, self.column_labels)
 
-    def __repr__(self) -> str:
-        corner = _frame(dense(self.counts[:20, :10]), self.row_labels[:20], self.column_labels[:10])
-        return (
-            f"{self.shape[0]:,} x {self.shape[1]:,} table, n = {self.n:,.10g}\n{text_table(corner)}"
+    def _parts(self) -> Iterator[Part]:
+        yield f"{self.shape[0]:,} x {self.shape[1]:,} table, n = {self.n:,.10g}"
+        yield Listing(
+            _frame(dense(self.counts[:20, :10]), self.row_labels[:20], self.column_labels[:10])
         )
 
 

@@ -1,5 +1,6 @@
 """The modal decomposition of a given table, which is also its correspondence analysis."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -16,9 +17,10 @@ from hgr.association.crosstab import (
     holds_rows,
 )
 from hgr.base.arrays import Array, Floats
+from hgr.base.display import Listing, Part, Tabular
 from hgr.base.jit import vector_kernel
 from hgr.base.linalg import fixed_signs
-from hgr.base.text import listed, text_table
+from hgr.base.text import listed
 from hgr.base.threads import one_blas_thread, spans, thread_map
 from hgr.core.frames import Label, as_table
 from hgr.core.marginals import Marginals
@@ -29,8 +31,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-@dataclass(frozen=True, eq=False)
-class Points:
+@dataclass(frozen=True, eq=False, repr=False)
+class Points(Tabular):
     """The rows or the columns of a table as points. Arrays are (levels, modes).
 
     An empty level sits at the origin.
@@ -74,12 +76,12 @@ class Points:
             {"label": [str(x) for x in self.labels], "mass": self.masses, **columns}
         )
 
-    def __repr__(self) -> str:
-        return text_table(self.to_frame()[:, : 2 + min(self.scores.shape[1], 4)])
+    def _parts(self) -> Iterator[Part]:
+        yield Listing(self.to_frame()[:, : 2 + min(self.scores.shape[1], 4)])
 
 
-@dataclass(frozen=True, eq=False)
-class Modes:
+@dataclass(frozen=True, eq=False, repr=False)
+class Modes(Tabular):
     """P(x, y) = P(x) P(y) (1 + Σ σ_i f_i(x) g_i(y)), strongest mode first."""
 
     table: Crosstab
@@ -174,17 +176,14 @@ class Modes:
             raise InputError(f"k must be from 0 to the {have} modes at hand, not {k}.")
         return have if k is None else k
 
-    def __repr__(self) -> str:
+    def _parts(self) -> Iterator[Part]:
         rows, columns = self.table.shape
-        lines = [
-            f"Modes of a {rows:,} x {columns:,} table, n = {self.table.n:,.10g}, "
-            f"χ² = {self.chi_square:,.2f}",
-            text_table(self.to_frame(), 10),
-        ]
+        size = f"{rows:,} x {columns:,} table, n = {self.table.n:,.10g}"
+        yield f"Modes of a {size}, χ² = {self.chi_square:,.2f}"
+        yield Listing(self.to_frame(), 10)
         for side, points in (("rows", self.rows), ("columns", self.columns)):
             if empty := points.empty:
-                lines.append(f"Empty {side}: {listed(empty, 10)}")
-        return "\n".join(lines)
+                yield f"Empty {side}: {listed(empty, 10)}"
 
 
 def modes(table: Any, k: int | None = None, *, joint: bool | None = None) -> Modes:

@@ -1,26 +1,31 @@
 """Each column of a table against one target."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import polars as pl
 
 from hgr.association.adjusted import Adjusted
+from hgr.association.correlation import Correlation, pair_of
 from hgr.association.estimate import estimate_all, why_no_estimate
 from hgr.association.evidence import PairEvidence
 from hgr.association.kernel import P_VALUE, ROWS, VALUE
 from hgr.base.arrays import Floats
+from hgr.base.display import Listing, Part, Tabular
 from hgr.base.stats import LEVEL, holm
-from hgr.base.text import text_table
 from hgr.cluster import Client
 from hgr.core.covariates import CovariatesLike, covariate_names
+from hgr.core.design import TableDesign
 from hgr.core.encoding import Types, Weights
 from hgr.core.frames import Name, take_rows
+from hgr.core.schema import MIN_ROWS, Column, Schema
 from hgr.errors import InputError
 from hgr.genome.genotypes import Genotypes
 from hgr.genome.study import StudyCovariates
 from hgr.prepare.inputs import Data, Groups, Target, prepare, require_target
+from hgr.prepare.problem import Problem
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,8 +33,8 @@ if TYPE_CHECKING:
     from hgr.genome.scan import GenomeScan
 
 
-@dataclass(frozen=True, eq=False)
-class Scan:
+@dataclass(frozen=True, eq=False, repr=False)
+class Scan(Tabular):
     """One value a column, NaN for those in `left_out`."""
 
     target: Name
@@ -69,8 +74,8 @@ class Scan:
             f"{related:,} of {len(self.columns):,} columns are clearly related to {self.target!r}."
         )
 
-    def __repr__(self) -> str:
-        return "\n".join([self.summary(), *self.notes, text_table(self.to_frame())])
+    def _parts(self) -> Iterator[Part]:
+        yield from (self.summary(), *self.notes, Listing(self.to_frame()))
 
 
 def scan(
@@ -111,7 +116,7 @@ def scan(
         from hgr.genome.scan import scan_study
 
         return scan_study(cast(Genotypes, data), problem.study)
-    source, left_out = problem.source, dict(problem.left_out)
+    source, left_out, notes = problem.source, dict(problem.left_out), [*problem.notes]
     names = list(source.schema.keys[: problem.n_columns])
     if adjusted:
         values, p_values = Adjusted(problem).estimate()
@@ -123,7 +128,27 @@ def scan(
             :, :, 0
         ]
         values, p_values, rows = results[[VALUE, P_VALUE, ROWS]]
+        for j, gaps in _by_gaps(problem, values):
+            if np.isnan(values[j]):
+                values[j], p_values[j], rows[j] = gaps.value, gaps.p_value, gaps.n
+            notes.append(
+                f"Whether {names[j]!r} is missing says more of the target than its values do: "
+                f"{gaps.summary()}."
+            )
         for j in np.flatnonzero(np.isnan(values)):
             left_out.setdefault(names[j], why_no_estimate(rows[j]))
     rows = (rows * problem.sampling.worth).round(6)
-    return Scan(problem.target.key, names, values, p_values, rows, left_out, problem.notes)
+    return Scan(problem.target.key, names, values, p_values, rows, left_out, tuple(notes))
+
+
+def _by_gaps(problem: Problem, values: Floats) -> Iterator[tuple[int, Correlation]]:
+    """The columns whose gaps tell more than their `values`, each with its gaps' correlation."""
+    source, target = problem.source, problem.target
+    gaps = source.level_counts[source.offsets[1:] - 1]
+    for j in problem.usable[gaps[problem.usable] >= MIN_ROWS].tolist():
+        counts = source.counts([j], [problem.n_columns])[:, :-1] / problem.target_effects[j]
+        table = np.array([counts[:-1].sum(axis=0), counts[-1]])
+        flag = Column("gaps", "categorical", (False, True))
+        found = pair_of(TableDesign.of_cells(Schema((flag, target)), table), 0, 1)
+        if found.p_value < LEVEL / len(values) and not found.value <= values[j]:
+            yield j, replace(found, n=found.n * problem.target_effects[j])

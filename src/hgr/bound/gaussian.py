@@ -1,6 +1,6 @@
 """Theorem 1: given means and covariances, the Gaussian depends least."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import lapack
 
 from hgr.base.arrays import Floats
+from hgr.base.display import Part, Tabular
 from hgr.base.linalg import least_squares, pivoted_root
 from hgr.errors import InputError
 
@@ -16,7 +17,7 @@ _ROUNDING = 1e-8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GaussianMinimum:
+class GaussianMinimum(Tabular):
     """The Gaussian with the given moments, and its maximal correlation `value`.
 
     `E[target | x] = intercept + coefficients · x`, with x the other variables in their order.
@@ -53,8 +54,8 @@ class GaussianMinimum:
     def to_frame(self) -> pl.DataFrame:
         return pl.DataFrame({"column": self.features, "coefficient": self.coefficients})
 
-    def __repr__(self) -> str:
-        return (
+    def _parts(self) -> Iterator[Part]:
+        yield (
             f"Minimum correlation of {self.target} with {len(self.features)} variables: "
             f"{self.value:.6g}, reached by the Gaussian"
         )

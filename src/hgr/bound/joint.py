@@ -1,6 +1,7 @@
 """The joint distribution with the given marginals in which the target depends least on the rest."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -9,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from hgr.base.arrays import Array, Floats, Ints, offsets_of
+from hgr.base.display import Part, Tabular
 from hgr.base.text import shorten
 from hgr.bound.certificate import TOLERANCE
 from hgr.bound.programme import Solution, any_joint, check_size, least_dependent_joint
@@ -23,7 +25,7 @@ MAX_ARRAY_CELLS = 50_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Joint:
+class Joint(Tabular):
     """A distribution over the columns and, last, the target.
 
     `cells` (cells, variables) holds the level codes of each combination that it allows.
@@ -97,9 +99,9 @@ class Joint:
     def _frame(self, cells: Ints) -> pl.DataFrame:
         return pl.DataFrame(list(map(_decoded, self.schema, cells.T)))
 
-    def __repr__(self) -> str:
+    def _parts(self) -> Iterator[Part]:
         state = "" if self.converged else ", not converged"
-        return (
+        yield (
             f"Joint of {len(self.schema) - 1} columns and {shorten(self.schema.names[-1], 60)} on "
             f"{len(self.cells):,} cells ({self.method}{state})"
             f": maximal correlation {self.correlation:.6f}"

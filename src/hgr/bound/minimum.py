@@ -1,6 +1,6 @@
 """The least maximal correlation that the pairwise marginals allow: its bound and certificate."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ from scipy.special import chdtrc
 
 from hgr.association.kernel import despiked
 from hgr.base.arrays import Floats, Ints, blocks_of, offsets_of
+from hgr.base.display import Part, Tabular
 from hgr.base.linalg import least_squares, pivoted_root
 from hgr.base.stats import LEVEL, pillai_p_value
 from hgr.base.text import shorten
@@ -44,7 +45,7 @@ class Violation:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MinimumCorrelation(Fitted):
+class MinimumCorrelation(Fitted, Tabular):
     """How much the target must depend on the columns, in any joint with these marginals.
 
     `lower_bound` holds for exactly these marginals, and is the minimum itself if `certified`.
@@ -83,7 +84,7 @@ class MinimumCorrelation(Fitted):
         """The terms of h for these columns, or for the strongest."""
         return self.model.plot(columns, ranked=True)
 
-    def __repr__(self) -> str:
+    def _parts(self) -> Iterator[Part]:
         about = (
             f"Minimum correlation of {shorten(self.target, 60)} with {len(self.columns)} columns"
         )
@@ -109,7 +110,7 @@ class MinimumCorrelation(Fitted):
         lines += [
             f"Left out {shorten(name)}: {why}" for name, why in list(self.left_out.items())[:5]
         ]
-        return "\n".join(lines)
+        yield from lines
 
 
 def minimum_correlation(

@@ -1,12 +1,13 @@
 """The Rényi classifier: the separable function h, and beside it log-odds on the same terms."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from hgr.base.arrays import Array, Floats
+from hgr.base.display import Part
 from hgr.base.state import check
 from hgr.classifier.training import train
 from hgr.cluster import Client
@@ -48,7 +49,7 @@ class Classifier(Predictor):
         """The logits (rows, classes), or of two classes the second's log-odds. With no link, h."""
         return decision_of(self.model.decisions(self.model.scores(data)))
 
-    def __repr__(self) -> str:
+    def _parts(self) -> Iterator[Part]:
         return self._described(f"{len(self.classes or ())} classes")
 
     def validate(self) -> None:

@@ -1,8 +1,7 @@
 """`hgr report`."""
 
-from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from cyclopts import Parameter
@@ -10,7 +9,6 @@ from cyclopts import Parameter
 import hgr
 from hgr.cli.options import (
     Size,
-    Source,
     TableOptions,
     TargetOptions,
     open_source,
@@ -23,13 +21,12 @@ from hgr.errors import InputError
 from hgr.genome.genotypes import Genotypes
 from hgr.io.paths import table_files
 from hgr.io.tables import looks_like_counts, read_counts
-from hgr.selection.result import Selection
+
+if TYPE_CHECKING:
+    from hgr.pages.report import Report
 
 _DEFAULT_OUTPUT = Path("report.html")
 _OUR_MARK = b'<meta name="generator" content="hgr">'
-
-# The page, the summary for the terminal, and the summary as JSON.
-Findings = tuple[str, str, dict[str, Any]]
 
 
 def report(
@@ -61,15 +58,17 @@ def report(
         page, text, facts = _on_counts(paths[0], options.reading)
     else:
         with open_source(paths, [output], options) as source:
-            selection = None
-            if target is not None or isinstance(source.data, Genotypes):
-                selection = hgr.select(source.data, target, k, names, **source.options)
-            elif k or names:
+            data, credit = source.data, CREDIT if example else ""
+            if target is None and not isinstance(data, Genotypes) and (k or names):
                 raise InputError("-k and --covariates need a --target to predict.")
-            if isinstance(source.data, Genotypes) and selection is not None:
-                page, text, facts = _on_genotypes(source.data, target, names, selection)
-            else:
-                page, text, facts = _on_table(source, selection, CREDIT if example else "")
+            if target is None and isinstance(data, Table) and looks_like_counts(data):
+                note(
+                    f"{source.name} is read as a case a row. For a table of counts, pass --counts."
+                )
+            found = hgr.report(
+                data, target, k, names, title=source.name, credit=credit, **source.options
+            )
+        page, text, facts = found.html, repr(found), _describe(found)
     write_page(page, output)
     show(text, facts, options.json)
     note(f"Wrote {output}.")
@@ -81,30 +80,8 @@ def _default_output() -> Path:
     return _DEFAULT_OUTPUT
 
 
-def _on_table(source: Source, selection: Selection | None, credit: str) -> Findings:
-    from hgr.pages.reports import table_page
-
-    if selection is None and isinstance(source.data, Table) and looks_like_counts(source.data):
-        note(f"{source.name} is read as one case a row. If its cells are counts, pass --counts.")
-    found = hgr.dependence(source.data, **source.options)
-    text = f"{source.name}: {found.total:,.10g} rows, {len(found.columns):,} columns"
-    text += f"\n\n{found!r}"
-    facts = {
-        "n": found.total,
-        "columns": found.columns,
-        "pairs": found.to_frame(significant=True),
-        "left_out": found.left_out,
-        "notes": found.notes,
-        "selection": selection and describe_selection(selection),
-    }
-    if selection:
-        own = tuple(said for said in selection.notes if said not in found.notes)
-        text += f"\n\n{replace(selection, notes=own)!r}"
-    page = table_page(source.name, found, selection, credit)
-    return page, text, facts
-
-
-def _on_counts(path: Path, reading: TableOptions) -> Findings:
+def _on_counts(path: Path, reading: TableOptions) -> tuple[str, str, dict[str, Any]]:
+    """The page, the summary for the terminal, and the summary as JSON."""
     from hgr.pages.reports import counts_page
 
     modes = hgr.modes(read_counts(path, reading))
@@ -122,13 +99,18 @@ def _on_counts(path: Path, reading: TableOptions) -> Findings:
     return counts_page(path.name, modes, estimate), text, facts
 
 
-def _on_genotypes(
-    genotypes: Genotypes, target: str | None, covariates: list[str] | None, selection: Selection
-) -> Findings:
-    from hgr.genome.scan import GenomeScan
-    from hgr.pages.reports import genome_page
-
-    scan = hgr.scan(genotypes, target, covariates)
-    assert isinstance(scan, GenomeScan)
-    facts = {"n": scan.n, "inflation": scan.inflation, "selection": describe_selection(selection)}
-    return genome_page(genotypes, scan, selection), f"{scan.summary()}\n\n{selection!r}", facts
+def _describe(found: "Report") -> dict[str, object]:
+    """A report as JSON."""
+    facts: dict[str, object] = {"findings": [finding.to_dict() for finding in found.findings]}
+    if found.scan is not None:
+        facts |= {"n": found.scan.n, "inflation": found.scan.inflation}
+    if pairs := found.dependence:
+        facts |= {
+            "n": pairs.total,
+            "columns": pairs.columns,
+            "edges": found.graph.to_frame() if found.graph else [],
+            "pairs": pairs.to_frame(significant=True),
+            "left_out": pairs.left_out,
+            "notes": pairs.notes,
+        }
+    return facts | {"selection": found.selection and describe_selection(found.selection)}

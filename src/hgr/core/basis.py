@@ -14,7 +14,7 @@ import numpy as np
 from hgr.base.arrays import Floats, Ints, offsets_of
 from hgr.core.design import Columns
 from hgr.core.marginals import Pairwise
-from hgr.core.schema import Column
+from hgr.core.schema import BINS, Column
 
 FEW_VALUES = 16  # up to here a number can have an effect for each value
 _TILE_LEVELS = 2500  # counts are projected a tile at a time, 50 MB at most
@@ -163,3 +163,28 @@ class Whitening:
             out[written : written + height] = matrix @ stacked[read : read + width]
             read, written = read + width, written + height
         return out
+
+
+def places(counts: Floats) -> Floats:
+    """Where a number's bins lie from 0 to 1: by rank, but a value that many rows share takes no
+    more room than a few bins. Thin stretches get little room, so a curve cannot bend in them."""
+    room = np.minimum(counts, 3 * counts.sum() / min(len(counts), BINS))
+    middles = np.cumsum(room) - room / 2
+    return np.asarray((middles - middles[0]) / max(middles[-1] - middles[0], 1e-300))
+
+
+def coarse_groups(column: Column, counts: Floats, most: int) -> Ints:
+    """Each code's group, of about `most`: a number's stretches and then its gaps, or the commonest
+    labels and all the rest. Group 0 takes the codes that have no rows."""
+    groups, used = np.zeros(len(counts), np.int64), counts.nonzero()[0]
+    if column.kind == "categorical":
+        # Levels that tie with the first that does not fit join it, so names decide nothing.
+        least = np.sort(counts)[-most] if len(used) > most else 0
+        groups[used] = np.where(counts[used] > least, np.cumsum(counts[used] > least), most)
+    else:
+        if len(present := counts[:-1].nonzero()[0]) <= most:
+            groups[present] = 1 + np.arange(len(present))
+        else:
+            groups[present] = 1 + places(counts[present]) * (most - 1e-6) + 1e-7
+        groups[-1] = (most + 1) * (counts[-1] > 0)
+    return np.unique(np.append(groups, 0), return_inverse=True)[1][:-1]

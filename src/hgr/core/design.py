@@ -56,6 +56,12 @@ class TableDesign:
     # Each row's independent unit. Without them every row is one, or as many as its whole weight.
     units: Ints | None = None
 
+    @classmethod
+    def of_cells(cls, schema: Schema, counts: Floats) -> "TableDesign":
+        """A table of counts by code, with an axis for each column, as a weighted row a cell."""
+        cells = np.nonzero(counts)
+        return cls(schema, np.array(cells, np.uint16), counts[cells])
+
     @property
     def names(self) -> tuple[str, ...]:
         return self.schema.names

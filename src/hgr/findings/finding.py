@@ -1,6 +1,7 @@
 """One sentence on a table."""
 
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 from typing import Literal, get_args
 
 from hgr.core.frames import Name
@@ -32,6 +33,12 @@ class Finding(str):
 
 def in_order(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: get_args(Kind).index(finding.kind))
+
+
+def leading(findings: Iterable[Finding]) -> tuple[list[Finding], list[Finding]]:
+    """The first three of each kind, and the rest."""
+    groups = [[*own] for _, own in groupby(findings, lambda finding: finding.kind)]
+    return [f for own in groups for f in own[:3]], [f for own in groups for f in own[3:]]
 
 
 def joined(names: Sequence[object], most: int = 6) -> str:

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from hgr.base.arrays import Floats, Ints
+from hgr.base.linalg import whitener
 from hgr.core.frames import Name
-from hgr.findings.finding import Finding
+from hgr.findings.finding import Finding, percent
 
 _LEFT = 1e-4  # of a column's variance, as rounding to three digits leaves
 _NEEDED = 25  # times what is left, which leaving out a term must cost
@@ -19,26 +20,48 @@ def find_formulas(numbers: Mapping[Name, Floats]) -> list[Finding]:
     found: dict[frozenset[Name], Finding] = {}
     positive = {name: np.log(x) for name, x in numbers.items() if not (x <= 0).any()}
     for columns, write in (numbers, _sum), (positive, _product):
-        for names, weights, constant, exact in _identities(columns):
-            # Columns that vary little are as nearly sums as they are products.
-            if not any(len(set(names) - known) < 2 for known in found):
-                formula = write(names[1:], weights, constant)
-                text = f"{names[0]} is {'exactly' if exact else 'almost exactly'} {formula}."
-                found[frozenset(names)] = Finding(text, "derived", names)
+        names, values = _complete(columns)
+        for rows in _trimmed(values) if len(names) > 2 else ():
+            for members, weights, constant in _identities(rows):
+                own = [names[j] for j in members]
+                errors = np.abs(values[members[0]] - weights @ values[members[1:]] - constant)
+                errors /= values[members[0]].std()
+                if rows is values:
+                    how = "is exactly {}" if errors.max() < 1e-6 else "is almost exactly {}"
+                else:
+                    how = f"is {{}} in {percent(np.mean(errors < 1e-6))} of the rows"
+                # Columns that vary little are as nearly sums as they are products.
+                known = any(len({*own} - other) < 2 for other in found)
+                known |= rows is not values and {*own} <= {name for f in found for name in f}
+                if not known and (rows is values or np.mean(errors < 1e-6) > 0.9):
+                    text = f"{own[0]} {how.format(write(own[1:], weights, constant))}."
+                    found[frozenset(own)] = Finding(text, "derived", own)
     return list(found.values())
 
 
-def _identities(columns: Mapping[Name, Floats]) -> Iterator[tuple[list[Name], Floats, float, bool]]:
-    """Each linear identity: its columns, the first of which is the others times their weights,
-    plus the constant; and whether it is exact."""
-    names, values = _complete(columns)
-    if len(names) < 3:
+def _trimmed(values: Floats) -> Iterator[Floats]:
+    """All the rows, and then ever fewer. The exceptions to a rule have the highest leverage."""
+    yield values
+    for _ in range(3):
+        centred = values - values.mean(axis=1, keepdims=True)
+        centred /= centred.std(axis=1, keepdims=True).clip(min=1e-300)
+        leverage = ((whitener(centred @ centred.T, 1e-9).T @ centred) ** 2).sum(axis=0)
+        values = values[:, leverage <= np.quantile(leverage, 0.95)]
+        yield values
+
+
+def _identities(values: Floats) -> Iterator[tuple[Ints, Floats, float]]:
+    """Each linear identity among (columns, rows): its columns, the first of which is the others
+    times their weights, plus the constant."""
+    # A value that only a few rows depart from can be fitted by chance.
+    varied = np.flatnonzero((values != np.median(values, axis=1)[:, None]).sum(axis=1) >= 5)
+    if len(values := values[varied]) < 3:
         return
     means, spreads = values.mean(axis=1), values.std(axis=1)
     correlations = np.corrcoef(values)
     # Gaussian elimination: what is left of each column, given those kept before it.
     left, kept = correlations.copy(), list[int]()
-    for j in range(len(names)):
+    for j in range(len(values)):
         if left[j, j] > _LEFT:
             left -= np.outer(left[j], left[j]) / left[j, j]
             kept.append(j)
@@ -60,7 +83,7 @@ def _identities(columns: Mapping[Name, Floats]) -> Iterator[tuple[list[Name], Fl
         constant = -float(weights @ means[members])
         constant *= abs(constant) > 0.01 * spreads[members[subject]]
         order = [subject, *sorted({*range(len(members))} - {subject}, key=lambda k: weights[k] < 0)]
-        yield [names[k] for k in members[order]], weights[order[1:]], constant, rest < 1e-12
+        yield varied[members[order]], weights[order[1:]], constant
 
 
 def _complete(columns: Mapping[Name, Floats]) -> tuple[list[Name], Floats]:
@@ -71,12 +94,7 @@ def _complete(columns: Mapping[Name, Floats]) -> tuple[list[Name], Floats]:
         both = rows & present[name]
         if np.count_nonzero(both) >= max(_FEWEST_ROWS, 3 * len(taken), len(rows) / 4):
             rows, taken = both, taken | {name}
-    # A value that only a few rows depart from can be fitted by chance.
-    names = [
-        name
-        for name, x in columns.items()
-        if name in taken and np.count_nonzero(x[rows] != np.median(x[rows])) >= 5
-    ]
+    names = [name for name in columns if name in taken]
     return names, np.array([columns[name][rows] for name in names])
 
 
@@ -94,7 +112,9 @@ def _number(value: float) -> str:
 
 def _sum(names: list[Name], weights: Floats, constant: float) -> str:
     terms = [f"{_number(abs(w))} × {name}" for w, name in zip(weights, names, strict=True)]
-    terms = [term.removeprefix("1 × ") for term in terms] + [_number(abs(constant))] * bool(constant)
+    terms = [term.removeprefix("1 × ") for term in terms] + [_number(abs(constant))] * bool(
+        constant
+    )
     signs = [" − " if weight < 0 else " + " for weight in (*weights, constant)]
     return "".join(map(str.__add__, signs, terms)).removeprefix(" + ").strip()
 

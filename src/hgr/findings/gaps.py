@@ -1,5 +1,9 @@
 """Gaps that carry information: columns that are missing together, or where another has a value."""
 
+from collections.abc import Iterator
+from itertools import compress
+from typing import NamedTuple
+
 import numpy as np
 
 from hgr.association.events import describe_levels
@@ -15,12 +19,12 @@ _TOGETHER = 0.8  # the share of either's gaps that two columns have in common
 _TELLING = 0.25  # of the variance of the gaps, which another column explains
 _TELLING_OF_TARGET = 0.01
 _SURE = 1e-4
-_MOST_FAMILIES = 40
+_MOST_FAMILIES, _MOST_PATTERNS = 40, 4
 
 
 def find_gaps(problem: Problem, target: Name | None) -> list[Finding]:
     """One finding for each family of columns whose gaps are not at random."""
-    source, findings = problem.source, []
+    source, findings = problem.source, list[Finding]()
     gaps = source.level_counts[source.offsets[1:] - 1]
     waiting = np.minimum(gaps, problem.n - gaps) >= max(min_rows(problem.n), 3)
     for _ in range(_MOST_FAMILIES):
@@ -33,37 +37,46 @@ def find_gaps(problem: Problem, target: Name | None) -> list[Finding]:
         apart = gaps + gaps[j] - 2 * common
         family = waiting & (apart <= (1 - _TOGETHER) * min(gaps[j], problem.n - gaps[j]))
         waiting &= ~family
-        if finding := _of_family(problem, j, np.flatnonzero(family), lacking, target):
-            findings.append(finding)
+        findings += _of_family(problem, np.flatnonzero(family), target)
     return findings
 
 
-def _of_family(
-    problem: Problem, j: int, family: Ints, lacking: Floats, target: Name | None
-) -> Finding | None:
-    """`lacking` counts the gaps of the family's column j at every level."""
-    source, names = problem.source, [problem.source.schema.keys[k] for k in family]
-    blocks = blocks_of(np.c_[source.level_counts - lacking, lacking], source.offsets)
-    shares = np.zeros(len(blocks))
-    for k in np.setdiff1d(problem.usable, family).tolist():
-        column, weights = source.schema[k], getattr(source, "weights", None)
-        effect = problem.effects.of_groups([k], [k], weights).item() if problem.effects else 1.0
-        share, groups = explained(column, blocks[k] / effect)
-        is_target, rows = column.key == target, problem.n / effect
-        telling = share > (_TELLING_OF_TARGET if is_target else _TELLING)
-        if telling and pillai_p_value(share, groups - 1, 1, rows - 1) < _SURE:
-            # Of columns that tell as much, the target and then the simplest is named.
-            shares[k] = share * (1 + 0.1 * is_target) - 1e-5 * groups
-    gaps = source.level_counts[source.offsets[family + 1] - 1] * problem.sampling.worth
-    count = f"{gaps.max():,.0f} rows" if np.ptp(gaps) < 1 else f"{gaps.min():,.0f} to {gaps.max():,.0f} rows"
-    subject = f"{joined(names)} {'are missing together' if len(names) > 1 else 'is missing'}"
-    if not shares.any():
-        return Finding(f"{subject}, in {count}.", "gaps", names) if len(names) > 1 else None
-    other, table = source.schema[k := int(shares.argmax())], blocks[k]
-    rates, overall = table[:, 1] / table.sum(axis=1).clip(min=1e-300), lacking[source.offsets[j + 1] - 1] / problem.n
-    high = _where_high(other, table, rates, overall)
-    inside, outside = (table[own, 1].sum() / table[own].sum() for own in (high, ~high))
-    counts = table.sum(axis=1)
+class _Cause(NamedTuple):
+    """The column that best tells where another is missing."""
+
+    share: float  # of the gaps' variance
+    gappy: int
+    column: Column
+    table: Floats  # [level, present or missing]
+
+
+def _of_family(problem: Problem, family: Ints, target: Name | None) -> list[Finding]:
+    source = problem.source
+    gaps = source.level_counts[source.offsets[family + 1] - 1]
+    family, gaps = family[np.argsort(gaps, kind="stable")], np.sort(gaps)
+    names, rows = [source.schema.keys[j] for j in family], gaps * problem.sampling.worth
+    patterns = family[np.unique(gaps, return_index=True)[1]][:_MOST_PATTERNS]
+    causes = [cause for j in patterns.tolist() for cause in _causes(problem, j, family, target)]
+    cause = max(causes, key=lambda cause: cause.share, default=None)
+    lead = family[0] if cause is None else cause.gappy
+    own = gaps[family == lead].item()
+    within = (
+        source.counts([lead], family)[-1, np.cumsum(np.diff(source.offsets)[family]) - 1] == own
+    )
+    same = within & (gaps == own)
+    subject = joined([*compress(names, same)]) + (
+        " are missing" if same.sum() > 1 else " is missing"
+    )
+    count, others = f"{rows[same][0]:,.0f} rows", [*compress(names, ~same)]
+    also = f" {joined(others)} {'are' if len(others) > 1 else 'is'} missing in "
+    also += "those rows and a few more." if within.all() else "nearly the same rows."
+    also *= bool(others)
+    if cause is None:
+        text = f"{subject} in {'the same ' * int(same.sum() > 1)}{count}.{also}"
+        return [Finding(text, "gaps", names)] * (len(names) > 1)
+    other, table, counts = cause.column, cause.table, cause.table.sum(axis=1)
+    high = _where_high(other, table)
+    inside, outside = (table[part, 1].sum() / table[part].sum() for part in (high, ~high))
     flipped = not high[-1] and 2 * np.count_nonzero(high) > np.count_nonzero(counts) + 1
     where = _where(other, ~high if flipped else high, counts)
     if (inside, outside) == (1, 0):
@@ -72,25 +85,50 @@ def _of_family(
         first, second = map(percent, (outside, inside) if flipped else (inside, outside))
         text = f"{subject} in {first} of the rows where {where}, and in {second} of the others."
     # A value that is there, or absent, for one outcome alone was probably recorded after it.
-    if other.key == target and shares[k] > _TELLING and (outside < 0.002 or inside > 0.998):
-        return Finding(f"{text} That probably leaks {target}.", "leak", [*names, other.key])
-    return Finding(text, "gaps", [*names, other.key])
+    leaks = other.key == target and cause.share > _TELLING and (outside < 0.002 or inside > 0.998)
+    text += also + f" That probably leaks {target}." * bool(leaks)
+    return [Finding(text, "leak" if leaks else "gaps", [*names, other.key])]
 
 
-def _where_high(column: Column, table: Floats, rates: Floats, overall: float) -> Bools:
+def _causes(problem: Problem, j: int, family: Ints, target: Name | None) -> Iterator[_Cause]:
+    """The columns outside the family that tell much of column j's gaps."""
+    source, weights = problem.source, getattr(problem.source, "weights", None)
+    lacking = source.counts([j], range(len(source.schema)))[-1]
+    tables = blocks_of(np.c_[source.level_counts - lacking, lacking], source.offsets)
+    for k in np.setdiff1d(problem.usable, family).tolist():
+        column, table = source.schema[k], tables[k]
+        if column.name in problem.sampling.units_named:
+            continue
+        effect = problem.effects.of_groups([k], [k], weights).item() if problem.effects else 1.0
+        # Its own gaps count only beside values that tell: gaps that overlap have their families.
+        present = np.vstack([table[:-1], [0, 0]])
+        share, groups = min(explained(column, own / effect) for own in (table, present))
+        is_target, rows = column.key == target, present.sum() / effect
+        telling = share > (_TELLING_OF_TARGET if is_target else _TELLING)
+        if telling and pillai_p_value(share, groups - 1, 1, rows - 1) < _SURE:
+            # Of columns that tell as much, the target and then the simplest is named.
+            yield _Cause(share * (1 + 0.1 * is_target) - 1e-5 * groups, j, column, table)
+
+
+def _where_high(column: Column, table: Floats) -> Bools:
     """The levels in which gaps are common: for a number, its best split in two."""
     counts = table.sum(axis=1)
+    rates, overall = table[:, 1] / counts.clip(min=1e-300), table[:, 1].sum() / counts.sum()
     if column.kind == "numeric" and np.ptp(rates[:-1][counts[:-1] > 0]) > 0:
         excess, below = np.cumsum(table[:-1, 1] - overall * counts[:-1]), counts[:-1].cumsum()
         gains = excess**2 / (below * (counts.sum() - below)).clip(min=1e-9)
         cut = int(gains.argmax())
         low = np.arange(len(counts)) <= cut
         return np.asarray((low if excess[cut] > 0 else ~low) & (counts > 0))
-    return np.asarray((rates > (overall + rates[counts >= min_rows(counts.sum())].max()) / 2) & (counts > 0))
+    return np.asarray(
+        (rates > (overall + rates[counts >= min_rows(counts.sum())].max()) / 2) & (counts > 0)
+    )
 
 
 def _where(column: Column, chosen: Bools, counts: Floats) -> str:
     present = chosen[:-1] & (counts[:-1] > 0)
     if not present.any():
         return f"{column.name} is missing"
-    return describe_levels(column, present, counts[:-1]) + " or missing" * bool(chosen[-1] * counts[-1])
+    return describe_levels(column, present, counts[:-1]) + " or missing" * bool(
+        chosen[-1] * counts[-1]
+    )

@@ -1,4 +1,4 @@
-"""Columns that repeat others: nested labels, bands of a number, and a rare event that they share."""
+"""Columns that repeat others: nested labels, bands of a number, and shared rare events."""
 
 from collections.abc import Collection, Iterator
 
@@ -6,12 +6,12 @@ import numpy as np
 
 from hgr.association.matrix import Dependence
 from hgr.base.arrays import Floats
-from hgr.base.stats import LEVEL
 from hgr.core.frames import Name
 from hgr.core.schema import Column
 from hgr.findings.finding import Finding, joined
 
 _STRONG = 0.9
+_PLAIN_EVENT = 15  # rows
 _MOST_PAIRS = 150  # that are looked at, by their information
 _EXCEPTIONS = 0.005  # of the rows that a guess from the commonest label would get wrong
 
@@ -19,9 +19,12 @@ _EXCEPTIONS = 0.005  # of the rows that a guess from the commonest label would g
 def find_overlaps(found: Dependence, skipped: Collection[Name]) -> list[Finding]:
     """Among the pairs whose maximal correlation is near 1, but for those of `skipped` columns."""
     usable = np.array([name not in skipped for name in found.columns])
-    strong = (found.values > _STRONG) & (found.adjusted_p_values < LEVEL) & np.outer(usable, usable)
-    left, right, _, _ = found.ranked(strong)
-    findings, within, events = [], dict[Name, dict[Name, float]](), list[tuple[float, dict[Name, str]]]()
+    left, right, _ = found.ranked((found.clear_values > _STRONG) & np.outer(usable, usable))
+    findings, within, events = (
+        [],
+        dict[Name, dict[Name, float]](),
+        list[tuple[float, dict[Name, str]]](),
+    )
     for i, j in zip(left[:_MOST_PAIRS], right[:_MOST_PAIRS], strict=True):
         pair = found.pair(found.columns[i], found.columns[j])
         x, y = pair.f.column, pair.g.column
@@ -34,9 +37,10 @@ def find_overlaps(found: Dependence, skipped: Collection[Name]) -> list[Finding]
                 within.setdefault(fine.key, {})[coarse.key] = stray
                 break
         else:
-            if event := pair.event:
+            # The few most extreme rows of two close measures may be the same by luck.
+            if (event := pair.event) and (event.rows >= _PLAIN_EVENT or not event.without):
                 _add_event(events, event.rows, {x.key: event.x, y.key: event.y})
-    for rows, states in events:
+    for rows, states in sorted(events, key=lambda event: (-len(event[1]), -event[0])):
         text = f"The same {rows:,.0f} rows stand apart in {len(states)} columns: "
         text += f"{joined([*states.values()], 4)}. That alone makes their correlation high."
         findings.append(Finding(text, "event", states))

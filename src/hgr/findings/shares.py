@@ -15,7 +15,8 @@ def explained(column: Column, table: Floats, scores: Floats | None = None) -> tu
 
     The variance is that of the `scores` of the table's columns, or else of their indicators.
     """
-    n = table.sum()
+    if not (n := table.sum()):
+        return 0.0, 0
     groups = coarse_groups(column, table.sum(axis=1), max(int(n / _ROWS_A_GROUP), 2))
     merged = np.zeros((groups.max() + 1, table.shape[1]))
     np.add.at(merged, groups, table)
@@ -26,6 +27,6 @@ def explained(column: Column, table: Floats, scores: Floats | None = None) -> tu
         sums, squares, mean = merged @ scores[:, None], n * shares @ scores**2, shares @ scores
     within = squares - ((sums**2).sum(axis=1) / merged.sum(axis=1)).sum()
     total = squares - n * np.sum(mean**2)
-    if total <= 0 or n <= len(merged) + 1:
+    if total <= 1e-9 * squares or n <= len(merged) + 1:
         return 0.0, len(merged)
     return float(1 - within / (n - len(merged)) / (total / (n - 1))), len(merged)

@@ -28,7 +28,11 @@ _NAMED_LINKS = 3
 
 
 def find_in_table(
-    problem: Problem, rows: Table | None, found: Dependence, graph: "Graph | None", target: Name | None
+    problem: Problem,
+    rows: Table | None,
+    found: Dependence,
+    graph: "Graph | None",
+    target: Name | None,
 ) -> Iterator[Finding]:
     """All but what predicts the target. Marginals have no `rows`, and so no formula or outlier."""
     if graph is not None:
@@ -41,24 +45,30 @@ def find_in_table(
         text = f"{joined(others)} {'are copies' if len(others) > 1 else 'is a copy'} of {name}."
         yield Finding(text, "copy", [name, *others])
     skipped = {*found.left_out, *(name for others in copies.values() for name in others)}
-    if rows is not None:
-        yield from _of_numbers(problem, rows, skipped, {n for own in codes.values() for n in own})
-    yield from find_overlaps(found, skipped | problem.sampling.units_named)
+    coded = {name for own in codes.values() for name in own}
+    yield from (exact := _of_numbers(problem, rows, skipped, coded) if rows else [])
+    for finding in find_overlaps(found, skipped | found.units_named):
+        if not any({*finding.columns} <= {*other.columns} for other in exact):
+            yield finding
     yield from find_gaps(problem, target)
     yield from (Finding(note, "rows") for note in problem.sampling.notes)
     for why in dict.fromkeys(found.left_out.values()):
         names = [name for name, own in found.left_out.items() if own == why]
-        yield Finding(f"Left out {joined(names)}: {'in each, ' * (len(names) > 1)}{why}.", "left out", names)
+        yield Finding(
+            f"Left out {joined(names)}: {'in each, ' * (len(names) > 1)}{why}.", "left out", names
+        )
 
 
 def _links(found: Dependence, graph: "Graph") -> Finding:
-    related = np.count_nonzero(np.triu(found.adjusted_p_values < LEVEL, 1))
-    if not graph.edges:
-        return Finding("No two columns are linked beyond chance" + ", but for copies" * bool(related) + ".", "links")
+    related, count = np.count_nonzero(np.triu(found.adjusted_p_values < LEVEL, 1)), len(graph.edges)
+    if not count:
+        return Finding(graph.summary(), "links")
     first = graph.edges[:_NAMED_LINKS]
-    text = f"{len(graph.edges):,} of the {max(related, len(graph.edges)):,} related pairs of columns are linked directly. "
-    text += f"The strongest: {'; '.join(f'{x} with {y}' for x, y in first)}."
-    return Finding(text, "links", dict.fromkeys(name for edge in first for name in edge))
+    text = "1 pair of columns is" if count == 1 else f"{count:,} pairs of columns are"
+    text += " linked directly" + f", of {related:,} that are related" * bool(related > count)
+    text += ". The strongest: " if count > len(first) else ": "
+    text += "; ".join(f"{x} with {y}" for x, y in first)
+    return Finding(text + ".", "links", dict.fromkeys(name for edge in first for name in edge))
 
 
 def _of_numbers(

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from hgr.base.arrays import Floats
+from hgr.base.arrays import Floats, Ints
 from hgr.core.design import TableDesign
+from hgr.core.frames import Name
 from hgr.findings.finding import Finding, joined, percent
 from hgr.findings.shares import explained
 from hgr.fitting import fit_model
@@ -26,28 +27,27 @@ _MOST_PAIRS = 3
 
 
 def find_predictors(problem: Problem, selection: Selection) -> Iterator[Finding]:
-    """The leaks, the selected columns, and the pairs that matter once the leaks are out."""
-    name, shares = problem.target.key, _shares(problem)
-    keys, leaks = problem.source.schema.keys, np.flatnonzero(shares >= _SUSPECT)
-    if not (shares[leaks] >= _GIVEN_AWAY).any():
-        leaks = leaks[np.argsort(-shares[leaks])[:1]]
-    else:
-        leaks = leaks[shares[leaks] >= _GIVEN_AWAY]
-    others, rest = np.setdiff1d(problem.usable, leaks), None
-    if len(leaks) and len(others):
-        rest = select_columns(problem.keep(others), None, as_stated=True)
-    best = shares[leaks].max(initial=0)
-    if best >= _GIVEN_AWAY or (rest and len(others) > 1 and 1 - rest.correlation**2 > _LEAD * (1 - best)):
-        for j in leaks.tolist():
-            text = f"{keys[j]} probably leaks {name}: alone it gives {percent(min(shares[j], 1).__round__(9))} of "
-            text += "its variance. Check that it is known before the target is."
+    """The leaks, and then the columns and the pairs that matter once those are out."""
+    name, shares, keys = problem.target.key, _shares(problem), problem.source.schema.keys
+    usable, leaks = problem.usable, list[Name]()
+    while len(usable) and (best := shares[usable].max()) >= _SUSPECT:
+        suspects = usable[shares[usable] >= min(best, _GIVEN_AWAY)]
+        others, rest = np.setdiff1d(usable, suspects), None
+        if len(others):
+            rest = select_columns(problem.keep(others), None, as_stated=selection.classes is None)
+        leads = rest and len(others) > 1 and 1 - rest.correlation**2 > _LEAD * (1 - best)
+        if best < _GIVEN_AWAY and not leads:
+            break
+        for j in suspects.tolist():
+            text = f"{keys[j]} probably leaks {name}: alone it gives {percent(shares[j])} of its "
+            text += "variance. Check that it is known before the target is."
             yield Finding(text, "leak", (keys[j], name))
-        if rest is not None:
-            yield _selected(rest, f"Without {joined([keys[j] for j in leaks])}, ")
-        yield from _interactions(problem, rest, others) if rest else ()
-    else:
-        yield _selected(selection)
-        yield from _interactions(problem, selection, problem.usable)
+            leaks.append(keys[j])
+        if rest is None:
+            return
+        usable, selection = others, rest
+    yield _selected(selection, f"Without {joined(leaks)}, " * bool(leaks))
+    yield from _interactions(problem, selection, usable)
 
 
 def _shares(problem: Problem) -> Floats:
@@ -57,7 +57,7 @@ def _shares(problem: Problem) -> Floats:
     for j in problem.usable.tolist():
         table = source.counts([j], [len(source.schema) - 1])[:, :-1]
         shares[j] = explained(source.schema[j], table, ranks)[0]
-    return shares
+    return shares.round(9)
 
 
 def _selected(selection: Selection, opening: str = "") -> Finding:
@@ -66,19 +66,19 @@ def _selected(selection: Selection, opening: str = "") -> Finding:
         text = f"{opening}{'n' if opening else 'N'}o column predicts {name} better than chance."
         return Finding(text, "target", [name])
     how = "on held-out rows" if selection.held_out else "corrected for chance"
-    text = f"{opening}{name} is best predicted by {joined(columns)}, with a correlation of "
+    text = f"{opening}{name} is best predicted by {joined(columns, 10)}, with a correlation of "
     text += f"{selection.correlation:.2f} {how}"
     if len(columns) > 1 and not np.isnan(first := selection.correlations[0]):
         text += f" ({first:.2f} from {columns[0]} alone)"
     return Finding(text + ".", "target", [name, *columns])
 
 
-def _interactions(problem: Problem, selection: Selection, usable: np.ndarray) -> Iterator[Finding]:
+def _interactions(problem: Problem, selection: Selection, columns: Ints) -> Iterator[Finding]:
     """The strongest pairs of a model on the selected columns and on as many others as is quick."""
     source = problem.source
     if not isinstance(source, TableDesign) or len(selection.classes or ()) > MOST_CLASSES:
         return
-    usable = [j for j in usable.tolist() if source.schema[j].width <= _MOST_LEVELS]
+    usable = [j for j in columns.tolist() if source.schema[j].width <= _MOST_LEVELS]
     place = {name: rank for rank, name in enumerate(selection.columns)}
     chosen = sorted(usable, key=lambda j: place.get(source.schema.keys[j], len(place)))
     if len(chosen) < 2:

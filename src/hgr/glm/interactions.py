@@ -7,13 +7,14 @@ from typing import Literal
 import numpy as np
 
 from hgr.base.arrays import Floats, Ints, blocks_of, offsets_of
+from hgr.core.basis import coarse_groups, places
 from hgr.core.design import TableDesign
 from hgr.core.folds import Fold
 from hgr.core.marginals import Marginals, Pairwise
 from hgr.core.schema import Column, Schema
 from hgr.errors import InputError
 from hgr.glm.penalties import PAIR
-from hgr.glm.terms import Term, indicators, places, principal, walk
+from hgr.glm.terms import Term, indicators, principal, walk
 from hgr.model.pairs import GROUPS, Pairs, no_pairs
 
 PairChoice = Literal["auto"] | bool | Sequence[tuple[str, str]]
@@ -79,24 +80,13 @@ def named_pairs(schema: Schema, named: Sequence[tuple[str, str]]) -> Ints:
 
 def _coarsen(column: Column, counts: Floats, most: int) -> tuple[Ints, Floats, Floats]:
     """Group 0 has no rows, and is average. The features' variances sum to 1."""
-    groups, used = np.zeros(len(counts), np.int64), counts.nonzero()[0]
-    if column.kind == "categorical":
-        # Levels that tie with the first that does not fit join it, so names decide nothing.
-        least = np.sort(counts)[-most] if len(used) > most else 0
-        groups[used] = np.where(counts[used] > least, np.cumsum(counts[used] > least), most)
-    else:
-        present = counts[:-1].nonzero()[0]
-        at = places(counts[present])
-        few = len(present) <= most
-        groups[present] = 1 + (np.arange(len(at)) if few else at * (most - 1e-6) + 1e-7)
-        groups[-1] = (most + 1) * (counts[-1] > 0)
-    groups = np.unique(np.append(groups, 0), return_inverse=True)[1][:-1]
+    groups = coarse_groups(column, counts, most)
     shares = np.bincount(groups, counts)[1:] / counts.sum()
     if column.kind == "categorical":
         shapes = indicators(shares)
     else:
-        own = counts[present] / counts.sum()
-        fine = walk(at, _SHAPES)
+        present = counts[:-1].nonzero()[0]
+        own, fine = counts[present] / counts.sum(), walk(places(counts[present]), _SHAPES)
         fine -= own @ fine / own.sum()
         shapes = np.zeros((len(shares), fine.shape[1] + 1))
         np.add.at(shapes[:, 1:], groups[present] - 1, fine * own[:, None])

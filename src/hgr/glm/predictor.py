@@ -1,13 +1,13 @@
 """What a classifier and a regressor share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
-from hgr.base.text import text_table
+from hgr.base.display import Listing, Part, Tabular
 from hgr.core.frames import Name, take_rows
 from hgr.model.additive import AdditiveModel, Fitted
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Predictor(Fitted):
+class Predictor(Fitted, Tabular):
     """A `model` on every usable column, fitted to rows of total weight `n`."""
 
     model: AdditiveModel
@@ -46,7 +46,7 @@ class Predictor(Fitted):
         """The effects of these columns or pairs, or of the strongest."""
         return self.model.plot(columns, ranked=True)
 
-    def _described(self, about: str) -> str:
+    def _described(self, about: str) -> Iterator[Part]:
         state = "" if self.converged else ", not converged"
-        title = f"{type(self).__name__} of {self.target} ({about}) from {self.n:,.0f} rows{state}"
-        return f"{title}\n{text_table(self.to_frame(), 10)}"
+        yield f"{type(self).__name__} of {self.target} ({about}) from {self.n:,.0f} rows{state}"
+        yield Listing(self.to_frame(), 10)

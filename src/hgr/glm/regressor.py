@@ -1,10 +1,12 @@
 """The regressor: an amount as a sum, or a product, of curves, labels and pairs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from hgr.base.arrays import Floats, blocks_of
+from hgr.base.display import Part
 from hgr.base.state import check
 from hgr.core.design import TableDesign
 from hgr.core.marginals import Marginals
@@ -48,7 +50,7 @@ class Regressor(Predictor):
         reach = self.spread(amounts, level) * link.deviations(amounts)
         return link.allowed(np.column_stack([amounts - reach, amounts + reach]))
 
-    def __repr__(self) -> str:
+    def _parts(self) -> Iterator[Part]:
         return self._described(f"{self.link} link")
 
     def validate(self) -> None:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from hgr.base.arrays import Floats, Ints
-from hgr.core.basis import Whitening, smooth_shapes
-from hgr.core.schema import BINS, Column
+from hgr.core.basis import Whitening, places, smooth_shapes
+from hgr.core.schema import Column
 from hgr.glm.penalties import CONSTANT, MAIN, SMOOTH
 
 _FEW_LEVELS = 64
@@ -80,14 +80,6 @@ def _labels(counts: Floats, sparse: bool) -> Term:
 
         basis = eye_array(len(counts), format="csc")[:, counts.nonzero()[0]]
     return Term(basis / 2**0.5, [(MAIN, basis.shape[1])])
-
-
-def places(counts: Floats) -> Floats:
-    """Where a number's bins lie from 0 to 1: by rank, but a value that many rows share takes no
-    more room than a few bins. Thin stretches get little room, so a curve cannot bend in them."""
-    room = np.minimum(counts, 3 * counts.sum() / min(len(counts), BINS))
-    middles = np.cumsum(room) - room / 2
-    return np.asarray((middles - middles[0]) / max(middles[-1] - middles[0], 1e-300))
 
 
 def walk(at: Floats, steps: int) -> Floats:

@@ -1,14 +1,18 @@
 """One offline HTML page, from sections of text, tables and figures."""
 
+from base64 import b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
+from hashlib import sha256
+from importlib.resources import files
 
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from hgr.base.text import cell
+from hgr.base.text import cell, shorten
 from hgr.plots.charts import to_svg
 
 
@@ -19,6 +23,7 @@ class Panel:
     title: str
     figure: Figure
     caption: str = ""
+    wide: bool = False  # it takes a row to itself
 
 
 # Text is a paragraph, a list of texts a bulleted list, and Markup is trusted as it is.
@@ -31,7 +36,8 @@ class Section:
     blocks: Sequence[Block]
 
 
-def templates() -> Environment:
+@cache
+def _templates() -> Environment:
     """The templates, which escape every value."""
     environment = Environment(
         loader=PackageLoader("hgr.pages"),
@@ -40,15 +46,32 @@ def templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"cell": cell, "svg": lambda figure: Markup(to_svg(figure))}
+    environment.filters |= {
+        "cell": cell,
+        "shorten": shorten,
+        "svg": lambda figure: Markup(to_svg(figure)),
+    }
     environment.tests |= {
         "frame": lambda block: isinstance(block, pl.DataFrame),
         "figure": lambda block: isinstance(block, Figure),
     }
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment
 
 
-def render_page(title: str, subtitle: str, sections: Sequence[Section]) -> str:
-    """The page. It loads nothing and runs no script."""
-    page = templates().get_template("page.html")
-    return page.render(title=title, subtitle=subtitle, sections=sections)
+def fragment(template: str, **values: object) -> Markup:
+    """Part of a page."""
+    return Markup(_templates().get_template(template).render(values))
+
+
+def render_page(
+    title: str, subtitle: str, sections: Sequence[Section], pictures: object = None
+) -> str:
+    """The page. It loads nothing, and can run no script but its own, which draws the `pictures`."""
+    script = (files("hgr.pages") / "templates" / "explore.js").read_text("utf-8")
+    digest = b64encode(sha256(script.encode()).digest()).decode()
+    page = fragment(
+        "page.html", title=title, subtitle=subtitle, sections=sections, pictures=pictures,
+        script=Markup(script), script_hash=digest,
+    )  # fmt: skip
+    return str(page)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hgr.association.information import directions, strips
+from hgr.association.estimate import strips
 from hgr.association.matrix import Dependence
 from hgr.base.arrays import Bools, Floats, Ints, blocks_of, offsets_of
 from hgr.base.text import printable
@@ -15,14 +15,16 @@ _MOST_LABELS = 36
 _FIRST_SHADE = ord("a")
 
 
-def pictures(found: Dependence, wanted: Bools, linked: Bools, hidden: set[str]) -> dict[str, object]:
-    """The wanted pairs, by how much they share. Those of `hidden` columns get no picture."""
-    source, (left, right, information, spearman) = found.source, found.ranked(wanted)
+def pictures(found: Dependence, wanted: Bools, linked: Bools) -> dict[str, object]:
+    """The wanted pairs that are related, by how much they share."""
+    source, (left, right, frame) = found.source, found.ranked(wanted)
     side = max(int((_MOST_CELLS / max(len(left), 1)) ** 0.5), 6)
     bins, labels = min(side, affordable_bins(source.n)), min(2 * side, _MOST_LABELS)
     groups, axes = [], []
-    for column, counts in zip(source.schema, blocks_of(source.level_counts, source.offsets), strict=True):
-        numeric, shown = column.kind == "numeric", counts * (column.name not in hidden)
+    for column, counts in zip(
+        source.schema, blocks_of(source.level_counts, source.offsets), strict=True
+    ):
+        numeric, shown = column.kind == "numeric", counts * (column.name not in found.units_named)
         shown[-1] = 0
         groups.append(coarse_groups(column, shown, bins if numeric else labels))
         ticks = group_names(column, groups[-1], counts)
@@ -42,17 +44,22 @@ def pictures(found: Dependence, wanted: Bools, linked: Bools, hidden: set[str]) 
         for place, own in zip(places.tolist(), blocks_of(letters, starts), strict=True):
             texts[place] = own[1:].tobytes().decode()
 
-    thread_map(shade, strips(source, left, right), parallel=len(left) > 50, progress="Drawing pairs")
-    figures = [own[left, right] for own in (found.values, found.lower, found.upper, found.n)]
-    return {
-        "palette": PALETTE, "legend": LEGEND, "chance": CHANCE, "columns": axes,
-        # A row a pair. Its picture has the left column's groups within each of the right's.
-        "pairs": [*zip(
-            left.tolist(), right.tolist(), *np.round([information, *figures], 3).tolist(),
-            directions(information, spearman).fill_null("").to_list(),
-            linked[left, right].astype(int).tolist(), texts, strict=True,
-        )],
-    }  # fmt: skip
+    thread_map(
+        shade, strips(source, left, right), parallel=len(left) > 50, progress="Drawing pairs"
+    )
+    figures = [
+        frame[name].round(3) for name in ("information", "correlation", "lower", "upper", "n")
+    ]
+    fields = left, right, linked[left, right] * 1, *figures, frame["direction"].fill_null("")
+    # A row a pair. Its picture has the left column's groups within each of the right's.
+    pairs = [
+        *zip(
+            *(own.tolist() if isinstance(own, np.ndarray) else own.to_list() for own in fields),
+            texts,
+            strict=True,
+        )
+    ]
+    return {"palette": PALETTE, "legend": LEGEND, "chance": CHANCE, "columns": axes, "pairs": pairs}
 
 
 def _summed(table: Floats, groups: Ints, count: int) -> Floats:

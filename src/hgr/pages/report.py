@@ -1,6 +1,6 @@
 """The report on a table or a study: its findings, and the page that shows them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from os import PathLike
@@ -12,12 +12,12 @@ from markupsafe import escape
 
 from hgr.association.matrix import Dependence, check_columns, dependence_of
 from hgr.association.scan import scan
-from hgr.base.display import Shown
+from hgr.base.display import Part, Tabular
 from hgr.cluster import Client
 from hgr.core.encoding import Types, Weights
 from hgr.core.frames import Table
 from hgr.errors import InputError
-from hgr.findings.finding import Finding, in_order
+from hgr.findings.finding import Finding, in_order, leading
 from hgr.findings.table import find_in_table
 from hgr.findings.target import find_predictors
 from hgr.genome.genotypes import Genotypes
@@ -26,14 +26,14 @@ from hgr.io.archive import atomic_write
 from hgr.links.graph import MAX_COLUMNS, Graph, graph_of
 from hgr.prepare.inputs import Data, Groups, Target, open_data, prepare
 from hgr.selection.result import Selection
-from hgr.selection.select import select, select_columns
+from hgr.selection.select import is_stated, select, select_columns
 
 if TYPE_CHECKING:
     from hgr.genome.scan import GenomeScan
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Report(Shown):
+class Report(Tabular):
     """A table has `dependence` and a `graph`, and genotypes have a `scan`."""
 
     heading: str
@@ -67,13 +67,16 @@ class Report(Shown):
             'style="width: 100%; height: 800px; border: 0; resize: vertical"></iframe>'
         )
 
-    def __repr__(self) -> str:
-        parts = [self.heading, "\n".join(f"- {finding}" for finding in self.findings)]
-        parts += [repr(replace(self.dependence, notes=(), left_out={}))] if self.dependence else []
+    def _parts(self) -> Iterator[Part]:
+        first, rest = leading(self.findings)
+        yield from (self.heading, "", *(f"- {finding}" for finding in first))
+        if rest:
+            yield f"… and {len(rest):,} more findings"
+        if self.dependence:
+            yield f"\n{replace(self.dependence, notes=(), left_out={})!r}"
         if self.selection:
             own = tuple(note for note in self.selection.notes if note not in self.findings)
-            parts.append(repr(replace(self.selection, notes=own)))
-        return "\n\n".join(parts)
+            yield f"\n{replace(self.selection, notes=own)!r}"
 
 
 def report(
@@ -105,7 +108,14 @@ def report(
     opened = open_data(data, types, client)
     if isinstance(opened, Genotypes):
         selection = select(
-            opened, target, k, covariates, weights=weights, groups=groups, types=types, client=client
+            opened,
+            target,
+            k,
+            covariates,
+            weights=weights,
+            groups=groups,
+            types=types,
+            client=client,
         )
         return _on_study(opened, cast("GenomeScan", scan(opened, target, covariates)), selection)
     if target is None and (k is not None or covariates is not None):
@@ -115,7 +125,7 @@ def report(
     findings, chosen = list[Finding](), None
     if target is not None:
         predicting = prepared(target, covariates)
-        chosen = select_columns(predicting, k, eager=True)
+        chosen = select_columns(predicting, k, as_stated=is_stated(target, types), eager=True)
         findings += find_predictors(predicting, chosen)
         del predicting  # and its codes
     problem = prepared(min_count=0)

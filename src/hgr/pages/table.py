@@ -2,31 +2,38 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import polars as pl
 from markupsafe import Markup
 
 from hgr.association.matrix import Dependence
-from hgr.base.stats import LEVEL
+from hgr.base.arrays import Floats
 from hgr.base.text import printable
 from hgr.core.frames import Name, take_rows
-from hgr.findings.finding import Finding
+from hgr.findings.finding import Finding, joined, leading
 from hgr.links.graph import MAX_COLUMNS, Graph
-from hgr.pages.network import network
 from hgr.pages.page import Block, Panel, Section, fragment, render_page
 from hgr.pages.pictures import pictures
-from hgr.plots.association import MOST_IN_PAGE, MOST_LABELLED, MOST_NUMBERED, clustered, plot_heat_map
+from hgr.plots.association import (
+    MOST_IN_PAGE,
+    MOST_LABELLED,
+    MOST_NUMBERED,
+    clustered,
+    plot_heat_map,
+)
+from hgr.plots.graph import labels, layout
 from hgr.selection.result import Selection
 
 _PLOTTED_PAIRS = 6
 _LISTED = 500
-_OF_A_KIND = 3  # findings, before the rest are folded away
+_EM = 15  # pixels
 _TITLES = {
     "leak": "Leak", "target": "Target", "interaction": "Together", "links": "Links",
     "missing code": "Code", "copy": "Copies", "derived": "Derived", "nested": "Nested",
-    "gaps": "Gaps", "event": "Few rows", "outlier": "Outliers", "rows": "Rows", "left out": "Left out",
+    "gaps": "Gaps", "event": "Few rows", "outlier": "Outliers", "rows": "Rows",
+    "left out": "Left out",
 }  # fmt: skip
 
 
@@ -40,35 +47,32 @@ def table_page(
     for x, y in graph.edges if graph else ():
         linked[place[x], place[y]] = linked[place[y], place[x]] = True
     order, values = clustered(found, MOST_IN_PAGE)
-    related = found.adjusted_p_values < LEVEL
-    left, right, _, _ = found.ranked(related)
+    left, right, pairs = found.ranked()
     shown[np.ix_(order, order)] = shown[left[:_LISTED], right[:_LISTED]] = True
-    hidden = found.evidence.effects.sampling.units_named if found.evidence else set[str]()
     sections = [
         Section("Findings", [_findings(findings, place)]),
         _links(graph, place, selection.target if selection else None),
         _matrix(found, order.tolist(), values),
         *([_prediction(selection)] if selection else []),
-        _strongest(found, graph, hidden),
+        _strongest(found, pairs, graph),
         _columns(found, selection),
     ]
-    return render_page(title, subtitle, sections, pictures(found, linked | (shown & related), linked, hidden))
+    return render_page(title, subtitle, sections, pictures(found, linked | shown, linked))
 
 
 def _findings(findings: Sequence[Finding], place: dict[Name, int]) -> Markup:
-    """The first few of each kind, with the columns' names as links."""
-    first, rest, seen = list[object](), list[object](), Counter[str]()
-    for finding in findings:
-        own = {str(name): place[name] for name in finding.columns if name in place and name != ""}
-        names = "|".join(map(re.escape, sorted(own, key=len, reverse=True)))
-        texts = re.split(rf"(?<!\w)({names})(?!\w)", finding) if own else [finding]
-        parts: list[tuple[str, int | None]] = []
-        for k, text in enumerate(texts):  # a name is marked once, as it may be a word too
-            parts.append((printable(text), own.pop(text, None) if k % 2 else None))
-        seen[finding.kind] += 1
-        (first if seen[finding.kind] <= _OF_A_KIND else rest).append((finding.kind, parts))
+    first, rest = ([(f.kind, _marked(f, place)) for f in own] for own in leading(findings))
     alerts = "leak", "missing code"
     return fragment("findings.html", first=first, rest=rest, titles=_TITLES, alerts=alerts)
+
+
+def _marked(finding: Finding, place: dict[Name, int]) -> Iterator[tuple[str, int | None]]:
+    """The sentence in pieces, each with its column if it is a name."""
+    own = {str(name): place[name] for name in finding.columns if name in place and name != ""}
+    names = "|".join(map(re.escape, sorted(own, key=len, reverse=True)))
+    for k, text in enumerate(re.split(rf"(?<!\w)({names})(?!\w)", finding) if own else [finding]):
+        find = own.get if len(text) > 4 else own.pop  # a short name may be a word too: only once
+        yield printable(text), find(text, None) if k % 2 else None
 
 
 def _links(graph: Graph | None, place: dict[Name, int], target: Name | None) -> Section:
@@ -80,7 +84,7 @@ def _links(graph: Graph | None, place: dict[Name, int], target: Name | None) -> 
         [
             f"{graph.summary()} A link is a relation that the other columns do not explain; it "
             "claims no cause. Click a link for its picture, or a column for its relations.",
-            network(graph, place, target),
+            _network(graph, place, target),
             "The strength is what is left given the other columns named, on the scale of a "
             "correlation.",
             graph.to_frame(),
@@ -88,7 +92,24 @@ def _links(graph: Graph | None, place: dict[Name, int], target: Name | None) -> 
     )
 
 
-def _matrix(found: Dependence, order: list[int], values: np.ndarray) -> Section:
+def _network(graph: Graph, place: dict[Name, int], target: Name | None) -> Markup:
+    texts = labels(graph)
+    centres = layout(texts, graph.edges, graph.strengths)
+    at = {name: (round(x * _EM), round(y * _EM)) for name, (x, y) in centres.items()}
+    sizes = {name: round((0.58 * len(text) + 0.9) * _EM) for name, text in texts.items()}
+    links = [
+        (f"{place[x]} {place[y]}", f"{x} and {y}: {strength:.2f}", at[x], at[y], strength)
+        for (x, y), strength in zip(graph.edges, graph.strengths.tolist(), strict=True)
+    ]
+    nodes = [
+        (place[n], joined([n, *graph.copies.get(n, ())]), texts[n], at[n], sizes[n], n == target)
+        for n in texts
+    ]
+    width, height = np.max([(x + sizes[n] // 2, y) for n, (x, y) in at.items()], axis=0) + _EM
+    return fragment("graph.html", links=links, nodes=nodes, width=width, height=height, em=_EM)
+
+
+def _matrix(found: Dependence, order: list[int], values: Floats) -> Section:
     blocks: list[Block] = [
         f"{found.summary()} Maximal correlation is 0 for independent columns and 1 when some "
         "function of one equals some function of the other. A blank cell cannot be told from "
@@ -106,12 +127,14 @@ def _matrix(found: Dependence, order: list[int], values: np.ndarray) -> Section:
     return Section("Every pair", [*blocks, table])
 
 
-def _strongest(found: Dependence, graph: Graph | None, hidden: set[str]) -> Section:
-    pairs = found.to_frame(significant=True)
+def _strongest(found: Dependence, pairs: pl.DataFrame, graph: Graph | None) -> Section:
+    hidden = found.units_named
     if not pairs.height:
         return Section("Strongest pairs", ["No pair stands out from chance."])
     # Neither copies, nor one column with many near copies, must take every plot.
-    skipped = hidden | {str(name) for own in graph.copies.values() for name in own} if graph else hidden
+    skipped = (
+        hidden | {str(name) for own in graph.copies.values() for name in own} if graph else hidden
+    )
     panels, times = list[Panel](), Counter[str]()
     for x, y in zip(pairs["x"][:5000], pairs["y"][:5000], strict=True):
         if len(panels) < _PLOTTED_PAIRS and not {x, y} & skipped and max(times[x], times[y]) < 2:
@@ -124,14 +147,26 @@ def _strongest(found: Dependence, graph: Graph | None, hidden: set[str]) -> Sect
             caption = f"Maximal correlation {pair.summary()}. {pair.event or ''}"
             panels.append(Panel(f"{x} and {y}", pair.plot(), caption, wide=True))
     listed = f"The first {_LISTED}" if pairs.height > _LISTED else "All"
-    names = "x", "y", "information", "direction", "correlation", "lower", "upper", "adjusted_p_value", "n"
+    names = (
+        "x",
+        "y",
+        "information",
+        "direction",
+        "correlation",
+        "lower",
+        "upper",
+        "adjusted_p_value",
+        "n",
+    )
     return Section(
         "Strongest pairs",
         [
             f"{listed} of the related pairs, by how much they share: their mutual information in "
             "nats, beyond chance. Beside it is the maximal correlation, with its 95% interval. "
             "Click a row for its picture, or a heading to sort.",
-            take_rows(pl.DataFrame([pairs[name] for name in names]), np.arange(min(pairs.height, _LISTED))),
+            take_rows(
+                pl.DataFrame([pairs[name] for name in names]), np.arange(min(pairs.height, _LISTED))
+            ),
             "Below, the first panel shows where rows are more and less common than chance would "
             "have them. The others show f and g, the functions of the two columns that correlate "
             "best: values with like scores go together. Numbers are spaced by rank.",

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 CHANCE, _DARKEST = 7, 16
 PALETTE = [
     "#ffffff",
-    *(to_hex(colormaps["Oranges"](x)) for x in np.linspace(0.42, 0.14, CHANCE - 1)),
+    *(to_hex(colormaps["Oranges"](x)) for x in np.linspace(0.3, 0.11, CHANCE - 1)),
     "#dfe3e8",
     *(to_hex(colormaps["Blues"](x)) for x in np.linspace(0.27, 1, _DARKEST - CHANCE)),
 ]
@@ -54,7 +54,9 @@ def group_names(column: Column, groups: Ints, counts: Floats) -> list[str]:
         elif len(codes) > 1 or text == OTHER:
             names.append(OTHER)
         else:  # a label of a few rows may name a person
-            names.append(shorten(text, 20) if counts[codes[0]] >= min_rows(counts.sum()) else "(rare)")
+            names.append(
+                shorten(text, 20) if counts[codes[0]] >= min_rows(counts.sum()) else "(rare)"
+            )
     return names
 
 
@@ -112,7 +114,9 @@ def plot_pair(pair: "Correlation") -> Figure:
             joint.tick_params("x", labelrotation=45)
             for label in joint.get_xticklabels():
                 label.set(horizontalalignment="right", rotation_mode="anchor")
-        title = y.column.name if x.numeric else f"{shorten(y.column.name)} by {shorten(x.column.name)}"
+        title = (
+            y.column.name if x.numeric else f"{shorten(y.column.name)} by {shorten(x.column.name)}"
+        )
         joint.set_title(shorten(title, 52), y=1, fontsize=_FONT + 1)
         _plot_function(left, x, "f", BLUE)
         _plot_function(right, y, "g", ORANGE)

@@ -6,6 +6,7 @@ looks at raw input, and a frame, a file and a cluster's files take the same step
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import starmap
 from typing import Literal, cast
 
 import numpy as np
@@ -36,7 +37,7 @@ from hgr.io.options import ReadOptions
 from hgr.io.paths import Paths, is_genotypes, table_files
 from hgr.io.sources import names_files, open_files
 from hgr.prepare.identifiers import identifiers
-from hgr.prepare.levels import as_flag, note_missing_codes, regrouped, settle
+from hgr.prepare.levels import as_flag, missing_codes, note_missing_code, regrouped, settle
 from hgr.prepare.problem import Problem
 from hgr.prepare.profiles import exact_codes, profiled
 from hgr.prepare.repeats import as_evidence, worth_of
@@ -243,7 +244,7 @@ def _read_rows(
         return profiled(column, values, counted)
 
     design, sampling = encode(rows, None, row_weights, kinds, fit), Sampling()
-    notes += note_missing_codes(design.schema)
+    notes += starmap(note_missing_code, missing_codes(design.schema).items())
     if groups is not False:
         sampling = find_sampling(design, rows, len(columns), kinds, index)
     if sampling.copies is not None:

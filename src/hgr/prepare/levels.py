@@ -97,7 +97,7 @@ def as_flag(column: Column, counts: Floats) -> Column:
     return replace(labels, levels=(BLANK, *labels.levels[used[0] : used[0] + 1]))
 
 
-def note_missing_codes(schema: Schema) -> tuple[str, ...]:
+def missing_codes(schema: Schema) -> dict[float, list[Name]]:
     """Numbers such as -999 that fill an outer bin, far from the others, may stand for no value."""
     found: dict[float, list[Name]] = {}
     for column in schema:
@@ -106,10 +106,13 @@ def note_missing_codes(schema: Schema) -> tuple[str, ...]:
             for value, gap in (low, second - low), (high, high - last_but_one):
                 if gap > last_but_one - second and _MISSING_CODE.fullmatch(f"{value:.15g}"):
                     found.setdefault(value, []).append(column.key)
-    return tuple(
+    return found
+
+
+def note_missing_code(value: float, names: list[Name]) -> str:
+    return (
         f"In {listed(names)}, {value:.0f} looks like a code for a missing value, on which a "
         f"relation may rest. If it is one, read the file with --missing={value:.0f}."
-        for value, names in found.items()
     )
 
 

@@ -10,6 +10,7 @@ from hgr.base.arrays import Floats, Ints, stacked_indices
 from hgr.core.covariates import Covariates
 from hgr.core.design import Columns, TableDesign
 from hgr.core.encoding import codes_of
+from hgr.core.folds import draw_folds, row_order
 from hgr.core.frames import Label, Name
 from hgr.core.marginals import Pairwise
 from hgr.core.schema import Column, Schema
@@ -132,6 +133,19 @@ class Problem:
         return replace(
             self, source=source, n_columns=count, covariates=None, terms=None, left_out={}
         )
+
+    def sample(self, most: int) -> "Problem":
+        """About `most` of a table's rows, drawn as whole units."""
+        design = cast(TableDesign, self.source)
+        if design.n_rows <= most:
+            return self
+        order = row_order(design, self.amounts)
+        [(rows, weights)] = draw_folds(order, design.weights, [most / design.n_rows], design.units)
+        return replace(
+            self, source=replace(design.take(rows), weights=weights), sampling=Sampling(),
+            amounts=None if self.amounts is None else self.amounts[rows],
+            terms=None if self.terms is None else self.terms[rows],
+        )  # fmt: skip
 
     def as_classes(self) -> "Problem":
         """With each value of a numeric target as a class."""

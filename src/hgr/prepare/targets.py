@@ -49,22 +49,38 @@ def blank_as_class(values: Values, weights: Floats | None) -> Values:
 
 
 def find_typos(values: Numbers, name: str, kept: Bools | None) -> tuple[Bools, str | None]:
-    """The rows whose amount is one of a few that would decide a fit, and that the tail of the
-    others does not lead to. With them, a note.
+    """The `kept` rows whose amount is so far out that it would decide a fit, and a note."""
+    typos = far_values(
+        values.values if kept is None else np.where(kept, values.values, np.nan), 1.2
+    )
+    if not typos.any():
+        return typos, None
+    rows = [
+        f"row {i + 1:,} ({label_of(values.values[i], values.unit)})" for i in np.flatnonzero(typos)
+    ]
+    return typos, (
+        f"{name!r} is so far from all its other values in {listed(rows, 5)} that this is "
+        f"taken for a typo, and left out. To keep it, mark {name!r} numeric."
+    )
+
+
+def far_values(values: Floats, inflation: float = 1) -> Bools:
+    """The few values that the tail of the others does not lead to, if they multiply the sum of
+    squares by `inflation`.
 
     In a Pareto tail the k-th gap between logarithms, times k, is exponential, and Hill's estimate
     gives its mean. Lighter tails have smaller gaps, so a truly heavy tail stays.
     """
-    usable = np.isfinite(values.values) & (True if kept is None else kept)
-    amounts, none = values.values if usable.all() else values.values[usable], np.zeros(0, np.bool_)
+    usable, none = np.isfinite(values), np.zeros(len(values), np.bool_)
+    amounts = values if usable.all() else values[usable]
     # One value of n is at most √n deviations out.
     if len(amounts) < _TAIL or np.ptp(amounts) <= min(np.log(len(amounts)), 9) * amounts.std():
-        return none, None
+        return none
     centre = np.median(amounts)
     far, counts = (a[::-1] for a in np.unique(np.abs(amounts - centre), return_counts=True))
     top = far[far > 0][: MIN_ROWS + max(_TAIL, round(len(far) ** 0.5))]
     if len(top) < _TAIL:
-        return none, None
+        return none
     gaps = np.arange(1, len(top)) * np.log(top[:-1] / top[1:])
     squares = np.cumsum((counts * far**2)[::-1])[::-1]
     for k in range(MIN_ROWS - 1, 0, -1):
@@ -74,19 +90,11 @@ def find_typos(values: Numbers, name: str, kept: Bools | None) -> tuple[Bools, s
         )
         if (
             stands_out
-            and squares[k - 1] > 1.2 * squares[k]
+            and squares[k - 1] > inflation * squares[k]
             and counts[:k].sum() <= max(k, len(amounts) / 100)
         ):
-            typos = usable & (np.abs(values.values - centre) >= top[k - 1])
-            rows = [
-                f"row {i + 1:,} ({label_of(values.values[i], values.unit)})"
-                for i in np.flatnonzero(typos)
-            ]
-            return typos, (
-                f"{name!r} is so far from all its other values in {listed(rows, 5)} that this is "
-                f"taken for a typo, and left out. To keep it, mark {name!r} numeric."
-            )
-    return none, None
+            return np.asarray(usable & (np.abs(values - centre) >= top[k - 1]))
+    return none
 
 
 def may_be_classes(problem: Problem, most: int = FEW_CLASSES) -> bool:

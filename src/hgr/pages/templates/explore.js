@@ -39,7 +39,7 @@ function make(tag, attributes = {}, ...children) {
 function explore({ palette, legend, chance, columns, pairs }) {
   const panel = document.getElementById("detail"), search = document.getElementById("search");
   const place = new Map(columns.map((column, j) => [column.name, j]));
-  pairs = pairs.map(([i, j, information, value, lower, upper, n, direction, linked, shades]) => (
+  pairs = pairs.map(([i, j, linked, information, value, lower, upper, n, direction, shades]) => (
     { i, j, information, value, lower, upper, n, direction, linked, shades }));
   const pairOf = (a, b) => pairs.find(({ i, j }) => i === Math.min(a, b) && j === Math.max(a, b));
 
@@ -80,9 +80,9 @@ function explore({ palette, legend, chance, columns, pairs }) {
     let across = [...x.ticks.keys()], up = [...y.ticks.keys()];
     // Each label goes where its rows lie, so that a relation shows as a band.
     const arranged = (own, other, at) => {
-      const weight = (a, b) => (at(a, b) ? 2 ** ((at(a, b) - chance) / 3) : 0);
+      const weight = (a, b) => (at(a, b) ? 2 ** ((at(a, b) - chance) / 2) : 0);
       const sum = (a, scale) => other.reduce((total, b, k) => total + weight(a, b) * scale(k), 0);
-      const centre = (a) => sum(a, (k) => k) / (sum(a, () => 1) || 1);
+      const centre = (a) => Math.round((8 * sum(a, (k) => k)) / (sum(a, () => 1) || 1));
       return own.sort((a, b) => centre(a) - centre(b));
     };
     for (let round = 0; round < 6; round++) {
@@ -141,8 +141,14 @@ function explore({ palette, legend, chance, columns, pairs }) {
     for (const node of all(".graph [data-pair]")) node.classList.toggle("faint", !hit(node));
     for (const row of all(".list tbody tr")) row.hidden = row.dataset.pair ? !hit(row) : hits[place.get(row.cells[0].textContent)] === false;
     const only = hits.indexOf(true);
-    if (typed && only >= 0 && only === hits.lastIndexOf(true)) showColumn(only);
-    else panel.hidden = true;
+    panel.hidden = true;
+    if (!typed || only < 0 || only !== hits.lastIndexOf(true)) return;
+    showColumn(only);
+    // Bring it into view in whichever of the graph and the matrix is being looked at.
+    for (const node of all(".graph .found, .heat tbody .found")) {
+      const { top, bottom } = node.closest(".scroll").getBoundingClientRect();
+      if (top < innerHeight && bottom > 0) node.scrollIntoView({ block: "center" });
+    }
   };
 }
 

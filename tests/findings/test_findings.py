@@ -1,0 +1,131 @@
+"""Each kind of finding on a table that is built to have it, and on one that is not."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import hgr
+
+N = 2000
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def plain(rng):
+    """Three measures and a label, of which y follows two."""
+    a, b, c = rng.normal(size=(3, N))
+    kind = rng.choice(list("pqrs"), N)
+    return {"a": a, "b": b, "c": c, "kind": kind, "y": a + (kind == "p") + rng.normal(size=N)}
+
+
+def said(table, kind, target=None):
+    return [finding for finding in hgr.report(table, target).findings if finding.kind == kind]
+
+
+def test_a_clean_table_has_nothing_to_attend_to(plain):
+    first, second = hgr.report(plain, "y").findings
+    assert first.startswith("y is best predicted by a and kind, with a correlation of 0.7")
+    assert second == "2 pairs of columns are linked directly: a with y; kind with y."
+    assert pickle.loads(pickle.dumps(first)).columns == ("y", "a", "kind")
+
+
+@pytest.mark.parametrize("wrong", [0, 0.02])
+def test_a_leak_is_named_and_the_rest_is_selected_without_it(plain, rng, wrong):
+    y = plain["y"] > 0
+    table = plain | {"y": y, "refund": np.where(y ^ (rng.random(N) < wrong), "sent", "none")}
+    leak, target = hgr.report(table, "y").findings[:2]
+    assert (leak.kind, leak.columns) == ("leak", ("refund", "y"))
+    assert target.startswith("Without refund, y is best predicted by a and kind")
+
+
+def test_a_strong_predictor_with_rivals_is_no_leak(plain, rng):
+    y = plain["a"] + 0.3 * rng.normal(size=N)
+    assert not said(plain | {"y": y, "near": plain["a"] + 0.2 * rng.normal(size=N)}, "leak", "y")
+
+
+def test_columns_that_matter_only_together(plain, rng):
+    table = plain | {"y": plain["a"] + plain["b"] * plain["c"] + rng.normal(size=N)}
+    [finding] = said(table, "interaction", "y")
+    assert finding.columns == ("b", "c")
+
+
+def test_copies_formulas_and_bands(plain, rng):
+    weight, height = rng.normal(75, 12, N).round(1), rng.normal(1.7, 0.1, N).round(2)
+    late = rng.random(N) < 0.02
+    table = plain | {
+        "twice": 2 * plain["c"] + 32, "total": plain["a"] + 3 * plain["b"] - 5, "weight": weight,
+        "height": height, "bmi": (weight / height**2).round(2), "net": weight - plain["y"] + late,
+        "band": np.array(["low", "mid", "high"])[np.digitize(plain["y"], [-1, 1])],
+    }  # fmt: skip
+    assert said(table, "copy") == ["twice is a copy of c."]
+    assert set(said(table, "derived")) == {
+        "band follows from y: each value covers one range of it.",
+        "total is exactly a + 3 × b − 5.",
+        f"weight is y + net in {1 - late.mean():.0%} of the rows.",
+        "weight is almost exactly height^2 × bmi.",
+    }
+
+
+def test_nested_labels_name_only_the_next_level(rng):
+    town = rng.integers(60, size=N)
+    county = town // 5
+    county[0] = (county[0] + 1) % 4 + county[0] // 4 * 4
+    table = {"town": town, "county": county, "state": town // 20}
+    table = {name: np.char.add("x", own.astype(str)) for name, own in table.items()}
+    assert said(table | {"sales": rng.normal(size=N)}, "nested") == [
+        "town is nested in county: each of its values has one value of that, but for 1 row.",
+        "county is nested in state: each of its values has one value of that.",
+    ]
+
+
+def test_gaps_that_follow_another_column_and_gaps_that_do_not(plain, rng):
+    cancelled = rng.random(N) < 0.05
+    diverted = cancelled | (rng.random(N) < 0.003)
+    table = plain | {
+        "cancelled": cancelled,
+        "left": np.where(cancelled, np.nan, plain["b"] + rng.normal(size=N)),
+        "landed": np.where(diverted, np.nan, rng.normal(size=N)),
+        "c": np.where(rng.random(N) < 0.3, np.nan, plain["c"]),
+    }  # fmt: skip
+    text = f"left is missing exactly when cancelled is True ({cancelled.sum()} rows). "
+    text += "landed is missing in those rows and a few more."
+    assert said(table, "gaps") == said(hgr.marginals(table), "gaps") == [text]
+    assert f"{text} That probably leaks cancelled." in said(table, "leak", "cancelled")
+    scan = hgr.scan(table, "cancelled")
+    assert scan.to_frame().row(0)[:2] == ("left", pytest.approx(1))
+    assert len(scan.notes) == 2
+
+
+def test_a_code_for_missing_an_outlier_and_repeats(plain, rng):
+    broken = np.arange(N) % 40 == 7
+    table = plain | {name: np.where(broken, -200, plain[name]) for name in "bc"}
+    table["a"][99] = 5000
+    frame = pl.DataFrame(table)
+    found = {f.kind: f for f in hgr.report(pl.concat([frame, frame[200:500]])).findings}
+    assert found["missing code"].columns == found["event"].columns == ("b", "c")
+    assert "b is -200 and c is -200" in found["event"]
+    assert found["outlier"].startswith("a has an outlier: 5000 (row 100)")
+    assert "300" in found["rows"]
+
+
+def test_a_report_saves_and_shows_itself_in_a_frame(plain, tmp_path):
+    report = hgr.report(pd.DataFrame(plain), title="<Plain>")
+    report.save(tmp_path / "page.html")
+    assert (tmp_path / "page.html").read_text("utf-8") == report.html
+    assert report._repr_html_().startswith('<iframe srcdoc="&lt;!doctype html&gt;')
+    assert report.to_pandas()["finding"].tolist() == report.findings
+    with pytest.raises(hgr.InputError, match="need a target"):
+        hgr.report(plain, k=2)
+
+
+@pytest.mark.parametrize("rows", [4, 9, 25])
+def test_tiny_tables_with_gaps_get_a_page(rows):
+    penguins = hgr.example()[:: 344 // rows]
+    assert "Findings" in hgr.report(penguins, "body_mass_g").html
