@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from hgr.association.kernel import despiked
-from hgr.base.arrays import Floats, Ints, blocks_of
+from hgr.base.arrays import Array, Floats, Ints, blocks_of
 from hgr.base.linalg import whitener
 from hgr.base.stats import LEVEL, pillai_p_value
 from hgr.core.basis import FEW_VALUES, Whitening, bases, default_smoothness
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _TARGET_FUNCTIONS = 4  # its level, its spread and two more
 _LEAST_LEFT = 1e-6  # of a function's variance, after the covariates
-_MOST_DENSE = 400  # products of a column's functions and the target's
+MOST_PRODUCTS = 400  # products of a column's functions and the target's
 _CHUNK = 1 << 22  # cells of those products at a time
 
 
@@ -141,39 +141,45 @@ class Adjusted:
         else:
             scale, repeats = weights, np.ones(units.max() + 1)
         target, b = target * scale[:, None], rest.shape[1]
-        if own.shape[1] * b > _MOST_DENSE:  # labels, whose indicators serve as they are
+        if own.shape[1] * b > MOST_PRODUCTS:  # labels, whose indicators serve as they are
             counts = design.level_counts[design.offsets[j] : design.offsets[j + 1]]
             codes = design.codes[j].astype(np.int64)
             places = (units.repeat(b), (codes[:, None] * b + np.arange(b)).ravel())
-            return _p_value(
+            return units_p_value(
                 [csr_array(((target / np.sqrt(counts[codes, None])).ravel(), places))], repeats
             )
-        column, order = self._rest(j, loadings, own), np.argsort(units, kind="stable")
-        starts = np.flatnonzero(np.diff(units[order], prepend=-1, append=-1))
-        step, sums = max(1, _CHUNK * len(repeats) // (n * own.shape[1] * b)), []
-        for first in range(0, len(repeats), step):
-            bounds = starts[first : first + step + 1]
-            rows = order[bounds[0] : bounds[-1]]
-            products = (column[rows, :, None] * target[rows, None]).reshape(len(rows), -1)
-            sums.append(
-                (
-                    products
-                    if len(rows) < len(bounds)
-                    else np.add.reduceat(products, bounds[:-1] - bounds[0])
-                ).astype(np.float32)
-            )
-        return _p_value(sums, repeats)
+        return units_p_value(product_sums(self._rest(j, loadings, own), target, units), repeats)
 
 
-def _p_value(parts: "list[Floats] | list[csr_array]", repeats: Floats) -> float:
+def product_sums(x: Floats, y: Floats, units: Ints | None) -> list[Array]:
+    """Each unit's sum of the products of two sets of functions, a few units at a time."""
+    units = np.arange(len(x)) if units is None else units
+    order = np.argsort(units, kind="stable")
+    starts = np.flatnonzero(np.diff(units[order], prepend=-1, append=-1))
+    step, sums = max(1, _CHUNK * (len(starts) - 1) // (x.size * y.shape[1])), []
+    for first in range(0, len(starts) - 1, step):
+        bounds = starts[first : first + step + 1]
+        rows = order[bounds[0] : bounds[-1]]
+        products = (x[rows, :, None] * y[rows, None]).reshape(len(rows), -1)
+        if len(rows) >= len(bounds):
+            products = np.add.reduceat(products, bounds[:-1] - bounds[0])
+        sums.append(products.astype(np.float32))
+    return sums
+
+
+def units_p_value(
+    parts: "list[Floats] | list[csr_array]", repeats: Floats, total: Floats | None = None
+) -> float:
     """Of `Σ <S_g, S_h>` over different units, whose sums S are the rows of `parts`.
 
     Its law is a shifted χ² with the first three cumulants that changes of the units' signs give.
+    `total` is `Σ S_g`, if the parts were enlarged for what a fit took from them.
     """
     from scipy.special import chdtrc
 
     counts = blocks_of(repeats, np.cumsum([0, *(part.shape[0] for part in parts)]))
-    total: Any = sum(own @ part for own, part in zip(counts, parts, strict=True))
+    if total is None:
+        total = cast(Floats, sum(own @ part for own, part in zip(counts, parts, strict=True)))
     gram: Any = sum((part.T * own) @ part for own, part in zip(counts, parts, strict=True))
     lengths = np.concatenate([(part * part).sum(axis=1) for part in parts]).astype(np.float64)
     through = np.concatenate([((part @ gram) * part).sum(axis=1) for part in parts])

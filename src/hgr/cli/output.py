@@ -15,7 +15,9 @@ from hgr.io.spellings import FORMULA
 
 if TYPE_CHECKING:
     import polars as pl
+    from matplotlib.figure import Figure
 
+_PICTURES = (".png", ".svg", ".pdf")
 # A spreadsheet does not run a plain number, or a lone sign.
 _HARMLESS = r"^([+-]|[+-][0-9.,]+([eE][+-]?[0-9]+)?)$"
 
@@ -59,6 +61,19 @@ def check_output(output: Path | None, inputs: Iterable[str | os.PathLike[str]]) 
         raise InputError(f"Cannot write {output}: the folder {output.parent} does not exist.")
     if output.exists() and any(Path(path).exists() and output.samefile(path) for path in inputs):
         raise InputError(f"{output} is an input of this command: choose another output.")
+
+
+def check_picture(plot: Path | None, output: Path | None) -> None:
+    """Refuse a --plot that is no picture, and an output that is one."""
+    if plot is not None and plot.suffix.lower() not in _PICTURES:
+        raise InputError(f"--plot takes a name ending in .png, .svg or .pdf, not {plot}.")
+    if output is not None and output.suffix.lower() in _PICTURES:
+        raise InputError(f"-o writes the results as text: draw with --plot {output}.")
+
+
+def write_picture(figure: "Figure", plot: Path) -> None:
+    with atomic_write(plot) as file:
+        figure.savefig(file, format=plot.suffix[1:].lower(), dpi=150)
 
 
 def write_page(page: str, output: Path) -> None:

@@ -18,12 +18,19 @@ from hgr.cli.options import (
     TargetOptions,
     open_source,
 )
-from hgr.cli.output import check_output, note, show, write_csv, write_page
+from hgr.cli.output import (
+    check_output,
+    check_picture,
+    note,
+    show,
+    write_csv,
+    write_page,
+    write_picture,
+)
 from hgr.core.frames import as_table
 from hgr.errors import InputError
 from hgr.genome.genotypes import Genotypes
 from hgr.genome.people import SEX_NAMES
-from hgr.io.archive import atomic_write
 from hgr.io.paths import is_genotypes
 
 if TYPE_CHECKING:
@@ -31,7 +38,6 @@ if TYPE_CHECKING:
 
 _SHOWN, _LOCI = 20, 10
 _SSF = ".ssf.tsv"
-_PICTURES = (".png", ".svg", ".pdf")
 
 
 def scan(
@@ -57,10 +63,7 @@ def scan(
     """
     if k is not None and k < 1:
         raise InputError(f"-k must be at least 1, not {k}.")
-    if plot is not None and plot.suffix.lower() not in _PICTURES:
-        raise InputError(f"--plot takes a name ending in .png, .svg or .pdf, not {plot}.")
-    if output is not None and output.suffix.lower() in _PICTURES:
-        raise InputError(f"-o writes the results as text: draw with --plot {output}.")
+    check_picture(plot, output)
     if options.cluster != ClusterOptions() and is_genotypes(paths):
         raise InputError("A scan of genotypes is one pass on this machine, and takes no cluster.")
     with open_source(paths, (output, plot), options) as source:
@@ -173,6 +176,5 @@ def _write(genotypes: Genotypes, result: "GenomeScan", output: Path, raw: bool) 
 
 def _finish(result: "Scan | GenomeScan", output: Path | None, plot: Path | None) -> None:
     if plot is not None:
-        with atomic_write(plot) as file:
-            result.plot().savefig(file, format=plot.suffix[1:].lower(), dpi=150)
+        write_picture(result.plot(), plot)
     note(*(f"Wrote {path}." for path in (output, plot) if path))

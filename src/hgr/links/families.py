@@ -1,0 +1,251 @@
+"""How much a few columns say about another.
+
+Labels are counted in their joint cells, which is exact. What numbers add is a regression in B, and
+so is everything when there are only pairwise counts. A set of columns is an integer with a bit for
+each.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from itertools import pairwise
+from math import expm1, log, tanh
+from typing import NamedTuple, cast
+
+import numpy as np
+from scipy.linalg import lapack
+
+from hgr.base.arrays import Codes, Floats, blocks_of, offsets_of
+from hgr.base.linalg import cholesky, inverse_root
+from hgr.base.threads import spans
+from hgr.core.basis import Whitening, basis, default_smoothness, helmert
+from hgr.core.design import TableDesign, count_pairs
+from hgr.core.levels import NO_WEIGHTS
+from hgr.core.marginals import Pairwise
+from hgr.core.schema import min_rows
+
+_MOST_FUNCTIONS = 3000  # of all columns, for which B takes 72 MB
+_MOST_SMOOTH, _MOST_LABELS = 8, 100  # of one column
+_ROWS_A_LABEL = 20
+_MOST_CELLS = 30_000  # free ones, so that all cells fit 16 bits
+_HIDDEN = 0.003  # the share of a function's variance that bins leave unexplained in any case
+
+
+class Node(NamedTuple):
+    """A column as the search sees it."""
+
+    numeric: bool  # a number with few values counts as labels
+    levels: Codes  # of each code: the commonest is 0, and the rarest are pooled
+    functions: Floats  # (codes, k); a number has more than its `size`, for the tests
+    size: int  # its functions as a parent
+    # The entropy in each of its functions as a child, which no fit can gain more than. A number
+    # has two, for its level and its spread.
+    entropies: list[float]
+
+
+@lru_cache(1 << 14)
+def members(columns: int) -> tuple[int, ...]:
+    """The positions in a set."""
+    found = []
+    while columns:
+        found.append((lowest := columns & -columns).bit_length() - 1)
+        columns ^= lowest
+    return tuple(found)
+
+
+def entropy(counts: Floats) -> float:
+    shares = counts[counts > 0] / counts.sum()
+    return float(-shares @ np.log(shares))
+
+
+def _nodes(source: Pairwise, n: float) -> list[Node]:
+    counts = [own * n / source.n for own in blocks_of(source.level_counts, source.offsets)]
+    smooth = min(default_smoothness(n), _MOST_SMOOTH, _MOST_FUNCTIONS // len(counts))
+    numeric = [
+        column.kind == "numeric" and int(np.count_nonzero(own[:-1])) > smooth + 1
+        for column, own in zip(source.schema, counts, strict=True)
+    ]
+    # Rare labels are pooled with each other, or with the next if they are too few even so.
+    rare, ordered = min_rows(n), [np.sort(own) for own in counts]
+    wanted = np.array(
+        [min((own >= rare).sum(), (own.cumsum() >= rare).sum() - 1) for own in ordered]
+    )
+    most = int(np.clip(n / _ROWS_A_LABEL, 4, _MOST_LABELS))
+    while np.where(numeric, smooth, wanted.clip(1, most)).sum() > _MOST_FUNCTIONS:
+        most -= 1
+    nodes = []
+    for j, (own, size) in enumerate(zip(counts, wanted.clip(1, most).tolist(), strict=True)):
+        levels = np.argsort(np.argsort(-own, kind="stable")).clip(max=size).astype(np.uint16)
+        if numeric[j]:  # a gap counts as average
+            present = np.append(own[:-1], 0)
+            functions = basis(source.schema[j], present, 3 * smooth) * (n / present.sum()) ** 0.5
+            nodes.append(Node(True, levels, functions, smooth, [entropy(own)] * 2))
+        else:
+            shares = np.bincount(levels, own, size + 1).clip(min=1e-9) / n
+            rest = shares[::-1].cumsum()[::-1]
+            parts = -np.diff(rest * np.log(rest)) - (shares * np.log(shares))[:-1]
+            functions = helmert(shares[None])[0][levels]
+            nodes.append(Node(False, levels, functions, size, parts.clip(min=1e-12).tolist()))
+    return nodes
+
+
+def _covariance(source: Pairwise, features: Whitening) -> Floats:
+    """B. From rows it takes a time that does not grow with the number of labels."""
+    if not isinstance(source, TableDesign):
+        return features.gram(source, range(len(source.schema)))
+    total, tables = np.zeros((features.offsets[-1],) * 2), features.bases
+    tables = [np.ascontiguousarray(own, np.float32) for own in tables]
+    for rows in spans(source.n_rows, 2000):
+        block = np.hstack(
+            [own.take(c[rows], axis=0) for own, c in zip(tables, source.codes, strict=True)]
+        )
+        if source.weights is not None:
+            block *= np.sqrt(source.weights[rows, None])
+        total += block.T @ block
+    return total / source.n
+
+
+class Families:
+    """A *family* is a column, the child, with the columns that explain it, its parents.
+
+    `n` is the evidence in rows, and `effects` has each pair's design effect.
+    """
+
+    def __init__(self, source: Pairwise, n: float, effects: Floats) -> None:
+        self.source, self.n, self.effects, self.nodes = source, n, effects, _nodes(source, n)
+        self.sizes = [node.size for node in self.nodes]
+        self.gaps = source.level_counts[source.offsets[1:] - 1] / source.n
+        features = Whitening([node.functions[:, : node.size] for node in self.nodes])
+        self.matrix, self.offsets = _covariance(source, features), features.offsets
+        self.matrix.flat[:: len(self.matrix) + 1] += 1e-4  # more than rounding
+        has_rows = isinstance(source, TableDesign)
+        self.counted = sum(has_rows << j for j, node in enumerate(self.nodes) if not node.numeric)
+        self._places = [np.arange(*ends) for ends in pairwise(self.offsets)]
+        self._entropies: dict[int, float] = {0: 0.0}
+        self._filled = {0: 1}  # cells
+        self._fits: dict[tuple[int, int], list[float]] = {}
+
+    def by_pair(self, squares: Floats) -> Floats:
+        """Sums over the blocks of a matrix like B."""
+        return np.add.reduceat(np.add.reduceat(squares, self.offsets[:-1]), self.offsets[:-1], 1)
+
+    def labels(self, child: int, parents: int) -> int:
+        """The parents in whose cells the child is counted."""
+        return parents & self.counted if self.counted >> child & 1 else 0
+
+    def parameters(self, child: int, parents: int) -> float:
+        """The number that are free, or infinity if the rows cannot carry them."""
+        sizes, labels, cells, functions = self.sizes, self.labels(child, parents), 1, 0
+        for j in members(parents):
+            if labels >> j & 1:
+                cells *= sizes[j] + 1
+            else:
+                functions += sizes[j]
+        cells = sizes[child] * (cells - 1)
+        if cells >= self.n or cells >= _MOST_CELLS or 3 * functions >= self.n:
+            return np.inf
+        return cells + len(self.nodes[child].entropies) * functions
+
+    def information(self, child: int, parents: int) -> float:
+        """In nats a row, with no correction for chance."""
+        total, own = 0.0, 1 << child
+        if labels := self.labels(child, parents):
+            total = self._entropy(own) + self._entropy(labels) - self._entropy(labels | own)
+        if labels != parents:
+            total += sum(self.fit(child, parents)) - sum(self.fit(child, labels))
+        return total
+
+    def freedom(self, child: int, parents: int) -> int:
+        """Twice the log-likelihood that chance gives a family, in the cells that have rows."""
+        labels, own = self.labels(child, parents), 1 << child
+        functions = sum([self.sizes[j] for j in members(parents ^ labels)])
+        total = len(self.nodes[child].entropies) * functions
+        if labels:
+            self.information(child, labels)
+            total += self._filled[labels | own] - self._filled[labels] - self._filled[own] + 1
+        return total
+
+    def fit(self, child: int, parents: int) -> list[float]:
+        """What an additive regression gains in each of the child's functions.
+
+        The normal likelihood has no bound, and would rate one shared rare event above all else.
+        So each gain levels off at its function's entropy.
+        """
+        node = self.nodes[child]
+        if not parents:
+            return [0.0] * len(node.entropies)
+        if (found := self._fits.get((child, parents))) is None:
+            size = len(node.entropies)
+            own = self._places[child][:size]
+            places = np.concatenate([*[self._places[j] for j in members(parents)], own])
+            block = self.matrix.take(places[:, None] * len(self.matrix) + places)
+            block.ravel()[:: len(block) + 1][-size:] += _HIDDEN
+            root, failed = lapack.dpotrf(block.T, lower=True, overwrite_a=True, clean=False)
+            if failed:  # counts that were pooled or noised need not fit together
+                return [0.0] * size
+            gains = [_HIDDEN / 2 - log(left) for left in root.diagonal()[-size:].tolist()]
+            found = self._fits[child, parents] = [
+                most * (tanh(gain / most) if node.numeric else -expm1(-gain / most))
+                for gain, most in zip(gains, node.entropies, strict=True)
+            ]
+        return found
+
+    def directions(self, x: int, y: int, given: int, most: int) -> tuple[Floats, Floats]:
+        """(codes, k) functions of a parent x and a child y that correlate best after `given`."""
+        a, b = self.sizes[x], len(self.nodes[y].entropies)
+        places = np.concatenate(
+            [*(self._places[j] for j in (*members(given), x)), self._places[y][:b]]
+        )
+        block = self.matrix[np.ix_(places, places)]
+        rest = cholesky(block, 0)[-a - b :, -a - b :]
+        rest = rest @ rest.T
+        left, right = (inverse_root(own, _HIDDEN) for own in (rest[:a, :a], rest[a:, a:]))
+        u, _, v = np.linalg.svd(left @ rest[:a, a:] @ right.T, full_matrices=False)
+        return (
+            self.nodes[x].functions[:, :a] @ left.T @ u[:, :most],
+            self.nodes[y].functions[:, :b] @ right.T @ v[:most].T,
+        )
+
+    def count_ahead(self, child: int, parents: int, others: Sequence[int]) -> None:
+        """Count at once the cells for adding each of the `others` to a family."""
+        if self.counted >> child & 1:
+            labels = parents & self.counted
+            others = [j for j in others if self.counted >> j & 1]
+            self._count(labels | 1 << child, others)
+            self._count(labels, others)
+
+    def _entropy(self, labels: int) -> float:
+        if labels not in self._entropies:
+            widest = max(members(labels), key=self.sizes.__getitem__)
+            self._count(labels ^ 1 << widest, [widest])
+        return self._entropies[labels]
+
+    def _count(self, labels: int, others: Sequence[int]) -> None:
+        """The joint entropy of some labels with each of the `others`."""
+        if not (others := [j for j in others if labels | 1 << j not in self._entropies]):
+            return
+        codes, weights, height = self._codes, cast(TableDesign, self.source).weights, 1
+        cells = codes[-1]
+        cells[:] = 0
+        for j in members(labels):
+            cells *= np.uint16(self.sizes[j] + 1)
+            cells += codes[j]
+            height *= self.sizes[j] + 1
+        starts = offsets_of([self.sizes[j] + 1 for j in others])
+        table = np.zeros((height, starts[-1]))
+        given = NO_WEIGHTS if weights is None else weights
+        count_pairs(codes, given, len(codes) - 1, np.array(others), starts, table)
+        table /= self.source.n
+        keys = [labels | 1 << j for j in others]
+        sums = np.add.reduceat((table * np.log(table + 1e-300)).sum(axis=0), starts[:-1])
+        self._entropies.update(zip(keys, (-sums).tolist(), strict=True))
+        filled = np.add.reduceat((table > 0).sum(axis=0), starts[:-1])
+        self._filled.update(zip(keys, filled.tolist(), strict=True))
+
+    @cached_property
+    def _codes(self) -> Codes:
+        """The levels of each row, and last a column in which `_count` works."""
+        design = cast(TableDesign, self.source)
+        codes = np.zeros((len(self.nodes) + 1, design.n_rows), np.uint16)
+        for j in members(self.counted):
+            self.nodes[j].levels.take(design.codes[j], out=codes[j])
+        return codes

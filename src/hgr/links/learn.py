@@ -1,0 +1,152 @@
+"""From a prepared problem to its direct links: a search proposes them, and tests remove some.
+
+Tests alone, as in the PC algorithm, lose weak links. A search alone keeps false ones wherever its
+order or its model is wrong.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial
+from itertools import combinations
+
+import numpy as np
+
+from hgr.base.arrays import Ints
+from hgr.base.stats import LEVEL, discoveries
+from hgr.core.design import TableDesign
+from hgr.links.checks import Link, by_counts, by_rows, is_exact, left_after
+from hgr.links.families import Families, members
+from hgr.links.search import best_parents
+from hgr.prepare.drift import ENOUGH_STEPS
+from hgr.prepare.problem import Problem
+
+MOST_ROWS = 25_000  # enough to find a strength of 0.03; past them the time does not grow
+_FALSE_SHARE = 0.03  # of the links; and so of the tables of independent columns that get one
+_MOST_AROUND = 4  # neighbours, whose subsets are tried
+# A relation that is all but gone after other columns must still be this clear. The second is for
+# the test on rows, which takes numbers only roughly into account.
+_STILL_CLEAR = 0.01, 0.001
+
+Doubt = Callable[[Link], float]
+
+
+def families_of(problem: Problem) -> Families:
+    """Of the usable columns, in all rows or a sample of them."""
+    source, columns = problem.source, problem.usable
+    n = MOST_ROWS if problem.is_population else min(source.n, MOST_ROWS)
+    effects = np.ones((len(columns), len(columns)))
+    if problem.effects:
+        effects = problem.effects.of_groups(columns, columns, problem.effects.design.weights)
+        effects = 1 + (effects.clip(min=1) - 1) * n / source.n
+    if isinstance(source, TableDesign) and source.n_rows > MOST_ROWS:
+        weights = np.ones(source.n_rows) if source.weights is None else source.weights
+        draws = np.floor(weights * n / source.n + np.random.default_rng(0).random(len(weights)))
+        rows = np.flatnonzero(draws)
+        codes = np.array([source.codes[j].take(rows) for j in columns])
+        source = TableDesign(
+            source.schema.select(columns), codes, draws[rows] if draws.max() > 1 else None
+        )
+    elif len(columns) < len(source.schema):
+        source = source.select(columns)
+    return Families(source, n, effects)
+
+
+def drift_doubt(problem: Problem, families: Families) -> Doubt:
+    """The p-value that two columns only drift alike, or 0 where they do not both drift."""
+    if problem.effects is None or (series := problem.effects.series) is None:
+        return lambda _: 0.0
+    columns = problem.usable
+    drift = problem.effects.of_time(columns, columns)
+
+    def doubt(link: Link) -> float:
+        from scipy.special import chdtrc
+
+        x, y = link[:2]
+        if drift[x, y] < 1.2:
+            return 0.0
+        steps, freedom = problem.n / drift[x, y], max(families.freedom(y, 1 << x), 1)
+        slowed = float(chdtrc(freedom, freedom + 2 * steps * link.information))
+        if drift[x, y] < 1.5 or (steps > ENOUGH_STEPS and slowed < 1e-6):
+            return slowed
+        return series.p_value(int(columns[x]), int(columns[y]))
+
+    return doubt
+
+
+class _Web:
+    """Links, each of which is measured after the columns around it."""
+
+    def __init__(self, families: Families) -> None:
+        self.families, self.left = families, cache(partial(left_after, families))
+
+    def hold(self, links: list[Link]) -> None:
+        self.near = [0] * len(self.families.nodes)
+        for link in links:
+            self.toggle(link)
+
+    def toggle(self, link: Link) -> None:
+        self.near[link.child] ^= 1 << link.parent
+        self.near[link.parent] ^= 1 << link.child
+
+    def weakest(self, link: Link) -> Link:
+        """The link after those of the columns around it that leave the least of it."""
+        (x, y), given = link[:2], link.given & self.near[link.child]
+        around = [1 << j for j in members(self.near[x] & self.near[y] | given)]
+        around.sort(key=lambda own: self.left(x, y, own).information)
+        chosen = (own for size in range(4) for own in combinations(around[:_MOST_AROUND], size))
+        options = [self.left(x, y, own) for own in sorted({given, *map(sum, chosen)})]
+        return min(options, key=lambda option: option.information)
+
+    def doubt(self, link: Link) -> float:
+        """The p-value after the link's own columns, or after others that explain most of it."""
+        families, other = self.families, self.weakest(link)
+        link = by_counts(families, link.child, link.parent, link.given & self.near[link.child])
+        if other.information < link.information / 2:
+            if not is_exact(families, other):
+                p_value = by_rows(families, other, max(other.information, link.information / 4))
+                return p_value if p_value < _STILL_CLEAR[1] else 1.0
+            if other.p_value > _STILL_CLEAR[0]:
+                return 1.0
+        exact = is_exact(families, link)
+        return link.p_value if exact else by_rows(families, link, link.information)
+
+    def strongest(self, links: list[Link], least: float, most: float) -> list[Link]:
+        """Up to `most` links that hold so many nats. Each column's strongest comes first."""
+        self.hold(links)
+        held = {link: self.weakest(link).information for link in links}
+        ranked = sorted((link for link in links if held[link] >= least), key=lambda own: -held[own])
+        best = {j: link for link in ranked[::-1] for j in link[:2]}
+        ranked.sort(key=lambda link: link not in (best[link.child], best[link.parent]))
+        return ranked[: int(min(most, len(ranked)))]
+
+
+def find_links(
+    families: Families, nodes: Ints, least: float, most: float, drifting: Doubt
+) -> tuple[list[Link], bool]:
+    """The links among `nodes`, of at least so many nats; and whether there were over `most`."""
+    links = [
+        link
+        for child, own in best_parents(families, nodes).items()
+        for parent in members(own)
+        if (link := by_counts(families, child, parent, own ^ 1 << parent)).information >= least
+    ]
+    web, tested, cut = _Web(families), [], False
+    if len(links) > 1.2 * most:  # then the weakest are not worth a test
+        links = web.strongest(links, least, 1.2 * most)
+        cut = len(links) > most
+    web.hold(links)
+    for link in sorted(links, key=lambda link: link.information):
+        p_value = drifting(link)
+        p_value = max(p_value, web.doubt(link)) if p_value < LEVEL else 1.0
+        if p_value < LEVEL:
+            tested.append(link._replace(p_value=p_value))
+        else:
+            web.toggle(link)
+    tested.sort(key=lambda link: link.p_value)
+    p_values, pairs = (
+        np.array([link.p_value for link in tested]),
+        len(nodes) * (len(nodes) - 1) // 2,
+    )
+    links = tested[: discoveries(p_values, _FALSE_SHARE, pairs)]
+    cut, links = cut or len(links) > most, web.strongest(links, least, most)
+    web.hold(links)
+    return [web.weakest(link)._replace(p_value=link.p_value) for link in links], cut
