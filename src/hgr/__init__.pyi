@@ -27,6 +27,7 @@ from .genome.read import read_genotypes as read_genotypes
 from .information.local import local_common_information as local_common_information
 from .information.wyner import wyner as wyner
 from .io.tables import read_table as read_table
+from .links.graph import graph as graph
 from .regression.path import lasso_path as lasso_path
 from .saved import load as load
 from .saved import save as save

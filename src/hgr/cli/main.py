@@ -19,6 +19,7 @@ from hgr.errors import InputError, MissingExtraError
 
 _COMMANDS = {  # module:function
     "report:report": "Show what depends on what, and which columns predict a target.",
+    "graph:graph": "Find which columns depend on each other directly.",
     "select:select": "Find the few columns or SNPs that predict a target.",
     "scan:scan": "Test each column or SNP against a target, one at a time.",
     "select:fit": "Fit a model and save it.",
