@@ -100,7 +100,8 @@ def by_rows(families: Families, link: Link, expected: float) -> float:
         Variable(design.codes[j].take(rows), families.nodes[j].functions, families.nodes[j].numeric)
         for j in given
     ]
-    test = Conditional(x, y, others, weights[rows], None, effect, _MOST_GIVEN, modified=False)
+    most = int(min(_MOST_GIVEN, weights[rows].sum() / 30))
+    test = Conditional(x, y, others, weights[rows], None, effect, most, modified=False)
     if not test.p_value < 1e-4 and families.labels(link.child, 1 << link.parent):
         test = replace(test, modified=True)  # the search saw it in cells
     # The modes were chosen on these rows among others, which costs degrees of freedom.

@@ -154,6 +154,14 @@ class Families:
             total += sum(self.fit(child, parents)) - sum(self.fit(child, labels))
         return total
 
+    def determines(self, parents: int, child: int) -> bool:
+        """Whether so little is left of the child that it would seem unrelated to anything."""
+        if self.parameters(child, parents) == np.inf:
+            return False
+        if (node := self.nodes[child]).numeric:
+            return self.fit(child, parents)[0] > 1.5  # 95% of its variance
+        return self.information(child, parents) > 0.7 * sum(node.entropies)
+
     def freedom(self, child: int, parents: int) -> int:
         """Twice the log-likelihood that chance gives a family, in the cells that have rows."""
         labels, own = self.labels(child, parents), 1 << child

@@ -22,9 +22,7 @@ from hgr.prepare.problem import Problem
 MOST_ROWS = 25_000  # enough to find a strength of 0.03; past them the time does not grow
 _FALSE_SHARE = 0.03  # of the links; and so of the tables of independent columns that get one
 _MOST_AROUND = 4  # neighbours, whose subsets are tried
-# A relation that is all but gone after other columns must still be this clear. The second is for
-# the test on rows, which takes numbers only roughly into account.
-_STILL_CLEAR = 0.01, 0.001
+_STILL_CLEAR = 0.01  # the p-value that a link needs after columns that explain most of it
 
 Doubt = Callable[[Link], float]
 
@@ -77,6 +75,7 @@ class _Web:
 
     def __init__(self, families: Families) -> None:
         self.families, self.left = families, cache(partial(left_after, families))
+        self.fixes = cache(families.determines)
 
     def hold(self, links: list[Link]) -> None:
         self.near = [0] * len(self.families.nodes)
@@ -93,7 +92,8 @@ class _Web:
         around = [1 << j for j in members(self.near[x] & self.near[y] | given)]
         around.sort(key=lambda own: self.left(x, y, own).information)
         chosen = (own for size in range(4) for own in combinations(around[:_MOST_AROUND], size))
-        options = [self.left(x, y, own) for own in sorted({given, *map(sum, chosen)})]
+        sets = [own for own in map(sum, chosen) if not self.fixes(own, x) | self.fixes(own, y)]
+        options = [self.left(x, y, own) for own in sorted({given, *sets})]
         return min(options, key=lambda option: option.information)
 
     def doubt(self, link: Link) -> float:
@@ -103,8 +103,8 @@ class _Web:
         if other.information < link.information / 2:
             if not is_exact(families, other):
                 p_value = by_rows(families, other, max(other.information, link.information / 4))
-                return p_value if p_value < _STILL_CLEAR[1] else 1.0
-            if other.p_value > _STILL_CLEAR[0]:
+                return p_value if p_value < _STILL_CLEAR else 1.0
+            if other.p_value > _STILL_CLEAR:
                 return 1.0
         exact = is_exact(families, link)
         return link.p_value if exact else by_rows(families, link, link.information)

@@ -80,7 +80,7 @@ def _spread(distances: Floats, boxes: Floats) -> Floats:
     start = start * np.where(start[0] < 0, -1, 1) + np.random.default_rng(0).normal(size=(count, 2))
     weights = np.divide(1, distances**2, where=distances > 0, out=np.zeros_like(distances))
     inverse = np.linalg.inv(np.diag(weights.sum(axis=1)) - weights + 1 / count)
-    points = start
+    points: Floats = start
     for _ in range(min(150, 5_000_000 // count**2 + 20)):
         flat = points[:, 0] + 1j * points[:, 1]
         pull = weights * distances / np.abs(flat[:, None] - flat).clip(min=1e-9)
