@@ -1,6 +1,6 @@
 """The maximal correlation of every pair of columns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sized
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -68,7 +68,7 @@ class Dependence(Tabular):
     @cached_property
     def adjusted_p_values(self) -> Floats:
         """The p-values adjusted for the number of pairs, by Holm's method."""
-        adjusted, above = self._pairs.results[P_VALUE].copy(), ~np.tri(len(self.n), dtype=bool)
+        adjusted, above = np.array(self._pairs.results[P_VALUE]), ~np.tri(len(self.n), dtype=bool)
         adjusted[above] = adjusted.T[above] = holm(adjusted[above])
         return adjusted
 
@@ -190,7 +190,7 @@ def dependence_of(problem: Problem) -> Dependence:
     return Dependence(names, rows.round(6, rows), reasons, problem.notes, problem.total, pairs)
 
 
-def check_columns(names: Sequence[str], types: Types | None) -> None:
+def check_columns(names: Sized, types: Types | None) -> None:
     """Refuse too many columns, before they are read."""
     if (count := len(names) - list((types or {}).values()).count("ignore")) > MAX_COLUMNS:
         raise InputError(

@@ -75,7 +75,8 @@ class Scan(Tabular):
         )
 
     def _parts(self) -> Iterator[Part]:
-        yield from (self.summary(), *self.notes, Listing(self.to_frame()))
+        yield from (self.summary(), *self.notes)
+        yield Listing(self.to_frame())
 
 
 def scan(
@@ -120,7 +121,7 @@ def scan(
     names = list(source.schema.keys[: problem.n_columns])
     if adjusted:
         values, p_values = Adjusted(problem).estimate()
-        for j in np.flatnonzero(np.isnan(values)):
+        for j in np.flatnonzero(np.isnan(values)).tolist():
             left_out.setdefault(names[j], "too few rows are left")
         rows = np.full(len(names), problem.n)
     else:
@@ -135,7 +136,7 @@ def scan(
                 f"Whether {names[j]!r} is missing says more of the target than its values do: "
                 f"{gaps.summary()}."
             )
-        for j in np.flatnonzero(np.isnan(values)):
+        for j in np.flatnonzero(np.isnan(values)).tolist():
             left_out.setdefault(names[j], why_no_estimate(rows[j]))
     rows = (rows * problem.sampling.worth).round(6)
     return Scan(problem.target.key, names, values, p_values, rows, left_out, tuple(notes))

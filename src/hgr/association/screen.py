@@ -287,11 +287,11 @@ def _cell_squares(rows: _Rows, x: int, i: int, y: int, j: int, seen: Codes, cell
         stop = np.uint64(rows.ends[rows.offsets[x + 1] - 2 if pooled else g])
         share, part = rest if pooled else rows.shares[g], np.float32(0)
         for row in range(start, stop):
-            b = seen[row] if width == gap else np.uint16(min(seen[row], last) + (seen[row] == gap))
-            part += cells[0, b]
-            cells[0, b] += cells[1, b] + cells[1, b]
+            k = seen[row] if width == gap else np.uint16(min(seen[row], last) + (seen[row] == gap))
+            part += cells[0, k]
+            cells[0, k] += cells[1, k] + cells[1, k]
         for row in range(start, stop):
-            b = seen[row] if width == gap else min(seen[row], last)
-            cells[0, b] = cells[1, b]
-        total, start, rest = total + part / share, stop, rest - share
+            k = seen[row] if width == gap else min(seen[row], last)
+            cells[0, k] = cells[1, k]
+        total, start, rest = total + float(part) / share, stop, rest - share
     return total

@@ -58,7 +58,7 @@ def _identities(values: Floats) -> Iterator[tuple[Ints, Floats, float]]:
     if len(values := values[varied]) < 3:
         return
     means, spreads = values.mean(axis=1), values.std(axis=1)
-    correlations = np.corrcoef(values)
+    correlations = np.atleast_2d(np.corrcoef(values))
     # Gaussian elimination: what is left of each column, given those kept before it.
     left, kept = correlations.copy(), list[int]()
     for j in range(len(values)):

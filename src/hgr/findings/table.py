@@ -80,7 +80,7 @@ def _of_numbers(
 
     def read(column: Column) -> tuple[Floats, Finding | None]:
         values = read_numbers(column, rows.column(column.name))
-        far = np.flatnonzero(far_values(values)) if column.key not in coded else []
+        far = np.flatnonzero(far_values(values) & (column.key not in coded))
         if not len(far):
             return values[some], None
         shown = [f"{label_of(values[i], column.unit)} (row {i + 1:,})" for i in far[:5]]

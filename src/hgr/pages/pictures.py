@@ -47,18 +47,11 @@ def pictures(found: Dependence, wanted: Bools, linked: Bools) -> dict[str, objec
     thread_map(
         shade, strips(source, left, right), parallel=len(left) > 50, progress="Drawing pairs"
     )
-    figures = [
-        frame[name].round(3) for name in ("information", "correlation", "lower", "upper", "n")
-    ]
-    fields = left, right, linked[left, right] * 1, *figures, frame["direction"].fill_null("")
+    figures = [frame[key].round(3) for key in ("information", "correlation", "lower", "upper", "n")]
     # A row a pair. Its picture has the left column's groups within each of the right's.
-    pairs = [
-        *zip(
-            *(own.tolist() if isinstance(own, np.ndarray) else own.to_list() for own in fields),
-            texts,
-            strict=True,
-        )
-    ]
+    fields = [own.tolist() for own in (left, right, linked[left, right] * 1)]
+    fields += [own.to_list() for own in (*figures, frame["direction"].fill_null(""))]
+    pairs = [*zip(*fields, texts, strict=True)]
     return {"palette": PALETTE, "legend": LEGEND, "chance": CHANCE, "columns": axes, "pairs": pairs}
 
 

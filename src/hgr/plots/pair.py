@@ -35,7 +35,7 @@ _WIDTH, _FONT = 11.6, 10
 def shades(seen: Floats, expected: Floats) -> Ints:
     """Each cell's place in `PALETTE`. Two rows more on each side keep luck pale."""
     steps = np.rint(3 * np.log2((seen + 2) / (expected + 2))).astype(np.int64)
-    return (CHANCE + steps).clip(1, _DARKEST) * (seen > 0)
+    return np.where(seen > 0, (CHANCE + steps).clip(1, _DARKEST), 0)
 
 
 def affordable_bins(n: float) -> int:
