@@ -129,3 +129,10 @@ def test_a_report_saves_and_shows_itself_in_a_frame(plain, tmp_path):
 def test_tiny_tables_with_gaps_get_a_page(rows):
     penguins = hgr.example()[:: 344 // rows]
     assert "Findings" in hgr.report(penguins, "body_mass_g").html
+
+
+def test_the_clock_may_be_the_leak(rng):
+    day = np.arange(300)
+    walks = {f"w{j}": rng.normal(size=300).cumsum() for j in range(3)}
+    found = hgr.report({"day": day, **walks, "total": day + rng.normal(size=300)}, "total").findings
+    assert found[0].columns == ("day", "total")

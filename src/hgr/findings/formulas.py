@@ -116,7 +116,10 @@ def _sum(names: list[Name], weights: Floats, constant: float) -> str:
         constant
     )
     signs = [" − " if weight < 0 else " + " for weight in (*weights, constant)]
-    return "".join(map(str.__add__, signs, terms)).removeprefix(" + ").strip()
+    signed = sorted(
+        map(str.__add__, signs, terms), key=lambda term: (weights < 0).all() and term[1] != "+"
+    )
+    return "".join(signed).removeprefix(" + ").strip()
 
 
 def _product(names: list[Name], powers: Floats, constant: float) -> str:

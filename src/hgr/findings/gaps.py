@@ -85,7 +85,8 @@ def _of_family(problem: Problem, family: Ints, target: Name | None) -> list[Find
         first, second = map(percent, (outside, inside) if flipped else (inside, outside))
         text = f"{subject} in {first} of the rows where {where}, and in {second} of the others."
     # A value that is there, or absent, for one outcome alone was probably recorded after it.
-    leaks = other.key == target and cause.share > _TELLING and (outside < 0.002 or inside > 0.998)
+    outcome = other.key == target and (other.kind == "categorical" or other.size <= 2)
+    leaks = outcome and cause.share > _TELLING and (outside < 0.002 or inside > 0.998)
     text += also + f" That probably leaks {target}." * bool(leaks)
     return [Finding(text, "leak" if leaks else "gaps", [*names, other.key])]
 

@@ -29,7 +29,7 @@ def find_overlaps(found: Dependence, skipped: Collection[Name]) -> list[Finding]
         pair = found.pair(found.columns[i], found.columns[j])
         x, y = pair.f.column, pair.g.column
         for fine, coarse, table in (x, y, pair.counts), (y, x, pair.counts.T):
-            if fine.unresolved and _is_banded(table, coarse):
+            if fine.kind == "numeric" and _is_banded(table, fine, coarse):
                 text = f"{coarse.name} follows from {fine.name}: each value covers one range of it."
                 findings.append(Finding(text, "derived", (coarse.key, fine.key)))
                 break
@@ -56,14 +56,15 @@ def _strays(table: Floats) -> float | None:
     return strays if by_chance >= 10 and strays <= _EXCEPTIONS * by_chance else None
 
 
-def _is_banded(table: Floats, coarse: Column) -> bool:
+def _is_banded(table: Floats, fine: Column, coarse: Column) -> bool:
     """Whether each of a few columns of the table has its own stretch of the rows."""
     used = (table > 0)[table.any(axis=1)][:, table.any(axis=0)]
     if coarse.unresolved or 3 * used.shape[1] > len(used) or (used.sum(axis=0) > 1).sum() < 2:
         return False
     first, last = used.argmax(axis=0), len(used) - 1 - used[::-1].argmax(axis=0)
     order = np.lexsort((last, first))
-    return bool((first[order][1:] >= last[order][:-1]).all())
+    # Two stretches may meet inside a bin.
+    return bool((first[order][1:] >= last[order][:-1] + (not fine.unresolved)).all())
 
 
 def _nested(within: dict[Name, dict[Name, float]]) -> Iterator[Finding]:
@@ -81,8 +82,8 @@ def _nested(within: dict[Name, dict[Name, float]]) -> Iterator[Finding]:
 def _add_event(
     events: list[tuple[float, dict[Name, str]]], rows: float, states: dict[Name, str]
 ) -> None:
-    """Pairs that have a column and nearly their number of rows in common show one event."""
-    same = [e for e in events if abs(e[0] - rows) <= 0.1 * rows and e[1].keys() & states.keys()]
+    """Pairs that have one column's state and nearly their number of rows in common show one event."""
+    same = [e for e in events if abs(e[0] - rows) <= 0.1 * rows and e[1].items() & states.items()]
     for event in same:
         events.remove(event)
         rows, states = min(rows, event[0]), event[1] | states | event[1]

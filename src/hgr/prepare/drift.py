@@ -136,7 +136,8 @@ class Series:
     def p_value(self, x: int, y: int) -> float:
         """Whether either column explains the other better than a drift of its own would, or both
         follow a trend."""
-        clock = None if self.time.clock is None else self.design.schema.index(self.time.clock)
+        names = self.design.names  # of which a selection may have left the clock out
+        clock = names.index(self.time.clock) if self.time.clock in names else None
         tests = [self._explains(a, b) for a, b in ((x, y), (y, x)) if b != clock]
         if clock is not None and len(tests) == 2 and min(tests) > 1e-9:
             tests.append(max(1 if self.is_walk(j) else self._explains(clock, j) for j in (x, y)))
