@@ -44,7 +44,8 @@ def _trimmed(values: Floats) -> Iterator[Floats]:
     yield values
     for _ in range(3):
         centred = values - values.mean(axis=1, keepdims=True)
-        centred /= centred.std(axis=1, keepdims=True).clip(min=1e-300)
+        centred = centred[np.ptp(values, axis=1) > 0]
+        centred /= centred.std(axis=1, keepdims=True)
         leverage = ((whitener(centred @ centred.T, 1e-9).T @ centred) ** 2).sum(axis=0)
         values = values[:, leverage <= np.quantile(leverage, 0.95)]
         yield values

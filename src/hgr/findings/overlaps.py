@@ -82,7 +82,7 @@ def _nested(within: dict[Name, dict[Name, float]]) -> Iterator[Finding]:
 def _add_event(
     events: list[tuple[float, dict[Name, str]]], rows: float, states: dict[Name, str]
 ) -> None:
-    """Pairs that have one column's state and nearly their number of rows in common show one event."""
+    """Pairs with one column's state in common, and about as many rows, show one event."""
     same = [e for e in events if abs(e[0] - rows) <= 0.1 * rows and e[1].items() & states.items()]
     for event in same:
         events.remove(event)
