@@ -204,3 +204,18 @@ def test_odor_comes_first_on_mushroom(public_data):
     for k, published in (1, 0.9852), (2, 0.9941):
         labels = hgr.select(mushroom, "class", k=k).classify(mushroom)
         assert (labels == mushroom["class"].to_numpy()).mean() == pytest.approx(published, abs=5e-5)
+
+
+@pytest.mark.parametrize("counted", [False, True])
+def test_columns_of_many_labels_get_their_least_squares_fit(counted):
+    rng = np.random.default_rng(0)
+    codes = [rng.integers(m, size=6000) for m in (150, 300, 90, 250, 4)]
+    y = sum(rng.normal(size=300)[codes[j]] for j in (0, 1, 2, 4)) + rng.normal(size=6000)
+    y = (y > 0).astype(int)
+    table = {f"c{j}": own.astype(str) for j, own in enumerate(codes)} | {"y": y}
+    found = hgr.select(hgr.marginals(table) if counted else table, "y", k=4)
+    assert sorted(found.features) == ["c0", "c1", "c2", "c4"]
+    indicators = np.hstack([np.eye(codes[j].max() + 1)[codes[j]] for j in (0, 1, 2, 4)])
+    fitted = indicators @ np.linalg.lstsq(indicators, y)[0]
+    assert found.lower_bound == pytest.approx(np.corrcoef(fitted, y)[0, 1], abs=1e-6)
+    np.testing.assert_allclose(found.predict(table), fitted, atol=1e-3)

@@ -5,18 +5,21 @@ alone, so no outlier or change of scale moves them.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
 
 from hgr.base.arrays import Floats, Ints, offsets_of
+from hgr.base.jit import vector_kernel
 from hgr.core.design import Columns
 from hgr.core.marginals import Pairwise
 from hgr.core.schema import BINS, Column
 
 FEW_VALUES = 16  # up to here a number can have an effect for each value
+MANY_LEVELS = 64  # from here on, a matrix of a label's contrasts costs more than it saves
+_MANY_COLUMNS, _MANY_VECTORS = 80, 16
 _TILE_LEVELS = 2500  # counts are projected a tile at a time, 50 MB at most
 
 
@@ -89,12 +92,56 @@ def bases(
 
 def helmert(shares: Floats) -> Floats:
     """(columns, levels, levels - 1) contrasts, orthonormal under `shares` (columns, levels)."""
-    from_here = np.cumsum(shares[:, ::-1], axis=1)[:, ::-1]
-    own, rarer, steps = shares[:, :-1], from_here[:, 1:], np.arange(shares.shape[1] - 1)
-    below = -np.sqrt(own / (rarer * from_here[:, :-1]))
+    (own, below), steps = _helmert_values(shares), np.arange(shares.shape[1] - 1)
     features: Floats = np.tri(len(steps) + 1, len(steps), -1) * below[:, None]
-    features[:, steps, steps] = np.sqrt(rarer / (own * from_here[:, :-1]))
+    features[:, steps, steps] = own
     return features
+
+
+def _helmert_values(shares: Floats) -> tuple[Floats, Floats]:
+    """Each contrast's value at its own level, and at all the later ones."""
+    from_here = np.cumsum(shares[..., ::-1], axis=-1)[..., ::-1]
+    own, rarer, both = shares[..., :-1], from_here[..., 1:], from_here[..., :-1]
+    return np.sqrt(rarer / (own * both)), -np.sqrt(own / (rarer * both))
+
+
+@dataclass(frozen=True, eq=False)
+class Contrasts:
+    """The `basis` of many labels as running sums: it multiplies as that matrix, in linear time."""
+
+    width: int
+    used: Ints  # the codes that have rows, commonest first
+    own: Floats
+    below: Floats
+    transposed: bool = False
+
+    @classmethod
+    def of(cls, counts: Floats) -> "Contrasts":
+        used = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        own, below = _helmert_values(counts[used] / counts.sum())
+        return cls(len(counts), used, own[:, None], below[:, None])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return (len(self.own), self.width) if self.transposed else (self.width, len(self.own))
+
+    @property
+    def T(self) -> "Contrasts":
+        return replace(self, transposed=not self.transposed)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __matmul__(self, given: Floats) -> Floats:
+        matrix = given[:, None] if given.ndim == 1 else given
+        if self.transposed:
+            sums = matrix[self.used]
+            out = self.own * sums[:-1] + self.below * np.cumsum(sums[:0:-1], axis=0)[::-1]
+        else:
+            out = np.zeros((self.width, matrix.shape[1]))
+            out[self.used[1:]] = np.cumsum(self.below * matrix, axis=0)
+            out[self.used[:-1]] += self.own * matrix
+        return out.reshape(len(out), *given.shape[1:])
 
 
 def _smooth(shares: Floats, has_missing: int, smooth: int | None) -> Floats:
@@ -128,11 +175,11 @@ class Whitening:
 
     def project(self, by_level: Floats, columns: Columns | None = None) -> Floats:
         """Sums by level (levels, k) as sums by feature (features, k)."""
-        return self._apply([features.T for features in self._chosen(columns)], by_level)
+        return self._apply(columns, by_level, transposed=True)
 
     def expand(self, by_feature: Floats, columns: Columns | None = None) -> Floats:
         """Coefficients of features (features, k) as effects of levels (levels, k)."""
-        return self._apply(self._chosen(columns), by_feature)
+        return self._apply(columns, by_feature, transposed=False)
 
     def gram(self, source: Pairwise, left: Columns, right: Columns | None = None) -> Floats:
         """The mean products of features over `source`: blocks of B, if it is what was whitened."""
@@ -146,16 +193,20 @@ class Whitening:
                 blocks[i].append(self.project(self.project(counts, row).T, column).T / source.n)
         return np.block(blocks)
 
-    def _chosen(self, columns: Columns | None) -> Sequence[Floats]:
-        return self.bases if columns is None else [self.bases[j] for j in columns]
-
     def _tiles(self, columns: Columns) -> list[Ints]:
         chosen = np.asarray(columns, dtype=np.int64)
         tile = np.cumsum([len(self.bases[j]) for j in chosen]) // _TILE_LEVELS
         return np.split(chosen, np.flatnonzero(np.diff(tile)) + 1)
 
-    @staticmethod
-    def _apply(matrices: Sequence[Floats], stacked: Floats) -> Floats:
+    def _apply(self, columns: Columns | None, stacked: Floats, transposed: bool) -> Floats:
+        chosen = np.arange(len(self.bases)) if columns is None else np.asarray(columns, np.int64)
+        if len(chosen) > _MANY_COLUMNS and stacked[:1].size < _MANY_VECTORS and self._flat:
+            given = np.require(
+                stacked[:, None] if stacked.ndim == 1 else stacked, np.float64, ["C", "W"]
+            )
+            out = _multiply_blocks(*self._flat, chosen, given, transposed)
+            return out.reshape(len(out), *stacked.shape[1:])
+        matrices = [self.bases[j].T if transposed else self.bases[j] for j in chosen.tolist()]
         out = np.empty((sum(matrix.shape[0] for matrix in matrices), *stacked.shape[1:]))
         read = written = 0
         for matrix in matrices:
@@ -163,6 +214,36 @@ class Whitening:
             out[written : written + height] = matrix @ stacked[read : read + width]
             read, written = read + width, written + height
         return out
+
+    @cached_property
+    def _flat(self) -> tuple[Floats, Ints, Ints] | None:
+        """All the matrices' cells in a row, where each starts, and their shapes."""
+        if any(isinstance(own, Contrasts) for own in self.bases):
+            return None
+        shapes = np.array([own.shape for own in self.bases])
+        return np.concatenate(self.bases, axis=None), offsets_of(shapes.prod(axis=1)), shapes
+
+
+@vector_kernel
+def _multiply_blocks(
+    cells: Floats, starts: Ints, shapes: Ints, columns: Ints, given: Floats, transposed: bool
+) -> Floats:
+    """`Whitening._apply` for many small matrices, ten times as fast as a product for each."""
+    height = 0
+    for j in columns:
+        height += shapes[j, int(transposed)]
+    out, levels, features = np.zeros((height, given.shape[1])), 0, 0
+    for j in columns:
+        for a in range(shapes[j, 0]):
+            for b in range(shapes[j, 1]):
+                value = cells[starts[j] + a * shapes[j, 1] + b]
+                read, written = (
+                    (levels + a, features + b) if transposed else (features + b, levels + a)
+                )
+                for k in range(given.shape[1]):
+                    out[written, k] += value * given[read, k]
+        levels, features = levels + shapes[j, 0], features + shapes[j, 1]
+    return out
 
 
 def places(counts: Floats) -> Floats:

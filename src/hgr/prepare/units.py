@@ -74,7 +74,7 @@ def find_clusters(
         pairs = columns[j].ties
         pairs = pairs if copies is None else pairs[copies[pairs[:, 0]] != copies[pairs[:, 1]]]
         own[: len(pairs)] = pairs
-    shared, adjacent = _screen(design.codes, ties, chance).tolist()
+    shared, adjacent = (own.tolist() for own in _screen(design.codes, ties, chance))
     suspects = [
         (constant, j)
         for j, constant, in_runs in zip(recurring, shared, adjacent, strict=True)
@@ -288,23 +288,28 @@ def _count_changes(codes: Codes, columns: Ints, first: Ints, enough: Floats) -> 
     return changes
 
 
-@kernel
-def _screen(codes: Codes, ties: Ints, chance: Floats) -> Ints:
+def _screen(codes: Codes, ties: Ints, chance: Floats) -> tuple[Ints, Bools]:
     """For each set of `ties`, how many columns agree in nearly all, and if they are adjacent."""
-    found = np.zeros((2, len(ties)), np.int64)
+    counts = (ties[..., 0] >= 0).sum(axis=1)
+    adjacent = (ties[..., 1] == ties[..., 0] + 1).sum(axis=1) > 0.9 * counts
+    rows, places = np.unique(ties.clip(min=0), return_inverse=True)
+    return _count_agreeing(
+        np.ascontiguousarray(codes.T[rows]), places.reshape(ties.shape), counts, chance
+    ), adjacent
+
+
+@kernel
+def _count_agreeing(rows: Codes, ties: Ints, counts: Ints, chance: Floats) -> Ints:
+    found, misses = np.zeros(len(ties), np.int64), np.zeros(len(chance), np.uint16)
     for j in range(len(ties)):
-        count, adjacent = 0, 0
-        while count < ties.shape[1] and ties[j, count, 0] >= 0:
-            adjacent += ties[j, count, 1] == ties[j, count, 0] + 1
-            count += 1
-        found[1, j] = adjacent > 0.9 * count
-        for k in range(len(codes)):
-            misses = 0
-            for pair in range(count):
-                misses += codes[k, ties[j, pair, 0]] != codes[k, ties[j, pair, 1]]
-                if misses > count // 16:
-                    break
-            found[0, j] += misses <= count // 16 and chance[k] ** (count - 3 * misses) < 1e-3
+        misses[:] = 0
+        for pair in range(counts[j]):
+            first, second = rows[ties[j, pair, 0]], rows[ties[j, pair, 1]]
+            for k in range(len(misses)):
+                misses[k] += np.uint16(first[k] != second[k])
+        for k in range(len(misses)):
+            if misses[k] <= counts[j] // 16:
+                found[j] += chance[k] ** (counts[j] - 3 * misses[k]) < 1e-3
     return found
 
 

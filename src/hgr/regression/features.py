@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
 from hgr.base.arrays import Bools, Floats, Ints, blocks_of
-from hgr.core.basis import FEW_VALUES, Whitening, bases, default_smoothness
+from hgr.core.basis import FEW_VALUES, MANY_LEVELS, Contrasts, Whitening, bases, default_smoothness
 from hgr.core.design import Design, TableDesign
 from hgr.core.marginals import Marginals, Pairwise
 
@@ -84,7 +84,18 @@ class TableFeatures:
         few = min(FEW_VALUES, source.n / 10) if self.smooth is None else 0
         counts = source.level_counts * self.usable.repeat(np.diff(source.offsets))
         sizes = [None if column.size <= few else smooth for column in columns]
-        return Whitening(bases(columns, blocks_of(counts, source.offsets), sizes))
+        blocks = blocks_of(counts, source.offsets)
+        many = {
+            j: Contrasts.of(blocks[j])
+            for j in np.flatnonzero(
+                np.add.reduceat(counts > 0, source.offsets[:-1], dtype=np.int64) > MANY_LEVELS
+            ).tolist()
+            if columns[j].kind == "categorical"
+        }
+        found = bases(
+            columns, [own * (j not in many) if many else own for j, own in enumerate(blocks)], sizes
+        )
+        return Whitening([cast(Floats, many.get(j, own)) for j, own in enumerate(found)])
 
     @cached_property
     def sizes(self) -> Ints:
@@ -121,6 +132,7 @@ class TableFeatures:
             and design.n_rows <= _FEW_ROWS
             and design.n_rows * max(height, width) <= _DENSE_CELLS
             and height * width <= 256 * len(left) * len(other)
+            and max(self.sizes[left].max(), self.sizes[other].max()) < MANY_LEVELS
         ):
             rows = self._dense(left)
             return rows @ (rows if right is None else self._dense(right)).T
@@ -147,7 +159,18 @@ class TableFeatures:
     ) -> tuple[Ints, Ints]:
         return np.flatnonzero(self.sizes), np.empty(0, np.int64)
 
-    def counted_products(self, by_level: Floats, columns: Ints) -> Floats:
-        """From marginals, every feature's mean product with effects `by_level` of `columns`."""
-        counts = self.source.counts(columns, np.arange(len(self.usable)))
-        return self.whitening.project(counts.T @ by_level / self.source.n)
+    def gram_times(self, left: Ints, right: Ints, coefficients: Floats) -> Floats:
+        """`gram(left, right) @ coefficients`. From rows, no table is counted."""
+        source, by_level = self.source, self.expand(coefficients, right)
+        if isinstance(source, Marginals):
+            sums = source.counts(right, left).T @ by_level
+        else:
+            sums = source.sums(source.scores(by_level, right), left)
+        return self.whitening.project(sums / source.n, left)
+
+    def squared_lengths(self, j: int) -> Floats:
+        """Of column j's features at each of its levels."""
+        if not isinstance(features := self.whitening.bases[j], Contrasts):
+            return np.asarray((features**2).sum(axis=1))
+        counts = self.source.level_counts[slice(*self.source.offsets[j : j + 2])]
+        return np.divide(self.source.n - counts, counts, np.zeros(len(counts)), where=counts > 0)

@@ -108,7 +108,7 @@ class Regression(ABC):
         counts = blocks_of(features.source.level_counts, features.source.offsets)
         powers = np.zeros((len(columns), 2))
         for place, j in enumerate(columns.tolist()):
-            lengths = (features.whitening.bases[j] ** 2).sum(axis=1)
+            lengths = features.squared_lengths(j)
             powers[place] = counts[j] / n @ lengths[:, None] ** [2, 3]
         (fourth, sixth), sizes = self._target_powers, self.sizes[columns]
         df = sizes * width
@@ -163,6 +163,13 @@ class Regression(ABC):
             loadings = self._loadings(rows)
             gram -= loadings @ (loadings if columns is None else self._loadings(columns)).T
         return gram
+
+    def gram_times(self, left: Ints, right: Ints, coefficients: Floats) -> Floats:
+        """`gram(left, right) @ coefficients` for a table, without that matrix."""
+        products = cast(TableFeatures, self.features).gram_times(left, right, coefficients)
+        if self.rank:
+            products -= self._loadings(left) @ (self._loadings(right).T @ coefficients)
+        return products
 
     def cross(self, columns: Columns) -> Floats:
         """Covariances [feature, component] with the whitened target, after the covariates."""
@@ -413,9 +420,8 @@ class CountedRegression(Regression):
         self, columns: Ints, coefficients: Floats, weights: Floats, limits: Floats, count: int
     ) -> Check:
         batch, flat = len(coefficients), _side_by_side(coefficients)
-        loadings, cross = np.split(self._all_moments, [self.rank], axis=1)
-        gradients = np.tile(cross, batch) + loadings @ (self._loadings(columns).T @ flat)
-        gradients -= self.features.counted_products(self.features.expand(flat, columns), columns)
+        every = np.arange(len(self.sizes))
+        gradients = np.tile(self.cross(every), batch) - self.gram_times(every, columns, flat)
         products = self.variance.trace() - (coefficients * self.cross(columns)).sum(axis=(1, 2))
         slack = (flat * gradients[stacked_indices(self.offsets, columns)]).sum(axis=0)
         squares = products - slack.reshape(batch, -1).sum(axis=1)

@@ -10,11 +10,11 @@ from itertools import islice
 import numpy as np
 from scipy.special import fdtrc
 
-from hgr.base.arrays import Bools, Floats, Ints, offsets_of, stacked_indices
+from hgr.base.arrays import Bools, Floats, Ints, offsets_of
 from hgr.base.stats import LEVEL
-from hgr.errors import InputError
 from hgr.regression.least_squares import Regression
 from hgr.regression.solver import penalty_weights
+from hgr.selection.pool import MAX_POOL_FEATURES, WIDE, Pool
 from hgr.selection.subsets import Subsets
 
 MAX_CHOSEN_SIZE = 500
@@ -25,90 +25,6 @@ _WHOLE_POOL = 64
 _SMALL_POOL_FEATURES = 120  # up to here a start by backward steps is free, and adds 0.01 to R²
 _NEGLIGIBLE = 1e-6
 _MAX_ROUNDS = 30
-
-
-# Some of a regression's columns as one dense Gram matrix, small even if they have many levels.
-
-MAX_POOL_FEATURES = 12_000
-WIDE = 200  # a column with more features is searched through fewer directions
-_BACKFITS = 4
-
-
-@dataclass(frozen=True)
-class Pool:
-    """Column `columns[j]` has `sizes[j]` features, and owns `starts[j]:starts[j + 1]` of `gram`.
-
-    Those are its features, or for a wide column the directions `turns[j]` (features, directions).
-    """
-
-    columns: Ints
-    sizes: Ints
-    gram: Floats
-    cross: Floats
-    starts: Ints
-    turns: dict[int, Floats]
-
-    @classmethod
-    def of(cls, regression: Regression, columns: Ints) -> "Pool":
-        sizes = regression.sizes[columns]
-        if sizes.sum() > MAX_POOL_FEATURES:
-            raise InputError(
-                f"The search takes {MAX_POOL_FEATURES:,} levels at once, and the likely columns "
-                f"have {sizes.sum():,}: ask for fewer, or leave out those with the most levels."
-            )
-        gram, cross = (
-            np.ascontiguousarray(regression.gram(columns), np.float64),
-            regression.cross(columns),
-        )
-        starts, narrowed = offsets_of(sizes), sizes.copy()
-        turns = _directions(gram, cross, starts) if sizes.max() > WIDE else {}
-        if turns:
-            gram = _turned(_turned(gram, starts, turns).T, starts, turns)
-            cross = _turned(cross, starts, turns)
-            narrowed[list(turns)] = [turn.shape[1] for turn in turns.values()]
-        return cls(columns, sizes, gram, cross, offsets_of(narrowed), turns)
-
-    def in_features(self, by_direction: Floats, chosen: list[int]) -> Floats:
-        """Coefficients (directions of `chosen`, k) as coefficients of their features."""
-        back = {place: self.turns[j].T for place, j in enumerate(chosen) if j in self.turns}
-        return (
-            _turned(by_direction, offsets_of(np.diff(self.starts)[chosen]), back)
-            if back
-            else by_direction
-        )
-
-
-def _directions(gram: Floats, cross: Floats, starts: Ints) -> dict[int, Floats]:
-    """For each wide column, an orthonormal basis of the effects that a fit can give it.
-
-    In any fit its effect is its covariance with the target less that with the other columns'
-    effects. So the basis is exact beside a few narrow columns, and otherwise close. A table
-    with one column of 1,000 labels is searched 20 times as fast.
-    """
-    sizes = np.diff(starts)
-    wide = {j: slice(starts[j], starts[j + 1]) for j in np.flatnonzero(sizes > WIDE).tolist()}
-    narrow = stacked_indices(starts, np.flatnonzero(sizes <= WIDE))
-    trials, fit = [cross], np.zeros_like(cross)
-    for _ in range(_BACKFITS):
-        for own in map(slice, starts[:-1], starts[1:]):
-            fit[own] += cross[own] - gram[own] @ fit
-        trials.append(fit.copy())
-    turns = {}
-    for j, own in wide.items():
-        spanning = [trial[own] for trial in trials]
-        spanning += [gram[own, other] @ cross[other] for other in wide.values()]
-        if len(narrow) <= WIDE:
-            spanning.append(gram[own][:, narrow])
-        vectors, values, _ = np.linalg.svd(np.hstack(spanning), full_matrices=False)
-        turns[j] = vectors[:, : max(np.count_nonzero(values > 1e-9 * values[0]), 1)]
-    return turns
-
-
-def _turned(matrix: Floats, starts: Ints, turns: dict[int, Floats]) -> Floats:
-    blocks = np.split(matrix, starts[1:-1])
-    return np.vstack(
-        [turns[j].T @ block if j in turns else block for j, block in enumerate(blocks)]
-    )
 
 
 @dataclass(frozen=True)
@@ -169,7 +85,7 @@ def search(regression: Regression, k: int | None, *, fair: bool) -> Ranking:
         return ranking
     allowed = _worth_searching(regression, k or 0)
     columns = np.flatnonzero(allowed)
-    whole = len(columns) <= _WHOLE_POOL
+    whole = len(columns) <= max(_WHOLE_POOL, 3 * (k or 0))
     if (vetted := regression.vetted(k)) is not None:
         columns, whole = vetted, True
     if not len(columns):
@@ -187,7 +103,7 @@ def search(regression: Regression, k: int | None, *, fair: bool) -> Ranking:
         likely = _likeliest(regression, ranking, weights, allowed, len(chosen))
         if np.isin(likely[: 4 + len(chosen) // 8], columns).all():
             break
-        crowded = pool.sizes.sum() > MAX_POOL_FEATURES // 4
+        crowded = len(pool.gram) > MAX_POOL_FEATURES // 4
         columns = np.union1d(ranking.columns if crowded else columns, likely)
     if 1 < len(chosen) < len(columns) and len(pool.gram) <= min(
         _SMALL_POOL_FEATURES, regression.n / 2
@@ -198,6 +114,9 @@ def search(regression: Regression, k: int | None, *, fair: bool) -> Ranking:
         chosen = _significant(regression, pool, subsets, chosen)
     capped = k is None and len(chosen) == MAX_CHOSEN_SIZE
     converged = round_ < _MAX_ROUNDS - 1 and not capped and not subsets.cut_short
+    if len(pool.turns) > len(pool.turns.keys() & chosen) > 1:  # directions that suit these alone
+        pool, chosen = Pool.of(regression, pool.columns[chosen]), [*range(len(chosen))]
+        subsets = Subsets(pool.gram, pool.cross, pool.starts, np.zeros(len(chosen)))
     return replace(Ranking.of(subsets, pool, chosen), converged=converged)
 
 
@@ -250,7 +169,7 @@ def _first_fit(
 ) -> tuple[Subsets, list[int]]:
     """The pool's own regression, and its forward selection."""
     total, per_row = float(regression.variance.trace()), regression.n * regression.target.width
-    subsets = Subsets(pool.gram, pool.cross, pool.starts, chance * total / per_row)
+    subsets = Subsets(pool.gram, pool.cross, pool.starts, chance * total / per_row, total / per_row)
     chosen = _significant(regression, pool, subsets) if k is None else subsets.greedy(k)
     if np.ptp(chance) > 0:
         # Chance gains scale with the noise, which only a first fit shows. On ten real tables

@@ -194,8 +194,8 @@ def _why_related_left_out(
     names, sizes = regression.problem.source.schema.keys, regression.sizes[columns]
     if not len(ranking.columns):
         return {names[j]: "its effect did not hold on held-out rows" for j in columns.tolist()}
-    across, cross = regression.gram(columns, ranking.columns), regression.cross(columns)
-    residual = cross - across @ ranking.coefficients(len(ranking.columns))
+    cross, fit = regression.cross(columns), ranking.coefficients(len(ranking.columns))
+    residual = cross - regression.gram_times(columns, ranking.columns, fit)
     gains = regression.norms(residual, columns, 1)[:, 0] ** 2
     left = regression.variance.trace() - (ranking.explained**2).sum() - gains
     helps = (
@@ -212,13 +212,13 @@ def _why_related_left_out(
     starts = offsets_of(sizes)
     for place, j in enumerate(columns.tolist()):
         own = slice(starts[place], starts[place + 1])
-        # The share of this column's own prediction that each selected column can reproduce.
-        shared = np.add.reduceat(
-            ((cross[own].T @ across[own]) ** 2).sum(axis=0), ranking.offsets[:-1]
-        )
         if helps[place]:
             reasons[names[j]] = "it would add less than the selected columns do"
-        elif shared.max() > 0.5 * (cross[own] ** 2).sum():
+            continue
+        # The share of this column's own prediction that each selected column can reproduce.
+        along = regression.gram_times(ranking.columns, columns[place : place + 1], cross[own])
+        shared = regression.norms(along, ranking.columns, 1)[:, 0] ** 2
+        if shared.max() > 0.5 * (cross[own] ** 2).sum():
             reasons[names[j]] = f"it mostly repeats {names[ranking.columns[shared.argmax()]]}"
         else:
             reasons[names[j]] = "it adds nothing to the selected columns"

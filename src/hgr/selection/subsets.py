@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hgr.base.arrays import Floats, Ints
+from hgr.base.arrays import Floats, Ints, blocks_of, offsets_of
 from hgr.base.jit import vector_kernel
 from hgr.base.linalg import inverse_root
 
@@ -19,7 +19,9 @@ _JITTER = 1e-8
 # Differences in explained variance below this are rounding, and the earlier column wins.
 _TIE = 1e-10
 # Multiplications spent on swaps from one start. It binds only beyond about a hundred columns.
-_SWAP_WORK = 5_000_000_000
+_SWAP_WORK = 10_000_000_000
+_FEW_FEATURES = 128  # which are whitened at once faster than column by column
+_SWAPS_APART = 16  # columns, for each further exchange that is tried in one round
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Subsets:
     cross: Floats
     starts: Ints
     costs: Floats
+    negligible: float = 0.0  # a gain after which a large set is not searched again
     cut_short: list[int] = field(default_factory=list)  # sizes of sets whose swaps ran out of work
 
     def features(self, columns: Sequence[int]) -> Ints:
@@ -38,8 +41,7 @@ class Subsets:
 
     def whitener(self, columns: Sequence[int]) -> Floats:
         """Lower triangular W that makes these columns' features orthonormal, in their order."""
-        features = self.features(columns)
-        return _inverse_root(self.gram.take(features, axis=0).take(features, axis=1))
+        return _inverse_root(self._among(self.features(columns)))
 
     def value(self, columns: Sequence[int]) -> float:
         """Explained variance less the columns' costs."""
@@ -80,7 +82,13 @@ class Subsets:
 
     def ranked(self, columns: Sequence[int]) -> list[int]:
         """These columns, strongest first: each adds the most to those before it."""
-        return [column for column, _ in self.forward(among=columns)]
+        columns = sorted(columns)
+        own, starts = self.features(columns), offsets_of(np.diff(self.starts)[columns])
+        alone = Subsets(self._among(own), self.cross[own], starts, self.costs[columns])
+        return [columns[place] for place, _ in alone.forward()]
+
+    def _among(self, features: Ints) -> Floats:
+        return self.gram.take(features, axis=0).take(features, axis=1)
 
     def swapped(self, columns: Sequence[int], seen: set[frozenset[int]]) -> list[int]:
         """Make the best exchange of one column for another until none helps.
@@ -93,12 +101,18 @@ class Subsets:
             if not 0 < len(best) < len(self.costs) or frozenset(best) in seen:
                 break
             seen.add(frozenset(best))
-            place, column = divmod(_first_best(self._exchanges(best).ravel()), len(self.costs))
-            trial = [*best[:place], column, *best[place + 1 :]]
-            trial_value = self.value(trial)
-            if trial_value <= value + _TIE:
+            changes, before = self._exchanges(best), value
+            # In a large set, working out the changes costs many times what checking one does.
+            for _ in range(1 + len(best) // _SWAPS_APART):
+                place, column = divmod(_first_best(changes.ravel()), len(self.costs))
+                if changes[place, column] <= 0:
+                    break
+                trial = [*best[:place], column, *best[place + 1 :]]
+                if (trial_value := self.value(trial)) > value + _TIE:
+                    best, value = trial, trial_value
+                changes[place] = changes[:, column] = -np.inf
+            if value - before <= self.negligible * (len(best) > _SWAPS_APART):
                 break
-            best, value = trial, trial_value
         else:
             self.cut_short.append(len(best))
         return best
@@ -136,7 +150,11 @@ class Subsets:
         # In the chosen columns' orthonormal basis, the directions that only one of them spans.
         edges = np.concatenate([[0], np.cumsum(np.diff(self.starts)[columns])])
         owner = np.repeat(np.arange(len(columns)), np.diff(edges))
-        alone = whitener @ _inverse_root(whitener.T @ whitener * (owner[:, None] == owner)).T
+        if len(features) <= _FEW_FEATURES:
+            alone = whitener @ _inverse_root(whitener.T @ whitener * (owner[:, None] == owner)).T
+        else:
+            blocks = blocks_of(whitener.T, edges)
+            alone = np.vstack([_inverse_root(own @ own.T) @ own for own in blocks]).T
         lost = alone.T @ explained
         residual = self.cross - factor @ explained
         changes = _gains(self.gram, self.starts, factor, residual, factor @ alone, lost, edges)

@@ -1,7 +1,9 @@
 """How well a selection does on rows that took no part in it, and how many columns are worth it."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -9,8 +11,9 @@ import numpy as np
 from hgr.base.arrays import Array, Floats, Ints
 from hgr.base.linalg import whitener
 from hgr.base.progress import track
+from hgr.base.threads import one_blas_thread, thread_map
 from hgr.core.design import TableDesign
-from hgr.core.folds import draw_folds, row_order
+from hgr.core.folds import Fold, draw_folds, row_order
 from hgr.core.schema import Column, Schema
 from hgr.genome.packed import PackedDesign
 from hgr.genome.structure import families
@@ -20,6 +23,8 @@ from hgr.selection.search import Ranking, search
 FOLDS = 5
 _ENOUGH_ROWS = 100_000  # held out; further folds would change only the third decimal
 _TELLING_SNPS = 200  # enough to tell people apart
+_CHECKING = "Checking on held-out rows"
+_WORTH_THREADS = 5_000_000  # cells times columns chosen; under this, Python's own time is most
 _EVERY_SIZE = 50  # larger selections are scored at a spread of sizes
 
 
@@ -73,12 +78,16 @@ def held_out_curve(regression: RowRegression, size: int, fair: bool) -> Curve:
     folds = draw_folds(_row_order(regression), regression.weights, [share] * count, units)
     by_unit = []  # each unit's weight, and its sums of losses
     folds, n, scores = [fold for fold in folds if len(fold[0])], 0.0, []
-    for rows, row_weights in track(folds, "Checking on held-out rows", len(folds)):
-        train, test = regression.split(rows, row_weights)
-        ranking = search(train, size, fair=fair)
-        reached = np.minimum(sizes, len(ranking.columns))
-        stack = np.stack([ranking.coefficients(m) for m in reached])
-        predicted = test.predict(train, ranking.columns, stack).reshape(len(rows), len(sizes), -1)
+    fits: Iterable[tuple[RowRegression, Floats, Floats]]
+    if (
+        size * len(regression.y) * len(regression.sizes) < _WORTH_THREADS
+        or regression.problem.study
+    ):
+        fits = map(partial(_without, regression, sizes, fair), track(folds, _CHECKING, len(folds)))
+    else:
+        with one_blas_thread():
+            fits = thread_map(partial(_without, regression, sizes, fair), folds, progress=_CHECKING)
+    for (rows, _), (test, predicted, scorings) in zip(folds, fits, strict=True):
         scores += [predicted] * (regression.problem.study is not None)
         rest = test.y - predicted[:, 0]
         predicted = predicted - predicted[:, :1]
@@ -95,10 +104,6 @@ def held_out_curve(regression: RowRegression, size: int, fair: bool) -> Curve:
             by_unit.append(
                 np.add.reduceat((weights[:, None] * np.c_[np.ones(len(loss)), loss])[order], starts)
             )
-        # The scoring of the classes is part of the model, so it too comes from the other folds.
-        steps = ranking.steps()
-        fitted = np.concatenate([np.zeros((1, *steps.shape[1:])), steps.cumsum(axis=0)])[reached]
-        scorings = np.linalg.eigh(fitted)[1][:, :, -1] @ train.target.whiten.T
         f, g = np.einsum("isk,sk->is", predicted, scorings), rest @ scorings.T
         moments += [weights @ (f * g), weights @ (f * f), weights @ (g * g)]
     means = losses / n
@@ -116,6 +121,20 @@ def held_out_curve(regression: RowRegression, size: int, fair: bool) -> Curve:
     return replace(
         curve, rows=np.concatenate([rows for rows, _ in folds]), scores=np.concatenate(scores)
     )
+
+
+def _without(
+    regression: RowRegression, sizes: Ints, fair: bool, fold: Fold
+) -> tuple[RowRegression, Floats, Floats]:
+    """A fold's own regression, and at each size what the other rows give: its predictions
+    [row, size, output], and the scoring of the classes, which is part of the model."""
+    train, test = regression.split(*fold)
+    ranking = search(train, int(sizes[-1]), fair=fair)
+    reached, steps = np.minimum(sizes, len(ranking.columns)), ranking.steps()
+    stack = np.stack([ranking.coefficients(m) for m in reached])
+    predicted = test.predict(train, ranking.columns, stack).reshape(len(test.y), len(sizes), -1)
+    fitted = np.concatenate([np.zeros((1, *steps.shape[1:])), steps.cumsum(axis=0)])[reached]
+    return test, predicted, np.linalg.eigh(fitted)[1][:, :, -1] @ train.target.whiten.T
 
 
 def corrected_curve(regression: CountedRegression, ranking: Ranking) -> Curve:
