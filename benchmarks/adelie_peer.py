@@ -2,7 +2,8 @@
 
     python adelie_peer.py JOB.npz RESULT.npz
 
-The clock runs from the data that hgr also starts from to the whole path.
+The clock runs from the data that hgr also starts from to the whole path. adelie stops on a change
+in its coefficients and hgr on a duality gap, so it gets the loosest `tol` that reaches hgr's gap.
 """
 
 import sys
@@ -14,6 +15,7 @@ import numpy as np
 import scipy.sparse
 
 THREADS = 2
+GAP = 1e-4
 FILE_SNPS = 10_000
 # Each byte's four calls as copies of A1, with -9 for a missing call.
 COPIES = np.array([2, -9, 1, 0], np.int8)[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3]
@@ -59,6 +61,25 @@ def sparse(blocks, n):
     return ad.matrix.sparse(matrix, n_threads=THREADS)
 
 
+def largest_gap(state, matrix, y, groups):
+    """The relative duality gap at every tenth penalty, as hgr defines it."""
+    gaps, n, sums = [], len(y), np.zeros(matrix.cols(), y.dtype)
+    for k in range(len(state.lmdas) - 1, 0, -10):
+        beta, penalty = state.betas[k], state.lmdas[k] * state.penalty
+        fitted = np.zeros((1, n), y.dtype)
+        matrix.sp_tmul(beta, fitted)
+        rest = y - fitted[0] - np.mean(y - fitted[0])
+        matrix.mul(rest, np.full(n, 1 / n, y.dtype), sums)
+        norms, sizes = (
+            np.sqrt(np.add.reduceat(v.astype(float) ** 2, groups))
+            for v in (sums, beta.toarray()[0])
+        )
+        rest, worst = rest.astype(float), max((norms / penalty).max(), 1)
+        dual = y @ rest / n / worst - rest @ rest / n / (2 * worst**2)
+        gaps.append(1 - dual / (rest @ rest / n / 2 + penalty @ sizes))
+    return max(gaps)
+
+
 def main(job_path, result_path):
     job = np.load(job_path)
     y, coding, storage = job["y"], str(job["coding"]), str(job["storage"])
@@ -78,13 +99,21 @@ def main(job_path, result_path):
                 matrix = snp_files(blocks, folder)
             groups = np.arange(0, matrix.cols(), 1 if coding == "additive" else 2)
         converted = time.perf_counter()
-        state = ad.grpnet(matrix, ad.glm.gaussian(y), groups=groups, n_threads=THREADS, **options)
-        ended = time.perf_counter()
+        for tol in 10.0 ** -np.arange(6, 12):
+            before = time.perf_counter()
+            state = ad.grpnet(
+                matrix, ad.glm.gaussian(y), groups=groups, n_threads=THREADS, tol=tol, **options
+            )
+            solving = time.perf_counter() - before
+            if (gap := largest_gap(state, matrix, y, groups)) <= GAP:
+                break
     betas = state.betas.tocsr()
     betas.eliminate_zeros()
     np.savez(
         result_path,
-        seconds=ended - started,
+        solving=solving,
+        tol=tol,
+        gap=gap,
         converting=converted - started,
         penalties=state.lmdas,
         n_active=[len(np.unique(np.searchsorted(groups, row.indices, "right"))) for row in betas],

@@ -44,6 +44,10 @@ def adelie(folder, **job):
     return dict(np.load(folder / "result.npz"))
 
 
+def ending(peer):
+    return f"{peer['n_active'][-1]:,} active, tol {peer['tol']:.0e}, gap {peer['gap']:.0e}"
+
+
 def simulated(folder, n, p, missing=0):
     prefix = folder / f"g{n}_{p}_{missing}"
     if not Path(f"{prefix}.fam").exists():
@@ -108,8 +112,8 @@ def genome(folder, name):
     if PEER and (ratio := STUDIES[name][-1]):
         for storage in ("files", "sparse"):
             peer = adelie(folder, bed=str(bed), y=y, min_ratio=ratio, storage=storage)
-            ending = f"{peer['n_active'][-1]:,} SNPs, {peer['converting']:.3g} s converting"
-            show(label, ours, f"adelie on {storage} ({ending})", peer["seconds"])
+            show(label, ours, f"adelie on {storage} ({ending(peer)})", peer["solving"])
+            show("The same", ours, "with its conversion", peer["solving"] + peer["converting"])
 
 
 def cluster(folder):
@@ -154,13 +158,22 @@ def tables(folder):
         print(f"{label}: {ours:.3g} s, from adelie's array {coded:.3g} s; one row {one_row:.2g} s")
         if PEER:
             peer = adelie(folder, coding="table", table=values, levels=levels, y=y, min_ratio=ratio)
-            show(label, ours, f"adelie one_hot ({peer['n_active'][-1]} active)", peer["seconds"])
+            show(label, ours, f"adelie one_hot ({ending(peer)})", peer["solving"])
 
 
 def auc(scores, y):
     """For each column of `scores`."""
     cases = y.sum()
     return (y @ rankdata(scores, axis=0) - cases * (cases + 1) / 2) / (cases * (len(y) - cases))
+
+
+def predicted(design, peer, coding):
+    """adelie's predictions [person, penalty], and a function from a penalty to its SNPs."""
+    betas = scipy.sparse.csr_array((peer["data"], peer["indices"], peer["indptr"]))
+    used, width = np.unique(betas.indices), 1 if coding == "additive" else 2
+    copies = design.codes(used // width).T
+    features = copies if width == 1 else copies == 1 + used % 2
+    return features @ betas[:, used].toarray().T, lambda k: np.unique(betas[[k]].indices // width)
 
 
 def accuracy(folder, n=10_000, p=20_000, causal=60, seeds=range(4)):
@@ -188,13 +201,10 @@ def accuracy(folder, n=10_000, p=20_000, causal=60, seeds=range(4)):
             used = np.array([int(name.removeprefix("rs")) for name in path.features])
             scores = judge(path.predict(everyone), lambda k: used[path.norms[k] > 0], y, snps)  # noqa: B023
             rows.setdefault("hgr", []).append(scores)
-            if PEER:
-                peer = adelie(folder, bed=str(bed), y=y[fit], min_ratio=0.08, coding="additive")
-                betas = scipy.sparse.csr_array((peer["data"], peer["indices"], peer["indptr"]))
-                chosen = np.unique(betas.indices)
-                predictions = design.codes(chosen).T @ betas[:, chosen].toarray().T
-                scores = judge(predictions, lambda k: betas[[k]].indices, y, snps)  # noqa: B023
-                rows.setdefault("adelie, additive", []).append(scores)
+            for coding in ("genotypes", "additive") if PEER else ():
+                peer = adelie(folder, bed=str(bed), y=y[fit], min_ratio=0.08, coding=coding)
+                scores = judge(*predicted(design, peer, coding), y, snps)
+                rows.setdefault(f"adelie, {coding}", []).append(scores)
         for method, scores in rows.items():
             exact, near, area, size = np.mean(scores, axis=0)
             print(f"| {kind} | {method} | {exact:.1f} | {near:.1f} | {area:.3f} | {size:.0f} |")

@@ -1,5 +1,6 @@
 """The all-pairs matrix, single pairs, scans, modes, plots and the report, beside their peers."""
 
+import resource
 import subprocess
 import sys
 import tempfile
@@ -71,18 +72,35 @@ def large_matrix():
     show("`dependence`, 1,000,000 x 50, polars", ours, "polars Spearman", spearman)
 
 
-def wide():
-    """dython's time grows with the pairs, so it is timed on 60 columns and scaled."""
-    hgr.dependence(mixed(1000, 10))
-    per_pair = dython(mixed(1000, 60)) / (60 * 59)
-    for columns in (500, 5000):
-        frame = mixed(1000, columns)
-        started = time.perf_counter()
-        memory = extra_megabytes(partial(hgr.dependence, frame))
-        ours, theirs = time.perf_counter() - started, per_pair * columns * (columns - 1)
-        show(
-            f"`dependence`, 1,000 x {columns:,} (+{memory:.0f} MB)", ours, "dython (scaled)", theirs
-        )
+def wide(columns=5000):
+    """Independent numbers, but for 50 curved pairs."""
+    from scipy.stats import rankdata
+
+    table = np.random.default_rng(0).normal(size=(1000, columns))
+    table[:, 1:100:2] += 0.3 * table[:, :100:2] ** 2
+    hgr.dependence(table[:, :400])
+    started = time.perf_counter()
+    found = hgr.dependence(table)
+    related, ours = found.to_frame(significant=True).height, time.perf_counter() - started
+    theirs = seconds(lambda: np.corrcoef(rankdata(table, axis=0).T))
+    job = f"`dependence`, 1,000 x {columns:,}, and its {related} related pairs"
+    show(job, ours, "ranks and `corrcoef`", theirs)
+    show("With every value", ours + seconds(lambda: found.values, 0), "the same", theirs)
+
+
+def many_labels():
+    rng = np.random.default_rng(0)
+    labels = {
+        f"c{j}": np.char.add("v", rng.integers(2000, size=6000).astype(str)) for j in range(200)
+    }
+    with tempfile.TemporaryDirectory() as name:
+        file, page = Path(name, "table.csv"), Path(name, "report.html")
+        pl.DataFrame(labels | {"y": rng.normal(size=6000)}).write_csv(file)
+        ours = command_seconds(*HGR, "report", file, "-t", "y", "-o", page, budget=10)
+    megabytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
+    print(
+        f"| `hgr report -t y`, 200 columns of 2,000 labels | {ours:.3g} s, {megabytes:.0f} MB | | | |"
+    )
 
 
 def pair():
@@ -180,7 +198,7 @@ def report():
 
 def main():
     warnings.simplefilter("ignore")
-    run_jobs(matrix, large_matrix, wide, pair, modes, plots, report)
+    run_jobs(matrix, large_matrix, wide, many_labels, pair, modes, plots, report)
 
 
 if __name__ == "__main__":

@@ -19,18 +19,18 @@ import numpy as np
 import pandas as pd
 import polars as pl
 from sklearn import datasets
-from sklearn.compose import make_column_selector, make_column_transformer
-from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LinearRegression, LogisticRegressionCV, SGDClassifier
+from sklearn.linear_model import LinearRegression, SGDClassifier
 from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import train_test_split
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder
 from threadpoolctl import threadpool_limits
 
 import hgr
+from benchmarks import sklearn_peer
 from benchmarks.harness import DATA, HGR, command_seconds, run_jobs, seconds, show
 from benchmarks.real_tables import AMOUNTS, CLASSES, HELD_BACK, split
+from benchmarks.sklearn_peer import logistic, one_hot
 
 SPLITS = 100
 # Test errors in "Discrete Rényi Classifiers": plain, randomised, and with pairs.
@@ -49,18 +49,6 @@ def table(name):
     frame = pd.read_csv(next(DATA.glob(f"*/{name.split(',')[0]}.csv*")))
     frame = frame.dropna(subset=None if "complete" in name else "class")
     return frame.drop(columns=["class", "split"], errors="ignore"), frame["class"]
-
-
-def one_hot():
-    numbers = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler())
-    return make_column_transformer(
-        (numbers, make_column_selector(dtype_include="number")),
-        remainder=OneHotEncoder(handle_unknown="ignore"),
-    )
-
-
-def logistic(X, y):
-    return make_pipeline(one_hot(), LogisticRegressionCV()).fit(X, y)
 
 
 def estimator(method, classes):
@@ -254,18 +242,6 @@ def bound():
     show("gaussian_minimum, 500 variables", own, "numpy.linalg.pinv", peer)
 
 
-SCRIPT = """
-import sys, joblib, pandas as pd
-X = pd.read_csv(sys.argv[1])
-y = X.pop("class")
-if sys.argv[3] == "fit":
-    from benchmarks.prediction import logistic
-    joblib.dump(logistic(X, y), sys.argv[2])
-else:
-    pd.DataFrame(joblib.load(sys.argv[2]).predict_proba(X)).to_csv(sys.stdout)
-"""
-
-
 def commands():
     with tempfile.TemporaryDirectory() as folder:
         model, pickled = Path(folder) / "model.hgr", Path(folder) / "model.joblib"
@@ -276,7 +252,9 @@ def commands():
             }
             for job, words in lines.items():
                 subprocess.run([*HGR, *words], check=True, capture_output=True)
-                peer = command_seconds(sys.executable, "-c", SCRIPT, path, pickled, job, budget=1)
+                peer = command_seconds(
+                    sys.executable, sklearn_peer.__file__, job, path, pickled, budget=1
+                )
                 own = command_seconds(*HGR, *words, budget=1)
                 show(f"`hgr {job}`, {path.name}, whole process", own, "a scikit-learn script", peer)
 

@@ -1,6 +1,6 @@
 """Selection against exhaustive search, abess, mRMR and mutual information.
 
-python -m benchmarks.selection [exhaustive] [recovery] [speed] [command]
+python -m benchmarks.selection [exhaustive] [recovery] [speed] [growth] [command]
 """
 
 import sys
@@ -152,18 +152,48 @@ def speed():
             show(f"{name}, {n:,} x {p:,}, k = {TRUE}", ours, fastest, times[fastest])
 
 
+def growth():
+    """Ten times the labels, beside LightGBM's fit; and ten times the columns chosen."""
+    from lightgbm import LGBMRegressor
+
+    random = np.random.default_rng(0)
+    for labels in 200, 2000:
+        codes = random.integers(labels, size=(20_000, 5))
+        y = sum(random.normal(size=labels)[x] / (j + 1) for j, x in enumerate(codes.T))
+        X, y = (
+            pd.DataFrame(codes).add_prefix("c").astype("category"),
+            y + random.normal(size=20_000),
+        )
+        ours = seconds(lambda X=X, y=y: hgr.select(X, y))
+        theirs = seconds(lambda X=X, y=y: LGBMRegressor(verbose=-1).fit(X, y))
+        show(f"hgr.select and its folds, 20,000 x 5 of {labels:,} labels", ours, "LightGBM", theirs)
+    X = random.normal(size=(3000, 300)) + 0.5 * random.normal(size=(3000, 1))
+    y = np.sin(X[:, :30]).sum(axis=1) + 2 * random.normal(size=3000)
+    few, many = (seconds(lambda k=k: hgr.select(X, y, k).correlation) for k in (10, 100))
+    show("hgr.select and its folds, 3,000 x 300, k = 10", few, "k = 100", many)
+
+
+SCRIPT = """
+import sys, pandas as pd
+from sklearn.feature_selection import mutual_info_classif
+X = pd.read_csv(sys.argv[1]).dropna()
+y = X.pop("species")
+print(mutual_info_classif(pd.get_dummies(X), y))
+"""
+
+
 def command():
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "penguins.csv"
         hgr.example().write_csv(path)
         ours = command_seconds(*HGR, "select", path, "--target", "species")
-        prince = command_seconds(sys.executable, "-c", "import prince", budget=5)
-        show("`hgr select`, penguins, whole process", ours, "import prince", prince)
+        theirs = command_seconds(sys.executable, "-c", SCRIPT, path)
+        show("`hgr select`, penguins, whole process", ours, "a scikit-learn script", theirs)
 
 
 def main():
     warnings.simplefilter("ignore")
-    run_jobs(exhaustive, recovery, speed, command)
+    run_jobs(exhaustive, recovery, speed, growth, command)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,8 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -65,22 +67,38 @@ def text_file(scratch: Path, n: int, p: int, suffix: str = "csv") -> Path:
     return file
 
 
-def group_by_each_pair(folder: Path, schema: hgr.Schema) -> None:
-    """The peer. It is handed the bin edges, which hgr has to find."""
-    rows = pl.scan_parquet(folder)
-    floats = {name for name, dtype in rows.collect_schema().items() if dtype.is_float()}
-    keys = [
-        pl.col(c.name).bin_intervals(c.edges.tolist(), labels=False) if c.name in floats else c.name
-        for c in schema
-    ]
-    for pair in itertools.combinations(keys, 2):
-        rows.group_by(*pair).len().collect(engine="streaming")
+def count_once(frames: Iterable[pl.DataFrame], schema: hgr.Schema) -> None:
+    """The peer: each file is read and encoded once, and NumPy counts each pair on two threads.
+
+    It is handed the labels and the bin edges, which hgr has to find.
+    """
+    sizes, totals = [column.width for column in schema], {}
+    pairs = list(itertools.combinations(range(len(sizes)), 2))
+    for frame in frames:
+        encoded = frame.select(
+            pl.col(c.name).cast(pl.Enum(c.levels)).to_physical()
+            if c.kind == "categorical"
+            else pl.lit(pl.Series(c.edges)).search_sorted(pl.col(c.name).cast(float)).alias(c.name)
+            for c in schema
+        )
+        codes = [column.to_numpy().astype(np.uint16) for column in encoded]
+
+        def count(pair: tuple[int, int], codes: list = codes) -> None:
+            i, j = pair
+            cells = np.bincount(
+                codes[i] * np.uint16(sizes[j]) + codes[j], None, sizes[i] * sizes[j]
+            )
+            totals[pair] = totals.get(pair, 0) + cells
+
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(count, pairs))
 
 
 def read(scratch: Path) -> None:
     for n, p, suffix, peer in [
         (300, 8, "csv", pd.read_csv),
-        (MILLION, 20, "csv", pd.read_csv),
+        (MILLION, 20, "csv", partial(pd.read_csv, engine="pyarrow")),
+        (MILLION, 20, "csv", partial(pd.read_csv, engine="c")),
         (1000, 5000, "csv", pd.read_csv),
         (200_000, 20, "csv.gz", pd.read_csv),
         (200_000, 20, "txt", lambda file: pd.read_csv(file, sep=";", decimal=",")),
@@ -90,7 +108,7 @@ def read(scratch: Path) -> None:
         ours = seconds(partial(hgr.read_table, file))
         theirs = seconds(partial(peer, file))
         form = {"txt": "semicolons, decimal commas"}.get(suffix, suffix)
-        name = "polars" if suffix == "xlsx" else "pandas"
+        name = "polars" if suffix == "xlsx" else f"pandas {getattr(peer, 'keywords', '')}"
         show(f"`read_table`, {n:,} x {p:,}, {form}", ours, name, theirs)
 
 
@@ -102,8 +120,9 @@ def count(scratch: Path) -> None:
             pairs = itertools.combinations(frame.columns, 2)
             pl.collect_all(frame.lazy().group_by(*pair).len() for pair in pairs)
 
-        ours = seconds(partial(hgr.marginals, frame))
-        show(f"`marginals`, frame of {n:,} x 20", ours, "polars `group_by`", seconds(group_by))
+        job, ours = f"`marginals`, frame of {n:,} x 20", seconds(partial(hgr.marginals, frame))
+        once = seconds(partial(count_once, [frame], hgr.marginals(frame).schema))
+        show(job, ours, "the faster of `group_by` and `bincount`", min(seconds(group_by), once))
     file = text_file(scratch, MILLION, 20)
     print(f"| `marginals`, CSV of 1,000,000 x 20 | {seconds(lambda: hgr.marginals(file)):.3g} s |")
 
@@ -113,10 +132,12 @@ def peer(scratch: Path) -> None:
         folder = parquet_folder(scratch, 10, mixed)
         schema = hgr.marginals(folder).schema
         ours = seconds(partial(hgr.marginals, folder), budget=2)
-        theirs = seconds(partial(group_by_each_pair, folder, schema))
+        theirs = seconds(
+            lambda f=folder, s=schema: count_once(map(pl.read_parquet, f.iterdir()), s)
+        )
         given = seconds(partial(hgr.marginals, folder, schema), 2)
         job = f"`marginals`, Parquet 10,000,000 x 20, {'mixed' if mixed else 'discrete'}"
-        show(job, ours, "polars streaming `group_by`", theirs)
+        show(job, ours, "polars and `bincount`", theirs)
         show("The same, given the schema as the peer is", given, "the same", theirs)
 
 
