@@ -7,6 +7,7 @@ AREAS = [
     "accuracy",
     "calibration",
     "pairs",
+    "graph",
     "selection",
     "prediction",
     "lasso",

@@ -134,7 +134,8 @@ class Adjusted:
 
         design = cast(TableDesign, self.problem.source)
         target, n = self._target @ rest, design.n_rows
-        units = self.problem.effects.units_for(j) if self.problem.effects else None
+        effects = self.problem.effects
+        units = effects.units_for(j, len(design.schema) - 1) if effects else None
         weights = np.ones(n) if design.weights is None else design.weights
         if units is None:  # then a weight counts so many units
             units, scale, repeats = np.arange(n), np.ones(n), weights

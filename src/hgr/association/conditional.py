@@ -8,6 +8,7 @@ Under conditional independence what is left of x is uncorrelated with what is le
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -16,11 +17,11 @@ from hgr.association.adjusted import MOST_PRODUCTS, product_sums, units_p_value
 from hgr.association.kernel import Constants, despiked
 from hgr.base.arrays import Array, Floats, Ints
 from hgr.base.linalg import inverse_root, whitener
-from hgr.base.stats import LEVEL, pillai_p_value
+from hgr.base.stats import LEVEL, entropy, pillai_p_value
 from hgr.base.threads import spans
 
 MOST_GIVEN = 300  # functions
-_MOST_TESTED = 256  # functions of x, or of y
+MOST_TESTED = 256  # functions of x, or of y
 _MOST_CELLS = 20_000
 _MOST_HELD = 40_000_000  # values of one side's functions
 _MOST_MODIFIERS = 24  # given functions with which a relation may change
@@ -40,6 +41,7 @@ class Variable(NamedTuple):
     codes: Array
     functions: Floats  # (codes, k), the smoothest or the commonest label's first
     numeric: bool
+    exact: bool  # each code is one value
 
 
 class Terms(NamedTuple):
@@ -58,7 +60,8 @@ class Terms(NamedTuple):
             orders = np.c_[orders.repeat(len(own), axis=0), np.tile(own, len(orders))]
             labels = np.array([not v.numeric for v in variables[: place + 1]])
             alone = (np.count_nonzero(orders, axis=1) == 1) & orders[:, labels].any(axis=1)
-            roughness = np.where(alone, 1, (1.0 + orders).prod(axis=1) - 1)
+            costs = np.where(labels & (orders > 0), (orders + 7) / 8, orders)  # labels are alike
+            roughness = np.where(alone, 1, (1 + costs).prod(axis=1) - 1)
             spent = ~orders[:, taken:].any(axis=1)
             kept = np.lexsort((orders.sum(axis=1), roughness))
             kept = np.r_[kept[spent[kept]][:most], kept[~spent[kept]][:most]]
@@ -112,20 +115,22 @@ class Conditional:
     @cached_property
     def _cells(self) -> tuple[Ints, list[Variable], int]:
         """Each row's cell; the given variables; and how many of the first make the cells."""
-        cells, count = np.zeros(len(self.weights), np.int64), 0
-        order = sorted(self.given, key=lambda v: (v.numeric, -len(v.functions)))
-        for variable in order:
-            if variable.numeric:
-                break
-            finer = np.unique(cells * len(variable.functions) + variable.codes, return_inverse=True)
-            if count and len(finer[0]) > min(self.n / 5, _MOST_CELLS):
-                break
-            cells, count = finer[1], count + 1
-        return cells, order, count
+        cells = np.zeros(len(self.weights), np.int64)
+        inside: list[Variable] = []
+        outside: list[Variable] = []
+        for variable in sorted(self.given, key=lambda v: (v.numeric, -len(v.functions))):
+            if variable.exact:
+                kinds, finer = _joined(cells, variable)
+                if len(kinds) <= min(self.n / 5, _MOST_CELLS) or not (inside or variable.numeric):
+                    cells = finer
+                    inside.append(variable)
+                    continue
+            outside.append(variable)
+        return cells, inside + outside, len(inside)
 
     @cached_property
     def _sides(self) -> list[Terms]:
-        most = max(min(int(self.n / 10), _MOST_TESTED, _MOST_HELD // len(self.weights)), 1)
+        most = max(min(int(self.n / 10), MOST_TESTED, _MOST_HELD // len(self.weights)), 1)
         return [Terms.of(side, most) for side in (self.x, self.y)]
 
     @cached_property
@@ -135,7 +140,8 @@ class Conditional:
 
         cells, given, count = self._cells
         weights, sizes = self.weights, np.bincount(cells, self.weights)
-        most = min(int((self.n - len(sizes)) / 6), self.most_given)
+        most = min(int((self.n - len(sizes)) / 4), self.most_given, _MOST_HELD // len(sizes))
+        most += sum(v.functions.shape[1] for v in given[count:] if not v.numeric)
         fitted = [Terms.of(given, max(most, 1), count)] if len(given) > count else []
         split = len(fitted[0].roughness) if fitted else 0
         width = split + sum(len(side.roughness) for side in self._sides)
@@ -182,9 +188,9 @@ class Conditional:
         if (key := (side, self._width(side, roughness))) not in self._whitened:
             rest = self._rests[0][side][:, : max(key[1], 0) or max(self._width(side, 1), 1)]
             if key[1] < 0:
-                most = min(self.n / 25, _MOST_TESTED, _MOST_HELD / len(rest)) / rest.shape[1] - 1
+                most = min(self.n / 25, MOST_TESTED, _MOST_HELD / len(rest)) / rest.shape[1] - 1
                 terms = Terms.of(self.given, int(np.clip(most, 1, _MOST_MODIFIERS)))
-                count = np.count_nonzero(terms.roughness <= 3) * (most >= 1)
+                count = np.count_nonzero(terms.roughness <= 2) * (most >= 1)
                 modifiers = np.c_[np.ones(len(rest)), terms.at(slice(None))[:, :count]]
                 rest = (modifiers[:, :, None] * rest[:, None]).reshape(len(rest), -1)
             covariance = rest.T @ (rest * self.weights[:, None]) / self.n
@@ -219,20 +225,41 @@ class Conditional:
             return 1.0
         return pillai_p_value(trial.squares.sum(), trial.a, trial.b, rows)
 
+    @cached_property
+    def _strata(self) -> Ints:
+        """Runs of about 20 rows, in the order of the fit of x's first function."""
+        own = self._sides[0]
+        first = own._replace(factors=[factor[:, :1] for factor in own.factors]).at(slice(None))
+        places = np.unique((first[:, 0] - self._rests[0][0][:, 0]).round(7), return_inverse=True)[1]
+        below = np.bincount(places, self.weights).cumsum() / max(self.n / len(places), 1)
+        return (below // 20).astype(np.int64)[places]
+
     def _by_units(self, trial: Trial) -> float:
         """With the variance that the units show, which may change with the given columns."""
         from scipy.special import chdtrc
 
         x, y = self._functions(0, trial.x), self._functions(1, trial.y)
+        of_x, of_y = np.einsum("ij,ij->i", x, x), np.einsum("ij,ij->i", y, y)
+        seen = self.weights @ (of_x * of_y)
         if (size := trial.a * trial.b) > MOST_PRODUCTS:  # Satterthwaite's law, from the mean alone
-            own = self.weights @ ((x * x).sum(axis=1) * (y * y).sum(axis=1)) / self.n / size
-            scale, statistic = max(own, 1), self.free * trial.squares.sum() / self.effect
+            scale = max(seen / self.n / size, 1)
+            statistic = self.free * trial.squares.sum() / self.effect
             return float(chdtrc(size / scale, statistic / scale**2))
-        total = self.n * self._cross(x, y).ravel()
-        y = y / np.sqrt(self._rests[1].clip(min=1e-9))[:, None]
+        # Rare events that happen never to meet hide their variance. Rows with a like fit show it.
+        sums = [np.bincount(self._strata, self.weights * own) for own in (of_x, of_y, 1)]
+        due = (sums[0] * sums[1] / sums[2].clip(min=1e-300)).sum()
+        total = self.n * self._cross(x, y).ravel() * np.sqrt(min(1.2 * seen / due, 1))
         if self.units is None:
+            y = y / np.sqrt(self._rests[1].clip(min=1e-9))[:, None]
             return units_p_value(product_sums(x, y, None), self.weights, total)
-        sums = product_sums(x, y * self.weights[:, None], self.units)
+        # A cell's mean ties different units together only if it holds several.
+        cells = self._cells[0]
+        parts = np.unique(cells * len(cells) + self.units, return_inverse=True)[1]
+        sizes = np.bincount(cells, self.weights)[cells]
+        shares = np.bincount(parts, self.weights)[parts] / sizes
+        left = self._rests[1] / (1 - 1 / sizes).clip(min=1e-9) * (1 - shares * (shares < 0.999))
+        y = y * (self.weights / np.sqrt(left.clip(min=1e-9)))[:, None]
+        sums = product_sums(x, y, self.units)
         return units_p_value(sums, np.ones(sum(map(len, sums))), total)
 
     @cached_property
@@ -254,10 +281,10 @@ class Conditional:
         energy = trial.squares.sum() - trial.a * trial.b / rows
         return despiked(trial.squares[0], trial.a, trial.b, rows, energy)
 
-    def estimate(self) -> tuple[float, float, float]:
-        """The largest correlation of what is left, and its 95% interval."""
+    def estimate(self) -> tuple[float, float, float, float]:
+        """The largest correlation of what is left, its 95% interval, and the information."""
         if not self._trials:
-            return (0.0, 0.0, 0.0) if self.p_value == 1 else (np.nan,) * 3
+            return 0.0, 0.0, 0.0, 0.0
         rows, constants = self.free / self.effect, Constants()
         least = min(trial.a + trial.b for trial in self._trials)
 
@@ -271,10 +298,38 @@ class Conditional:
         f, g, value = x @ left[:, 0], y @ right[0], np.sqrt(self._square(trial))
         influence = f * g - np.sqrt(trial.squares[0]) * (f * f + g * g) / 2  # the delta method
         if self.units is None:
-            variance = self.weights @ influence**2
+            variance = self.weights @ influence**2 * self.effect
         else:
             variance = (np.bincount(self.units, self.weights * influence) ** 2).sum()
-        variance = max(variance / self.n, (1 - value**2) ** 2 * self.effect) / self.free
+        variance = max(variance / self.n, (1 - value**2) ** 2) / self.free
         reach = constants.width * np.sqrt(variance) + 1 / rows
         lower, upper = float(max(value - reach, 0)), float(min(value + reach, 1))
-        return (float(value), lower, upper) if self.p_value < LEVEL else (0.0, 0.0, upper)
+        if self.p_value >= LEVEL:
+            return 0.0, 0.0, upper, 0.0
+        return float(value), lower, upper, self._information(trial, value)
+
+    def _information(self, trial: Trial, value: float) -> float:
+        """From cells where the rows fill them, and else that of normal columns with these modes."""
+        cells, given, count = self._cells
+
+        def joint(*sides: Sequence[Variable]) -> tuple[float, int]:
+            index = cells
+            for variable in (own for side in sides for own in side):
+                index = _joined(index, variable)[1]
+            counts = np.bincount(index, self.weights)
+            return entropy(counts) + len(counts) * self.effect / 2 / self.n, len(counts)
+
+        exact = [all(own.exact for own in side) for side in (self.x, self.y)]
+        if all(exact) and count == len(given) and (both := joint(self.x, self.y))[1] < self.n / 5:
+            return max(joint(self.x)[0] + joint(self.y)[0] - both[0] - joint()[0], 0)
+        # Rougher functions' modes are echoes of the first ones'.
+        others = trial.squares[1:] * (trial.x == trial.y == 1)
+        others = (others - (trial.a + trial.b) * self.effect / self.free).clip(min=0)
+        gain = float(-np.log1p(-np.append(others, value**2).clip(max=0.9999)).sum() / 2)
+        limits = [joint(side)[0] - joint()[0] for side in compress((self.x, self.y), exact)]
+        return float(-min(limits) * np.expm1(-gain / min(limits))) if limits else gain
+
+
+def _joined(cells: Ints, variable: Variable) -> tuple[Ints, Ints]:
+    """The cells that one more variable parts these into, and each row's place among them."""
+    return np.unique(cells * len(variable.functions) + variable.codes, return_inverse=True)

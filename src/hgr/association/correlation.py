@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
 import numpy as np
 import polars as pl
@@ -11,11 +11,12 @@ from hgr.association.estimate import estimate_one, why_no_estimate, why_not_esti
 from hgr.association.events import SharedEvent, describe_levels, find_event
 from hgr.association.evidence import PairEvidence
 from hgr.association.information import directions, share_of_pairs
+from hgr.association.joint import JointCorrelation, Several, columns_of, joint_correlation
 from hgr.association.kernel import LOWER, P_VALUE, ROWS, UPPER, VALUE
 from hgr.association.modes import modes
 from hgr.base.arrays import Array, Floats
 from hgr.base.linalg import fixed_signs
-from hgr.base.text import p_text, text_table
+from hgr.base.text import estimate_text, text_table
 from hgr.core.design import TableDesign
 from hgr.core.encoding import Types, codes_of
 from hgr.core.frames import Label, Vector, read_column, take_rows
@@ -132,36 +133,50 @@ class Correlation:
         return plot_pair(self)
 
     def summary(self) -> str:
-        if self.reason:
-            return f"not estimable: {self.reason}"
-        lower, upper = self.interval
-        return (
-            f"{self.value:.3f} (95% interval {lower:.3f} to {upper:.3f}), "
-            f"{p_text(self.p_value)}, n = {self.n:,.10g}"
-        )
+        return estimate_text(self.value, self.interval, self.p_value, self.n, self.reason)
 
     def __repr__(self) -> str:
         event = [str(self.event)] if self.event else []
         return "\n".join([f"Maximal correlation {self.summary()}", *event, *self.notes])
 
 
+@overload
 def correlation(
-    x: Vector,
-    y: Vector,
+    x: Vector, y: Vector, *, weights: Vector | None = None,
+    groups: Vector | Literal[False] | None = None, types: Types | None = None,
+) -> Correlation: ...  # fmt: skip
+@overload
+def correlation(
+    x: Several, y: Several, given: Several | None = None, *, weights: Vector | None = None,
+    groups: Vector | Literal[False] | None = None, types: Types | None = None,
+) -> Correlation | JointCorrelation: ...  # fmt: skip
+def correlation(
+    x: Several,
+    y: Several,
+    given: Several | None = None,
     *,
     weights: Vector | None = None,
     groups: Vector | Literal[False] | None = None,
     types: Types | None = None,
-) -> Correlation:
+) -> Correlation | JointCorrelation:
     """Estimate the largest correlation between any function of x and any function of y.
 
     Args:
-        x, y: Numbers, labels, booleans, dates or durations. Rows missing in either are left out.
+        x, y: Numbers, labels, booleans, dates or durations: one column each, or a frame of several.
+            Rows with a missing value are left out.
+        given: One or more columns to take out of both. The test is then of independence given them.
         weights: One number a row. A weight of 2 is the row written twice.
         groups: Each row's independent unit. By default they are found from the data.
-        types: To read "x" or "y" as "numeric" or "categorical".
+        types: To read a column, or "x", "y" or "given", as "numeric" or "categorical".
     """
-    names = [str(getattr(v, "name", None) or default) for v, default in ((x, "x"), (y, "y"))]
+    sides = (
+        columns_of(x, "x"),
+        columns_of(y, "y"),
+        [] if given is None else columns_of(given, "given"),
+    )
+    if [len(side) for side in sides] != [1, 1, 0]:
+        return joint_correlation(sides, weights, groups, types)
+    names, (x, y) = [side[0][0] for side in sides[:2]], [side[0][1] for side in sides[:2]]
     names = names if names[0] != names[1] else ["x", "y"]
     called = dict(zip("xy", names, strict=True))
     kinds = {

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hgr.base.arrays import Floats
+from hgr.base.arrays import Array, Floats
 
 LEVEL = 0.05  # what cannot be told from independence at this level is reported as 0
 GENOME_WIDE = 5e-8
@@ -28,3 +28,9 @@ def pillai_p_value(trace: float, left: int, right: int, rows: float) -> float:
 
     modes, used = min(left, right), left * right
     return float(betaincc(used / 2, (modes * rows - used) / 2, min(trace / modes, 1)))
+
+
+def entropy(counts: Array) -> float:
+    """In nats."""
+    shares = counts[counts > 0] / counts.sum()
+    return float(-shares @ np.log(shares))

@@ -29,6 +29,18 @@ def p_text(p_value: float) -> str:
     return "p < 1e-15" if p_value < 1e-15 else f"p = {p_value:.2g}"
 
 
+def estimate_text(
+    value: float, interval: tuple[float, float], p_value: float, n: float, reason: str | None
+) -> str:
+    """An estimate in a line, or the reason why there is none."""
+    if reason:
+        return f"not estimable: {reason}"
+    lower, upper = interval
+    return (
+        f"{value:.3f} (95% interval {lower:.3f} to {upper:.3f}), {p_text(p_value)}, n = {n:,.10g}"
+    )
+
+
 def cell(value: object, column: str = "") -> str:
     """One value of a table's column."""
     if value == 0 and column.endswith("p_value"):

@@ -14,7 +14,7 @@ import numpy as np
 from hgr.base.arrays import Floats, Ints, offsets_of
 from hgr.core.design import Columns
 from hgr.core.marginals import Pairwise
-from hgr.core.schema import Column
+from hgr.core.schema import Column, min_rows
 
 FEW_VALUES = 16  # up to here a number can have an effect for each value
 _TILE_LEVELS = 2500  # counts are projected a tile at a time, 50 MB at most
@@ -95,6 +95,19 @@ def helmert(shares: Floats) -> Floats:
     features: Floats = np.tri(len(steps) + 1, len(steps), -1) * below[:, None]
     features[:, steps, steps] = np.sqrt(rarer / (own * from_here[:, :-1]))
     return features
+
+
+def common_labels(counts: Floats) -> int:
+    """How many labels have rows enough for a function, and leave enough to pool the rest."""
+    rare = min_rows(counts.sum())
+    return int(min((counts >= rare).sum(), (np.sort(counts).cumsum() >= rare).sum() - 1))
+
+
+def label_functions(counts: Floats, size: int) -> tuple[Floats, Ints]:
+    """The first `size` features of labels; and their places by count, the later ones pooled."""
+    places = np.argsort(np.argsort(-counts, kind="stable")).clip(max=size)
+    shares = np.bincount(places, counts, size + 1).clip(min=1e-9) / counts.sum()
+    return helmert(shares[None])[0][places], places
 
 
 def _smooth(shares: Floats, has_missing: int, smooth: int | None) -> Floats:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hgr.association.conditional import Conditional, Variable
+from hgr.base.stats import entropy
 from hgr.core.design import TableDesign
-from hgr.links.families import Families, entropy, members
+from hgr.links.families import Families, members
 
 _MOST_GIVEN = 50  # functions
 _TESTED = 2  # modes
@@ -93,12 +94,12 @@ def by_rows(families: Families, link: Link, expected: float) -> float:
     rows = rows[::step]
     link = link._replace(given=sum(1 << j for j in given))
     x, y = (
-        [Variable(design.codes[j].take(rows), own, False)]
+        [Variable(design.codes[j].take(rows), own, False, False)]
         for j, own in zip(link[:2], families.directions(*link[:3], _TESTED), strict=True)
     )
     others = [
-        Variable(design.codes[j].take(rows), families.nodes[j].functions, families.nodes[j].numeric)
-        for j in given
+        Variable(design.codes[j].take(rows), node.functions, node.numeric, not node.numeric)
+        for j, node in ((j, families.nodes[j]) for j in given)
     ]
     most = int(min(_MOST_GIVEN, weights[rows].sum() / 30))
     test = Conditional(x, y, others, weights[rows], None, effect, most, modified=False)

@@ -16,12 +16,12 @@ from scipy.linalg import lapack
 
 from hgr.base.arrays import Codes, Floats, blocks_of, offsets_of
 from hgr.base.linalg import cholesky, inverse_root
+from hgr.base.stats import entropy
 from hgr.base.threads import spans
-from hgr.core.basis import Whitening, basis, default_smoothness, helmert
+from hgr.core.basis import Whitening, basis, common_labels, default_smoothness, label_functions
 from hgr.core.design import TableDesign, count_pairs
 from hgr.core.levels import NO_WEIGHTS
 from hgr.core.marginals import Pairwise
-from hgr.core.schema import min_rows
 
 _MOST_FUNCTIONS = 3000  # of all columns, for which B takes 72 MB
 _MOST_SMOOTH, _MOST_LABELS = 8, 100  # of one column
@@ -52,11 +52,6 @@ def members(columns: int) -> tuple[int, ...]:
     return tuple(found)
 
 
-def entropy(counts: Floats) -> float:
-    shares = counts[counts > 0] / counts.sum()
-    return float(-shares @ np.log(shares))
-
-
 def _nodes(source: Pairwise, n: float) -> list[Node]:
     counts = [own * n / source.n for own in blocks_of(source.level_counts, source.offsets)]
     smooth = min(default_smoothness(n), _MOST_SMOOTH, _MOST_FUNCTIONS // len(counts))
@@ -64,17 +59,14 @@ def _nodes(source: Pairwise, n: float) -> list[Node]:
         column.kind == "numeric" and int(np.count_nonzero(own[:-1])) > smooth + 1
         for column, own in zip(source.schema, counts, strict=True)
     ]
-    # Rare labels are pooled with each other, or with the next if they are too few even so.
-    rare, ordered = min_rows(n), [np.sort(own) for own in counts]
-    wanted = np.array(
-        [min((own >= rare).sum(), (own.cumsum() >= rare).sum() - 1) for own in ordered]
-    )
+    wanted = np.array([common_labels(own) for own in counts])
     most = int(np.clip(n / _ROWS_A_LABEL, 4, _MOST_LABELS))
     while np.where(numeric, smooth, wanted.clip(1, most)).sum() > _MOST_FUNCTIONS:
         most -= 1
     nodes = []
     for j, (own, size) in enumerate(zip(counts, wanted.clip(1, most).tolist(), strict=True)):
-        levels = np.argsort(np.argsort(-own, kind="stable")).clip(max=size).astype(np.uint16)
+        functions, places = label_functions(own, 1 if numeric[j] else size)
+        levels = places.astype(np.uint16)
         if numeric[j]:  # a gap counts as average
             present = np.append(own[:-1], 0)
             functions = basis(source.schema[j], present, 3 * smooth) * (n / present.sum()) ** 0.5
@@ -83,7 +75,6 @@ def _nodes(source: Pairwise, n: float) -> list[Node]:
             shares = np.bincount(levels, own, size + 1).clip(min=1e-9) / n
             rest = shares[::-1].cumsum()[::-1]
             parts = -np.diff(rest * np.log(rest)) - (shares * np.log(shares))[:-1]
-            functions = helmert(shares[None])[0][levels]
             nodes.append(Node(False, levels, functions, size, parts.clip(min=1e-12).tolist()))
     return nodes
 

@@ -20,7 +20,7 @@ from hgr.prepare.drift import ENOUGH_STEPS
 from hgr.prepare.problem import Problem
 
 MOST_ROWS = 25_000  # enough to find a strength of 0.03; past them the time does not grow
-_FALSE_SHARE = 0.03  # of the links; and so of the tables of independent columns that get one
+_FALSE_SHARE = 0.04  # of the links; and so of the tables of independent columns that get one
 _MOST_AROUND = 4  # neighbours, whose subsets are tried
 _STILL_CLEAR = 0.01  # the p-value that a link needs after columns that explain most of it
 

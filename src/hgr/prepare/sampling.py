@@ -150,9 +150,8 @@ class DesignEffects:
         products = lags[:, left].T @ lags[:, right] * np.outer(others[left], others[right])
         return np.asarray(1 + 2 * products)
 
-    def units_for(self, j: int) -> Ints | None:
-        """The groups of rows that are independent in column j's relation with the last."""
-        last = len(self.design.schema) - 1
+    def units_for(self, j: int, last: int) -> Ints | None:
+        """The groups of rows that are independent in column j's relation with column `last`."""
         if self.series and self.of_time([j], [last]) > 1.5 * self.of_groups(
             [j], [last], self.design.weights
         ):

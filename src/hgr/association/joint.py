@@ -1,0 +1,199 @@
+"""The maximal correlation of two sets of columns, or of two columns after others."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any, Literal, cast
+
+import numpy as np
+import polars as pl
+
+from hgr.association.conditional import MOST_TESTED, Conditional, Variable
+from hgr.association.estimate import why_no_estimate
+from hgr.base.arrays import Array, Bools, Floats, Ints, blocks_of
+from hgr.base.text import estimate_text, listed
+from hgr.base.threads import one_blas_thread
+from hgr.core.basis import basis, common_labels, label_functions
+from hgr.core.design import TableDesign
+from hgr.core.encoding import Types, as_kind, codes_of, read_types, read_weights
+from hgr.core.frames import Labels, Table, TableLike, Values, Vector, as_labels, as_table
+from hgr.core.schema import BLANK, fit_column, tally
+from hgr.errors import InputError
+from hgr.prepare.inputs import prepare
+from hgr.prepare.levels import as_flag
+from hgr.prepare.problem import Problem
+
+Several = Vector | TableLike | Sequence[Vector]
+# Finer than a column's own bins, within which a given number would still drive x and y.
+_BINS = 1000
+_TESTED_SHAPES, _GIVEN_SHAPES = 16, 60
+_MOST_INDICATORS = 2000  # of the given labels other than the widest column's
+
+
+@dataclass(frozen=True, eq=False)
+class JointCorrelation:
+    """What a sample says of x and y once `given` is known. NaN comes with a `reason`."""
+
+    x: tuple[str, ...]
+    y: tuple[str, ...]
+    given: tuple[str, ...]
+    value: float = np.nan  # 0 when independence is not rejected at the 5% level
+    interval: tuple[float, float] = (np.nan, np.nan)  # 95%
+    p_value: float = np.nan
+    information: float = np.nan  # the conditional mutual information, in nats
+    n: float = 0  # the rows that have every value
+    reason: str | None = None
+    notes: tuple[str, ...] = ()
+
+    def __float__(self) -> float:
+        return self.value
+
+    def to_frame(self) -> pl.DataFrame:
+        lower, upper = self.interval
+        return pl.DataFrame(
+            {
+                "x": ", ".join(self.x), "y": ", ".join(self.y), "given": ", ".join(self.given),
+                "correlation": self.value, "lower": lower, "upper": upper,
+                "p_value": self.p_value, "n": self.n, "information": self.information,
+            }
+        )  # fmt: skip
+
+    def summary(self) -> str:
+        return estimate_text(self.value, self.interval, self.p_value, self.n, self.reason)
+
+    def __repr__(self) -> str:
+        after = f" given {listed(self.given)}:" if self.given else ""
+        return "\n".join([f"Maximal correlation{after} {self.summary()}", *self.notes])
+
+
+def columns_of(source: Several, role: str) -> list[tuple[str, Vector]]:
+    """The named columns of a vector, a frame, a matrix or a list of vectors."""
+    data: Any = source
+    items: Sequence[Any] = data if isinstance(data, list | tuple) and len(data) else [None]
+    if isinstance(data, str) or (len(items) < 4 and isinstance(items[0], str) and role == "given"):
+        raise InputError(f"{role} takes values, such as data[['a', 'b']], and not names.")
+    if getattr(items[0], "ndim", 0) == 1 or isinstance(items[0], pl.Series):
+        return [(_name(own, f"{role}{j}"), own) for j, own in enumerate(items)]
+    if (
+        isinstance(data, Mapping | Table | pl.LazyFrame)
+        or isinstance(items[0], list)
+        or len(getattr(data, "shape", ())) == 2
+    ):
+        table = as_table(data)
+        named = isinstance(data, Mapping | Table | pl.LazyFrame) or hasattr(data, "columns")
+        return [
+            (own if named else f"{role}{j}", table.fetch(j)) for j, own in enumerate(table.names)
+        ]
+    return [(_name(data, role), data)]
+
+
+def _name(vector: object, default: str) -> str:
+    return str(getattr(vector, "name", None) or default)
+
+
+@one_blas_thread()
+def joint_correlation(
+    sides: Sequence[list[tuple[str, Vector]]],
+    weights: Vector | None,
+    groups: Vector | Literal[False] | None,
+    types: Types | None,
+) -> JointCorrelation:
+    """Of the columns of x, y and given, in that order."""
+    if not sides[0] or not sides[1]:
+        raise InputError("x and y each need at least one column.")
+    vectors: dict[str, Vector] = {}
+    for role, side in zip(("x", "y", "given"), sides, strict=True):
+        for name, vector in side:
+            while name in vectors:
+                name = f"{name} ({role})"
+            vectors[name] = vector
+    table, (a, b, _) = as_table(vectors), np.cumsum([len(side) for side in sides]).tolist()
+    names = table.names[:a], table.names[a:b], table.names[b:]
+    roles = dict(zip(("x", "y", "given"), names, strict=True))
+    spelt = {
+        name: kind
+        for key, kind in (types or {}).items()
+        for name in ([key] if key in vectors else roles.get(key, [key]))
+    }
+    if "ignore" in (kinds := read_types(table, spelt)).values():
+        raise InputError("To ignore a column, leave it out of x, y or given.")
+    problem = prepare(table, weights=weights, groups=groups, types=kinds, min_count=0)
+    design = cast(TableDesign, problem.source)
+    for name in table.names[:b]:
+        if why := problem.left_out.get(name):
+            return JointCorrelation(*names, reason=f"in {name!r}, {why}", notes=problem.notes)
+
+    # The design has the rows of some weight, and in it the units' names are hidden.
+    if (stated := read_weights(table, weights)) is not None:
+        table = table.take(np.flatnonzero(stated))
+    columns = [as_kind(table.column(name), kinds.get(name), name) for name in table.names]
+    complete = np.ones(design.n_rows, np.bool_)
+    for j, counts in enumerate(blocks_of(design.level_counts, design.offsets)):
+        if BLANK in as_flag(design.schema[j], counts).levels[:1]:
+            columns[j] = Labels(columns[j].present.astype(np.int64), [False, True])
+        complete &= columns[j].present
+    rows = np.flatnonzero(complete)
+    own = np.ones(len(rows)) if design.weights is None else design.weights[rows]
+    n = round(own.sum() * problem.sampling.worth, 6)
+    if own.sum() < 8:
+        reason = "fewer than 8 rows have every value"
+        return JointCorrelation(*names, n=n, reason=reason, notes=problem.notes)
+    x, y = ([_variable(c.take(rows), own) for c in side] for side in (columns[:a], columns[a:b]))
+    given = _given([column.take(rows) for column in columns[b:]], own)
+    test = Conditional(x, y, given, own, *_units(problem, a, b, complete))
+    if not all(any(v.functions.size for v in side) for side in (x, y)):
+        reason = why_no_estimate(own.sum())
+        return JointCorrelation(*names, n=n, reason=reason, notes=problem.notes)
+    if np.isnan(test.p_value):
+        reason = "too few rows are left beside the given columns"
+        return JointCorrelation(*names, n=n, reason=reason, notes=problem.notes)
+    value, lower, upper, information = test.estimate()
+    fixed = ["The given columns determine x or y, so nothing is left to relate."]
+    notes = (*problem.notes, *fixed * (test.is_determined and bool(given)))
+    return JointCorrelation(
+        *names, value, (lower, upper), test.p_value, information, n, None, notes
+    )
+
+
+def _variable(values: Values, weights: Floats, labels: int | None = None) -> Variable:
+    """A column that is tested; or one that is given, with so many functions if it has labels."""
+    n = weights.sum()
+    if not isinstance(values, Labels):
+        counted = tally(values, weights)
+        exact = len(counted.values) <= min(n / 10, _BINS)
+        column = fit_column("", counted, bins=min(_BINS, len(counted.values)))
+        codes: Array = codes_of(column, values)
+        shapes = _GIVEN_SHAPES if labels else _TESTED_SHAPES
+        functions = basis(column, np.bincount(codes, weights, column.width).astype(float), shapes)
+        return Variable(codes, functions, True, exact)
+    codes = np.unique(as_labels(values).index, return_inverse=True)[1]
+    counts = np.bincount(codes, weights).astype(np.float64)
+    size = min(labels, len(counts) - 1) if labels else min(common_labels(counts), MOST_TESTED)
+    return Variable(codes, label_functions(counts, size)[0], False, True)
+
+
+def _given(columns: list[Values], weights: Floats) -> list[Variable]:
+    """The widest labels are taken out as cells, and so need few functions."""
+    widths = [len(np.unique(c.index)) if isinstance(c, Labels) else 0 for c in columns]
+    if sum(sorted(widths)[:-1]) > _MOST_INDICATORS:
+        raise InputError(
+            f"The given columns may have {_MOST_INDICATORS:,} labels beside those of the widest, "
+            f"and have {sum(sorted(widths)[:-1]):,}."
+        )
+    return [
+        _variable(column, weights, _GIVEN_SHAPES if j == np.argmax(widths) else _MOST_INDICATORS)
+        for j, column in enumerate(columns)
+    ]
+
+
+def _units(problem: Problem, a: int, b: int, rows: Bools) -> tuple[Ints | None, float]:
+    """The units of evidence in these rows and the design effect, by the pair that has least."""
+    if (effects := problem.effects) is None:
+        return None, 1.0
+    left, right = range(a), range(a, b)
+    both = np.maximum(
+        effects.of_groups(left, right, effects.design.weights), effects.of_time(left, right)
+    )
+    units = effects.units_for(*list(product(left, right))[both.argmax()])
+    units = None if units is None else np.unique(units[rows], return_inverse=True)[1]
+    return units, max(float(both.max()), 1)
