@@ -3,8 +3,16 @@
 import numpy as np
 
 CASES = [
-    "curved", "product", "five numbers", "spread", "close", "labels", "many labels", "mixed", "rare",
-]  # fmt: skip
+    "curved",
+    "product",
+    "five numbers",
+    "twenty numbers", "spread",
+    "close",
+    "labels",
+    "many labels",
+    "mixed",
+    "rare",
+]
 EFFECTS = ["line", "square", "wave", "switch"]
 
 
@@ -15,15 +23,25 @@ def conditional_case(case, n, seed, effect="line", strength=0.0):
     label = random.integers(5, size=n)
     steps = random.normal(size=(2, 200))
     switch = np.sign(label - 1.5) if case in ("labels", "mixed") else np.sign(z[0])
-    v = v + strength * {
-        "line": u, "square": (u**2 - 1) / 2**0.5, "wave": 1.4 * np.sin(2.5 * u), "switch": u * switch,
-    }[effect]  # fmt: skip
+    v = (
+        v
+        + strength
+        * {
+            "line": u,
+            "square": (u**2 - 1) / 2**0.5,
+            "wave": 1.4 * np.sin(2.5 * u),
+            "switch": u * switch,
+        }[effect]
+    )
     if case == "curved":
         return np.sin(2 * z[0]) + 0.5 * u, z[0] ** 2 + np.sin(2 * z[0]) + 0.5 * v, z[:1]
     if case == "product":
         return z[0] * z[1] + u, np.sin(z[0] + z[1]) + z[0] * z[1] + v, z[:2]
     if case == "five numbers":
         return np.tanh(sum(z) / 2) + u, sum(np.abs(z)) / 2 + z[0] + v, z
+    if case == "twenty numbers":
+        z += list(random.normal(size=(15, n)))
+        return sum(z) / 2 + u, sum(z) / 2 + v, z
     if case == "spread":
         return np.exp(z[0] / 2) * u, np.exp(z[0] / 2) * v, z[:1]
     if case == "close":

@@ -124,7 +124,9 @@ def power(samples=30):
     for case, effect, strength in POWER:
         drawn = [conditional_case(case, 2000, 1000 + s, effect, strength) for s in range(samples)]
         shares = (np.mean([test(*own) < 0.05 for own in drawn]) for test in (ours, kci))
-        print(f"| {case}, {effect} | {' | '.join(f'{share:.0%}' for share in shares)} |", flush=True)
+        print(
+            f"| {case}, {effect} | {' | '.join(f'{share:.0%}' for share in shares)} |", flush=True
+        )
 
 
 def speed():

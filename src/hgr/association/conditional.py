@@ -6,19 +6,20 @@ Under conditional independence what is left of x is uncorrelated with what is le
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from hgr.association.adjusted import MOST_PRODUCTS, product_sums, units_p_value
+from hgr.association.information import share_of_strip
 from hgr.association.kernel import Constants, despiked
 from hgr.base.arrays import Array, Floats, Ints
 from hgr.base.linalg import inverse_root, whitener
 from hgr.base.stats import LEVEL, entropy, pillai_p_value
 from hgr.base.threads import spans
+from hgr.core.basis import smooth_shapes
 
 MOST_GIVEN = 300  # functions
 MOST_TESTED = 256  # functions of x, or of y
@@ -42,6 +43,7 @@ class Variable(NamedTuple):
     functions: Floats  # (codes, k), the smoothest or the commonest label's first
     numeric: bool
     exact: bool  # each code is one value
+    line: Floats | None = None  # a number's own values, which few rows' ranks only roughly follow
 
 
 class Terms(NamedTuple):
@@ -106,7 +108,7 @@ class Conditional:
     units: Ints | None = None
     effect: float = 1.0
     most_given: int = MOST_GIVEN
-    modified: bool = True  # also look for a relation that changes with the given columns
+    thorough: bool = True  # with indices, and tests of a relation that changes with the given
 
     @cached_property
     def n(self) -> float:
@@ -120,8 +122,8 @@ class Conditional:
         outside: list[Variable] = []
         for variable in sorted(self.given, key=lambda v: (v.numeric, -len(v.functions))):
             if variable.exact:
-                kinds, finer = _joined(cells, variable)
-                if len(kinds) <= min(self.n / 5, _MOST_CELLS) or not (inside or variable.numeric):
+                finer = _joined(cells, variable)
+                if finer.max() < min(self.n / 5, _MOST_CELLS) or not (inside or variable.numeric):
                     cells = finer
                     inside.append(variable)
                     continue
@@ -133,6 +135,27 @@ class Conditional:
         most = max(min(int(self.n / 10), MOST_TESTED, _MOST_HELD // len(self.weights)), 1)
         return [Terms.of(side, most) for side in (self.x, self.y)]
 
+    def _fit(self, side: int) -> Floats:
+        """The fit of a side's first function, by row."""
+        own = self._sides[side]
+        first = own._replace(factors=[factor[:, :1] for factor in own.factors]).at(slice(None))
+        return np.asarray(first[:, 0] - self.leading_rests[side]).round(7)
+
+    def _indices(self) -> list[Terms]:
+        """Curves in a plain fit of each side. Even if x is a sum of many given columns, its square
+        has more of their products than the rows can afford."""
+        x, y = ([own._replace(functions=own.functions[:, :1])] for own in (self.x[0], self.y[0]))
+        most = min(4 * len(self.given), int(self.n / 20))
+        plain, size = replace(self, x=x, y=y, most_given=most, thorough=False), int(self.n**0.4)
+        found = []
+        for side in (0, 1):
+            places = np.unique(plain._fit(side), return_inverse=True)[1]
+            ranks = np.bincount(places, self.weights).cumsum() / self.n
+            codes = np.unique((ranks * 499.9).astype(np.int64), return_inverse=True)[1][places]
+            shapes = smooth_shapes(np.bincount(codes, self.weights) * 1.0, min(size, 40))
+            found.append(Terms([codes], [shapes], np.ones(shapes.shape[1])))
+        return found
+
     @cached_property
     def _rests(self) -> tuple[list[Floats], Floats]:
         """[row, function] of each side less its fit, and the share of each row that is left."""
@@ -141,9 +164,17 @@ class Conditional:
         cells, given, count = self._cells
         weights, sizes = self.weights, np.bincount(cells, self.weights)
         most = min(int((self.n - len(sizes)) / 4), self.most_given, _MOST_HELD // len(sizes))
+        numbers = sum(variable.numeric for variable in given[count:])
+        most = max(most, numbers)  # none may be left out
         most += sum(v.functions.shape[1] for v in given[count:] if not v.numeric)
         fitted = [Terms.of(given, max(most, 1), count)] if len(given) > count else []
-        split = len(fitted[0].roughness) if fitted else 0
+        for codes, *_, line in given[count:]:
+            if line is not None and (reach := np.ptp(line[codes])):
+                fitted.append(
+                    Terms([codes], [(line[:, None] - line[codes].mean()) / reach], np.ones(1))
+                )
+        fitted += self._indices() if fitted and len(given) > 1 and self.thorough else []
+        split = sum(len(terms.roughness) for terms in fitted)
         width = split + sum(len(side.roughness) for side in self._sides)
         pieces = spans(len(cells), _CHUNK // width + 1)
 
@@ -179,7 +210,7 @@ class Conditional:
 
     def _width(self, side: int, roughness: float | None) -> int:
         """How many functions; or -1 for those that change with the given ones."""
-        if roughness is None and self.given and self.modified:
+        if roughness is None and self.given and self.thorough:
             return -1
         return int(np.count_nonzero(self._sides[side].roughness <= (roughness or 1)))
 
@@ -215,6 +246,11 @@ class Conditional:
         return list(found.values())
 
     @property
+    def leading_rests(self) -> list[Floats]:
+        """What is left of each side's first function, by row."""
+        return [rest[:, 0] for rest in self._rests[0]]
+
+    @property
     def is_determined(self) -> bool:
         """Whether the given columns leave nothing of x, or nothing of y."""
         return not all(self._functions(side, np.inf).size for side in (0, 1))
@@ -228,18 +264,21 @@ class Conditional:
     @cached_property
     def _strata(self) -> Ints:
         """Runs of about 20 rows, in the order of the fit of x's first function."""
-        own = self._sides[0]
-        first = own._replace(factors=[factor[:, :1] for factor in own.factors]).at(slice(None))
-        places = np.unique((first[:, 0] - self._rests[0][0][:, 0]).round(7), return_inverse=True)[1]
+        places = np.unique(self._fit(0), return_inverse=True)[1]
         below = np.bincount(places, self.weights).cumsum() / max(self.n / len(places), 1)
-        return (below // 20).astype(np.int64)[places]
+        return np.asarray(below[places] // 20, np.int64)
+
+    def _lengths(self, trial: Trial) -> list[Floats]:
+        """Each row's sum of squares, on each side."""
+        sides = self._functions(0, trial.x), self._functions(1, trial.y)
+        return [np.einsum("ij,ij->i", own, own) for own in sides]
 
     def _by_units(self, trial: Trial) -> float:
         """With the variance that the units show, which may change with the given columns."""
         from scipy.special import chdtrc
 
         x, y = self._functions(0, trial.x), self._functions(1, trial.y)
-        of_x, of_y = np.einsum("ij,ij->i", x, x), np.einsum("ij,ij->i", y, y)
+        of_x, of_y = self._lengths(trial)
         seen = self.weights @ (of_x * of_y)
         if (size := trial.a * trial.b) > MOST_PRODUCTS:  # Satterthwaite's law, from the mean alone
             scale = max(seen / self.n / size, 1)
@@ -270,6 +309,8 @@ class Conditional:
         total, best = sum(trial.share for trial in self._trials), 1.0
         bounds = [self._by_law(trial) * total / trial.share for trial in self._trials]
         for place in np.argsort(bounds, kind="stable"):
+            if bounds[place] > 4 * LEVEL:  # no finding, whatever the variance
+                return float(min(best, bounds[place]))
             if bounds[place] < best and best > 1e-30:
                 by_units = self._by_units(self._trials[place]) * total / self._trials[place].share
                 best = min(best, max(bounds[place], by_units))
@@ -279,9 +320,14 @@ class Conditional:
         """The top mode's σ², less what noise adds."""
         rows = max(self.free / self.effect, 2.0 * (trial.a + trial.b))
         energy = trial.squares.sum() - trial.a * trial.b / rows
-        return despiked(trial.squares[0], trial.a, trial.b, rows, energy)
+        top, gaps = despiked(trial.squares[0], trial.a, trial.b, rows, energy), trial.squares**0.5
+        if len(gaps) > 3 and gaps[0] - gaps[2] < (1 - top) * (len(gaps) / rows) ** 0.5:
+            # The largest of many like modes is large by luck. Their level is Σσ⁴/Σσ².
+            clear = np.array([despiked(own, trial.a, trial.b, rows, 0.0) for own in trial.squares])
+            return float(clear @ clear / clear.sum()) if clear.any() else top
+        return top
 
-    def estimate(self) -> tuple[float, float, float, float]:
+    def estimate(self, p_value: float) -> tuple[float, float, float, float]:
         """The largest correlation of what is left, its 95% interval, and the information."""
         if not self._trials:
             return 0.0, 0.0, 0.0, 0.0
@@ -289,8 +335,12 @@ class Conditional:
         least = min(trial.a + trial.b for trial in self._trials)
 
         def merit(trial: Trial) -> float:
-            deviance = -rows * np.log(1 - 0.99 * self._square(trial))
-            return float(deviance - constants.roughness * np.sqrt(trial.a + trial.b - least))
+            # As for a pair, rough functions pay more where a few rows are extreme on both sides.
+            x, y = self._lengths(trial)
+            meeting = np.clip(self.weights @ (x * y) / self.n / trial.a / trial.b, 1, 2)
+            cost = constants.roughness * np.sqrt(trial.a + trial.b - least)
+            deviance = -rows * np.log(1 - 0.9 * self._square(trial))
+            return float(deviance - cost * meeting**constants.self_meeting)
 
         trial = max(self._trials, key=merit)
         x, y = self._functions(0, trial.x), self._functions(1, trial.y)
@@ -303,33 +353,42 @@ class Conditional:
             variance = (np.bincount(self.units, self.weights * influence) ** 2).sum()
         variance = max(variance / self.n, (1 - value**2) ** 2) / self.free
         reach = constants.width * np.sqrt(variance) + 1 / rows
-        lower, upper = float(max(value - reach, 0)), float(min(value + reach, 1))
-        if self.p_value >= LEVEL:
+        luck = (
+            np.sqrt(trial.squares[0]) - value
+        )  # what was taken off for noise is known only roughly
+        lower, upper = (
+            float(max(value - reach - luck / 2, 0)),
+            float(min(value + reach + luck / 2, 1)),
+        )
+        if p_value >= LEVEL:
             return 0.0, 0.0, upper, 0.0
         return float(value), lower, upper, self._information(trial, value)
 
     def _information(self, trial: Trial, value: float) -> float:
-        """From cells where the rows fill them, and else that of normal columns with these modes."""
+        """From counts where all is cells, and else that of normal columns with these modes."""
         cells, given, count = self._cells
-
-        def joint(*sides: Sequence[Variable]) -> tuple[float, int]:
-            index = cells
-            for variable in (own for side in sides for own in side):
-                index = _joined(index, variable)[1]
-            counts = np.bincount(index, self.weights)
-            return entropy(counts) + len(counts) * self.effect / 2 / self.n, len(counts)
-
-        exact = [all(own.exact for own in side) for side in (self.x, self.y)]
-        if all(exact) and count == len(given) and (both := joint(self.x, self.y))[1] < self.n / 5:
-            return max(joint(self.x)[0] + joint(self.y)[0] - both[0] - joint()[0], 0)
-        # Rougher functions' modes are echoes of the first ones'.
-        others = trial.squares[1:] * (trial.x == trial.y == 1)
+        exact = [side for side in (self.x, self.y) if all(own.exact for own in side)]
+        x, y = (_joined(np.zeros_like(cells), *side) for side in (self.x, self.y))
+        shape = x.max() + 2, cells.max() + 1, y.max() + 2  # each table has a level for missing
+        if len(exact) == 2 and count == len(given) and np.prod(shape, dtype=float) < _MOST_HELD / 4:
+            places = np.ravel_multi_index((x, cells, y), shape)
+            counts = np.bincount(places, self.weights, np.prod(shape)) / self.effect
+            starts, labels = np.arange(shape[1] + 1) * shape[2], np.zeros(shape[1], np.bool_)
+            shares = share_of_strip(counts.reshape(shape[0], -1), starts, False, labels)[:, 0]
+            return float(np.bincount(cells, self.weights) @ np.nan_to_num(shares) / self.n)
+        # Rougher functions' modes are echoes of the first ones', and labels' modes do not add up.
+        others = trial.squares[1:] * (trial.x == trial.y == 1 and not exact)
         others = (others - (trial.a + trial.b) * self.effect / self.free).clip(min=0)
         gain = float(-np.log1p(-np.append(others, value**2).clip(max=0.9999)).sum() / 2)
-        limits = [joint(side)[0] - joint()[0] for side in compress((self.x, self.y), exact)]
-        return float(-min(limits) * np.expm1(-gain / min(limits))) if limits else gain
+        if not exact:
+            return gain
+        before = entropy(np.bincount(cells, self.weights))
+        most = min(entropy(np.bincount(_joined(cells, *side), self.weights)) for side in exact)
+        return float((before - most) * np.expm1(gain / (before - most)))
 
 
-def _joined(cells: Ints, variable: Variable) -> tuple[Ints, Ints]:
-    """The cells that one more variable parts these into, and each row's place among them."""
-    return np.unique(cells * len(variable.functions) + variable.codes, return_inverse=True)
+def _joined(cells: Ints, *variables: Variable) -> Ints:
+    """Each row's cell, once these cells are parted by more variables."""
+    for own in variables:
+        cells = np.unique(cells * len(own.functions) + own.codes, return_inverse=True)[1]
+    return cells

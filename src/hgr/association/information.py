@@ -5,19 +5,16 @@ information weighs each event by its rows, and so ranks pairs better.
 """
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
 
+from hgr.association.estimate import strips
 from hgr.association.evidence import PairEvidence
 from hgr.base.arrays import Bools, Floats, Ints, offsets_of
 from hgr.base.jit import kernel, subroutine
 from hgr.base.threads import thread_map
 from hgr.core.marginals import Pairwise
-
-_STRIP_CELLS = 1 << 20
-_STRIP_VISITS = 20_000_000
 
 
 def linfoot(information: Floats) -> Floats:
@@ -30,15 +27,6 @@ def directions(information: Floats, spearman: Floats) -> pl.Series:
     plain = spearman**2 > linfoot(information) ** 2 / 2
     signs = np.where(plain & (information > 0), np.sign(spearman), 0).astype(np.int64)
     return pl.Series([None, "rising", "falling"]).gather(signs % 3)
-
-
-def strips(source: Pairwise, left: Ints, right: Ints) -> Iterator[Ints]:
-    """Places in a list of pairs, in runs that share their left column and are quick to count."""
-    order, widths = np.argsort(left, kind="stable"), np.diff(source.offsets)
-    cells = (widths[left] * widths[right])[order] / _STRIP_CELLS
-    run = np.cumsum(cells.clip(min=getattr(source, "n_rows", 0) / _STRIP_VISITS)).astype(np.int64)
-    ends = np.flatnonzero(np.diff(left[order]) | np.diff(run)) + 1
-    yield from np.split(order, ends) if len(order) else ()
 
 
 def share_of_pairs(
@@ -55,14 +43,14 @@ def share_of_pairs(
         if evidence:  # chance gives what it would give the independent units
             counts = counts / evidence.of_groups(i, partners).repeat(widths[partners], axis=1)
         starts = offsets_of(widths[partners])
-        out[places] = _share_of_strip(counts, starts, numeric[i[0]], numeric[partners])
+        out[places] = share_of_strip(counts, starts, numeric[i[0]], numeric[partners])
 
     thread_map(fill, strips(source, left, right), parallel=len(left) > 50, progress="Ranking pairs")
     return out[:, 0], np.where(ordered[left] & ordered[right], out[:, 1], np.nan)
 
 
 @kernel
-def _share_of_strip(counts: Floats, starts: Ints, x_numeric: bool, numeric: Bools) -> Floats:
+def share_of_strip(counts: Floats, starts: Ints, x_numeric: bool, numeric: Bools) -> Floats:
     """(tables, 2) for tables side by side, whose last row and column are for missing values.
 
     Coarser bins lose information, and finer ones lose more to the correction. So each estimate is

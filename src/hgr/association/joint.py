@@ -11,14 +11,16 @@ import polars as pl
 from hgr.association.conditional import MOST_TESTED, Conditional, Variable
 from hgr.association.estimate import why_no_estimate
 from hgr.base.arrays import Array, Bools, Floats, Ints, blocks_of
+from hgr.base.stats import LEVEL
 from hgr.base.text import estimate_text, listed
 from hgr.base.threads import one_blas_thread
 from hgr.core.basis import basis, common_labels, label_functions
 from hgr.core.design import TableDesign
-from hgr.core.encoding import Types, as_kind, codes_of, read_types, read_weights
+from hgr.core.encoding import Types, as_kind, codes_of, encode, read_types, read_weights
 from hgr.core.frames import Labels, Table, TableLike, Values, Vector, as_labels, as_table
 from hgr.core.schema import BLANK, fit_column, tally
 from hgr.errors import InputError
+from hgr.prepare.drift import ENOUGH_STEPS, Series, Time
 from hgr.prepare.inputs import prepare
 from hgr.prepare.levels import as_flag
 from hgr.prepare.problem import Problem
@@ -72,6 +74,8 @@ def columns_of(source: Several, role: str) -> list[tuple[str, Vector]]:
     items: Sequence[Any] = data if isinstance(data, list | tuple) and len(data) else [None]
     if isinstance(data, str) or (len(items) < 4 and isinstance(items[0], str) and role == "given"):
         raise InputError(f"{role} takes values, such as data[['a', 'b']], and not names.")
+    if isinstance(data, list | tuple) and not data and role == "given":
+        return []
     if getattr(items[0], "ndim", 0) == 1 or isinstance(items[0], pl.Series):
         return [(_name(own, f"{role}{j}"), own) for j, own in enumerate(items)]
     if (
@@ -147,12 +151,11 @@ def joint_correlation(
     if np.isnan(test.p_value):
         reason = "too few rows are left beside the given columns"
         return JointCorrelation(*names, n=n, reason=reason, notes=problem.notes)
-    value, lower, upper, information = test.estimate()
+    p_value = max(test.p_value, _only_drift(problem, test, complete))
+    value, lower, upper, information = test.estimate(p_value)
     fixed = ["The given columns determine x or y, so nothing is left to relate."]
     notes = (*problem.notes, *fixed * (test.is_determined and bool(given)))
-    return JointCorrelation(
-        *names, value, (lower, upper), test.p_value, information, n, None, notes
-    )
+    return JointCorrelation(*names, value, (lower, upper), p_value, information, n, None, notes)
 
 
 def _variable(values: Values, weights: Floats, labels: int | None = None) -> Variable:
@@ -165,7 +168,8 @@ def _variable(values: Values, weights: Floats, labels: int | None = None) -> Var
         codes: Array = codes_of(column, values)
         shapes = _GIVEN_SHAPES if labels else _TESTED_SHAPES
         functions = basis(column, np.bincount(codes, weights, column.width).astype(float), shapes)
-        return Variable(codes, functions, True, exact)
+        line = np.append(column.centres, 0) if np.isfinite(column.centres).all() else None
+        return Variable(codes, functions, True, exact, line)
     codes = np.unique(as_labels(values).index, return_inverse=True)[1]
     counts = np.bincount(codes, weights).astype(np.float64)
     size = min(labels, len(counts) - 1) if labels else min(common_labels(counts), MOST_TESTED)
@@ -197,3 +201,15 @@ def _units(problem: Problem, a: int, b: int, rows: Bools) -> tuple[Ints | None, 
     units = effects.units_for(*list(product(left, right))[both.argmax()])
     units = None if units is None else np.unique(units[rows], return_inverse=True)[1]
     return units, max(float(both.max()), 1)
+
+
+def _only_drift(problem: Problem, test: Conditional, rows: Bools) -> float:
+    """The p-value that what is left only drifts alike, where few stretches hold the evidence."""
+    time = problem.sampling.time
+    if time is None or test.effect < max(test.n / ENOUGH_STEPS, 1.5) or test.p_value >= LEVEL:
+        return 0.0
+    order = (rows.cumsum() - 1)[time.order[rows[time.order]]]
+    rests = encode(dict(zip("xy", test.leading_rests, strict=True)))
+    # A fit to a drifting column leaves alike rests, so the columns themselves must pass too.
+    whole = Series(cast(TableDesign, problem.source), time).p_value(0, len(test.x))
+    return max(whole, Series(rests, Time(order, None)).p_value(0, 1))

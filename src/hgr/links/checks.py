@@ -102,9 +102,9 @@ def by_rows(families: Families, link: Link, expected: float) -> float:
         for j, node in ((j, families.nodes[j]) for j in given)
     ]
     most = int(min(_MOST_GIVEN, weights[rows].sum() / 30))
-    test = Conditional(x, y, others, weights[rows], None, effect, most, modified=False)
+    test = Conditional(x, y, others, weights[rows], None, effect, most, thorough=False)
     if not test.p_value < 1e-4 and families.labels(link.child, 1 << link.parent):
-        test = replace(test, modified=True)  # the search saw it in cells
+        test = replace(test, thorough=True)  # the search saw it in cells
     # The modes were chosen on these rows among others, which costs degrees of freedom.
     freedom = float(min(a, b, _TESTED) ** 2)
     statistic = chdtri(freedom, np.nan_to_num(test.p_value, nan=1).clip(1e-300))
