@@ -103,6 +103,10 @@ def of_bound(found):
     return found.columns, [found.lower_bound, found.estimate, found.n]
 
 
+def of_graph(found):
+    return found.edges, found.strengths
+
+
 def fitted(estimator, data, target, weights, client=None):
     return estimator.fit(data, target, weights, client=client)
 
@@ -119,6 +123,7 @@ METHODS = {
     "scan": ("amount", lambda *a, **k: of_scan(hgr.scan(*a, **k))),
     "adjusted scan": ("kind", lambda *a, **k: of_scan(hgr.scan(*a, ["x"], **k))),
     "dependence": ("amount", lambda d, _, **k: ([], hgr.dependence(d, **k).values.ravel())),
+    "graph": ("amount", lambda d, _, **k: of_graph(hgr.graph(d, **k))),
     "selector": (
         "amount",
         lambda *a, **k: of_selection(fitted(hgr.RenyiSelector(), *a, **k).selection_),

@@ -21,7 +21,7 @@ from hgr.base.stats import LEVEL, entropy, pillai_p_value
 from hgr.base.threads import spans
 from hgr.core.basis import smooth_shapes
 
-MOST_GIVEN = 300  # functions
+MOST_GIVEN = 250  # functions
 MOST_TESTED = 256  # functions of x, or of y
 _MOST_CELLS = 20_000
 _MOST_HELD = 40_000_000  # values of one side's functions
@@ -70,7 +70,7 @@ class Terms(NamedTuple):
             orders, roughness = orders[kept], roughness[kept]
         wanted = orders[:, taken:].any(axis=1)
         factors = [
-            np.c_[np.ones(len(v.functions)), v.functions][:, own]
+            np.c_[np.ones(len(v.functions)), v.functions].take(own, axis=1)
             for v, own in zip(variables, orders[wanted].T, strict=True)
         ]
         return cls([v.codes for v in variables], factors, roughness[wanted])
@@ -152,7 +152,7 @@ class Conditional:
             places = np.unique(plain._fit(side), return_inverse=True)[1]
             ranks = np.bincount(places, self.weights).cumsum() / self.n
             codes = np.unique((ranks * 499.9).astype(np.int64), return_inverse=True)[1][places]
-            shapes = smooth_shapes(np.bincount(codes, self.weights) * 1.0, min(size, 40))
+            shapes = smooth_shapes(np.bincount(codes, self.weights).astype(float), min(size, 40))
             found.append(Terms([codes], [shapes], np.ones(shapes.shape[1])))
         return found
 
@@ -268,17 +268,12 @@ class Conditional:
         below = np.bincount(places, self.weights).cumsum() / max(self.n / len(places), 1)
         return np.asarray(below[places] // 20, np.int64)
 
-    def _lengths(self, trial: Trial) -> list[Floats]:
-        """Each row's sum of squares, on each side."""
-        sides = self._functions(0, trial.x), self._functions(1, trial.y)
-        return [np.einsum("ij,ij->i", own, own) for own in sides]
-
     def _by_units(self, trial: Trial) -> float:
         """With the variance that the units show, which may change with the given columns."""
         from scipy.special import chdtrc
 
         x, y = self._functions(0, trial.x), self._functions(1, trial.y)
-        of_x, of_y = self._lengths(trial)
+        of_x, of_y = np.einsum("ij,ij->i", x, x), np.einsum("ij,ij->i", y, y)
         seen = self.weights @ (of_x * of_y)
         if (size := trial.a * trial.b) > MOST_PRODUCTS:  # Satterthwaite's law, from the mean alone
             scale = max(seen / self.n / size, 1)
@@ -327,6 +322,12 @@ class Conditional:
             return float(clear @ clear / clear.sum()) if clear.any() else top
         return top
 
+    def _mode(self, trial: Trial) -> tuple[Floats, Floats]:
+        """The f and g that correlate best, by row."""
+        x, y = self._functions(0, trial.x), self._functions(1, trial.y)
+        left, _, right = np.linalg.svd(self._cross(x, y), full_matrices=False)
+        return x @ left[:, 0], y @ right[0]
+
     def estimate(self, p_value: float) -> tuple[float, float, float, float]:
         """The largest correlation of what is left, its 95% interval, and the information."""
         if not self._trials:
@@ -334,18 +335,16 @@ class Conditional:
         rows, constants = self.free / self.effect, Constants()
         least = min(trial.a + trial.b for trial in self._trials)
 
-        def merit(trial: Trial) -> float:
-            # As for a pair, rough functions pay more where a few rows are extreme on both sides.
-            x, y = self._lengths(trial)
-            meeting = np.clip(self.weights @ (x * y) / self.n / trial.a / trial.b, 1, 2)
-            cost = constants.roughness * np.sqrt(trial.a + trial.b - least)
-            deviance = -rows * np.log(1 - 0.9 * self._square(trial))
-            return float(deviance - cost * meeting**constants.self_meeting)
+        def merit(trial: Trial) -> tuple[bool, float]:
+            # A mode that a few extreme rows make does not stand out of its own noise.
+            products = np.multiply(*self._mode(trial))
+            evidence = (self.weights @ products) ** 2 / (self.weights @ products**2 + 1e-300)
+            clear = evidence > (trial.a**0.5 + trial.b**0.5) ** 2
+            deviance = -rows * np.log(1 - 0.9 * self._square(trial)) * clear
+            return clear, deviance - constants.roughness * np.sqrt(trial.a + trial.b - least)
 
         trial = max(self._trials, key=merit)
-        x, y = self._functions(0, trial.x), self._functions(1, trial.y)
-        left, _, right = np.linalg.svd(self._cross(x, y), full_matrices=False)
-        f, g, value = x @ left[:, 0], y @ right[0], np.sqrt(self._square(trial))
+        (f, g), value = self._mode(trial), np.sqrt(self._square(trial))
         influence = f * g - np.sqrt(trial.squares[0]) * (f * f + g * g) / 2  # the delta method
         if self.units is None:
             variance = self.weights @ influence**2 * self.effect

@@ -158,21 +158,21 @@ def joint_correlation(
     return JointCorrelation(*names, value, (lower, upper), p_value, information, n, None, notes)
 
 
-def _variable(values: Values, weights: Floats, labels: int | None = None) -> Variable:
-    """A column that is tested; or one that is given, with so many functions if it has labels."""
+def _variable(values: Values, weights: Floats, most: int | None = None) -> Variable:
+    """A column that is tested; or one that is given, with at most so many functions."""
     n = weights.sum()
     if not isinstance(values, Labels):
         counted = tally(values, weights)
         exact = len(counted.values) <= min(n / 10, _BINS)
         column = fit_column("", counted, bins=min(_BINS, len(counted.values)))
         codes: Array = codes_of(column, values)
-        shapes = _GIVEN_SHAPES if labels else _TESTED_SHAPES
+        shapes = most or _TESTED_SHAPES
         functions = basis(column, np.bincount(codes, weights, column.width).astype(float), shapes)
         line = np.append(column.centres, 0) if np.isfinite(column.centres).all() else None
         return Variable(codes, functions, True, exact, line)
     codes = np.unique(as_labels(values).index, return_inverse=True)[1]
     counts = np.bincount(codes, weights).astype(np.float64)
-    size = min(labels, len(counts) - 1) if labels else min(common_labels(counts), MOST_TESTED)
+    size = min(most, len(counts) - 1) if most else min(common_labels(counts), MOST_TESTED)
     return Variable(codes, label_functions(counts, size)[0], False, True)
 
 
@@ -184,9 +184,10 @@ def _given(columns: list[Values], weights: Floats) -> list[Variable]:
             f"The given columns may have {_MOST_INDICATORS:,} labels beside those of the widest, "
             f"and have {sum(sorted(widths)[:-1]):,}."
         )
+    shapes = max(_GIVEN_SHAPES // max(widths.count(0) - 1, 1), _TESTED_SHAPES)
     return [
-        _variable(column, weights, _GIVEN_SHAPES if j == np.argmax(widths) else _MOST_INDICATORS)
-        for j, column in enumerate(columns)
+        _variable(column, weights, width if width and j != np.argmax(widths) else shapes)
+        for j, (column, width) in enumerate(zip(columns, widths, strict=True))
     ]
 
 
