@@ -88,7 +88,8 @@ def by_rows(families: Families, link: Link, expected: float) -> float:
     rows = np.flatnonzero(known)
     if len(rows) < 2:
         return 1.0
-    fewest = max(_FEWEST_ROWS, 10 * sum(families.sizes[j] for j in given))
+    exact = [j for j in given if not (families.nodes[j].numeric and design.schema[j].unresolved)]
+    fewest = max(_FEWEST_ROWS, 6 * sum(design.schema[j].size for j in exact))
     a, b = families.sizes[link.parent], len(families.nodes[link.child].entropies)
     step = max(int(min(evidence / (_ENOUGH + a + b), len(rows) / fewest)), 1)
     rows = rows[::step]
@@ -98,7 +99,7 @@ def by_rows(families: Families, link: Link, expected: float) -> float:
         for j, own in zip(link[:2], families.directions(*link[:3], _TESTED), strict=True)
     )
     others = [
-        Variable(design.codes[j].take(rows), node.functions, node.numeric, not node.numeric)
+        Variable(design.codes[j].take(rows), node.functions, node.numeric, j in exact)
         for j, node in ((j, families.nodes[j]) for j in given)
     ]
     most = int(min(_MOST_GIVEN, weights[rows].sum() / 30))
@@ -110,6 +111,16 @@ def by_rows(families: Families, link: Link, expected: float) -> float:
     statistic = chdtri(freedom, np.nan_to_num(test.p_value, nan=1).clip(1e-300))
     freedom += (min(a * b, _TESTED * (a + b)) - freedom) / step
     return max(link.p_value, float(chdtrc(freedom, statistic)))
+
+
+def without_gaps(families: Families, link: Link) -> Link:
+    """The link in the rows that have its numbers, whose gaps a regression takes for averages."""
+    numbers = [j for j in link[:2] if families.nodes[j].numeric and families.gaps[j]]
+    if not numbers:
+        return link
+    both = families.source.counts(numbers[:1], numbers[-1:])[:-1, :-1].sum() / families.source.n
+    square = -np.expm1(-2 * link.information) * np.prod(1 - families.gaps[numbers]) / both**2
+    return link._replace(information=max(-np.log1p(-min(square, 0.99)) / 2, link.information))
 
 
 def find_copies(families: Families) -> dict[int, list[int]]:

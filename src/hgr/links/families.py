@@ -8,7 +8,7 @@ each.
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from itertools import pairwise
-from math import expm1, log, tanh
+from math import exp, expm1, log, tanh
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -152,6 +152,20 @@ class Families:
         if (node := self.nodes[child]).numeric:
             return self.fit(child, parents)[0] > 1.5  # 95% of its variance
         return self.information(child, parents) > 0.7 * sum(node.entropies)
+
+    def leak(self, x: int, y: int, given: int) -> float:
+        """The information that x and y may show only because the given numbers are in bins."""
+        if not any(self.source.schema[j].unresolved for j in members(given)):
+            return 0.0
+        return min(1.5 * _HIDDEN * exp(self.fit(x, given)[0] + self.fit(y, given)[0]), 1) ** 2 / 2
+
+    def charge(self, child: int, parents: int) -> float:
+        """What a family's parameters cost in nats. Nested labels fill few of their cells, and it
+        is then cheaper to name those."""
+        parameters = self.parameters(child, parents)
+        if (filled := self._filled.get(parents | 1 << child)) is None:
+            return parameters
+        return min(parameters, filled * (1 + log(self.sizes[child] + 1)))
 
     def freedom(self, child: int, parents: int) -> int:
         """Twice the log-likelihood that chance gives a family, in the cells that have rows."""

@@ -11,9 +11,9 @@ from itertools import combinations
 import numpy as np
 
 from hgr.base.arrays import Ints
-from hgr.base.stats import LEVEL, discoveries
+from hgr.base.stats import discoveries
 from hgr.core.design import TableDesign
-from hgr.links.checks import Link, by_counts, by_rows, is_exact, left_after
+from hgr.links.checks import Link, by_counts, by_rows, is_exact, left_after, without_gaps
 from hgr.links.families import Families, members
 from hgr.links.search import best_parents
 from hgr.prepare.drift import ENOUGH_STEPS
@@ -96,10 +96,18 @@ class _Web:
         options = [self.left(x, y, own) for own in sorted({given, *sets})]
         return min(options, key=lambda option: option.information)
 
-    def doubt(self, link: Link) -> float:
+    def doubt(self, link: Link, least: float) -> float:
         """The p-value after the link's own columns, or after others that explain most of it."""
         families, other = self.families, self.weakest(link)
+        if other.information < max(least, families.leak(*other[:3])):
+            return 1.0
         link = by_counts(families, link.child, link.parent, link.given & self.near[link.child])
+        # A regression makes too little of a column with many gaps.
+        shared = members(self.near[link.child] & self.near[link.parent] & ~link.given)
+        if gappy := [1 << j for j in shared if families.gaps[j] > 1 / 3][:1]:
+            after = link._replace(given=link.given | gappy[0], p_value=0.0)
+            if by_rows(families, after, link.information / 4) > _STILL_CLEAR:
+                return 1.0
         if other.information < link.information / 2:
             if not is_exact(families, other):
                 p_value = by_rows(families, other, max(other.information, link.information / 4))
@@ -109,44 +117,43 @@ class _Web:
         exact = is_exact(families, link)
         return link.p_value if exact else by_rows(families, link, link.information)
 
-    def strongest(self, links: list[Link], least: float, most: float) -> list[Link]:
-        """Up to `most` links that hold so many nats. Each column's strongest comes first."""
+    def strongest(self, links: list[Link], most: float) -> list[Link]:
+        """Up to `most` links. Each column's strongest comes first."""
+        if len(links) <= most:
+            return links
         self.hold(links)
-        held = {link: self.weakest(link).information for link in links}
-        ranked = sorted((link for link in links if held[link] >= least), key=lambda own: -held[own])
+        ranked = sorted(links, key=lambda link: -self.weakest(link).information)
         best = {j: link for link in ranked[::-1] for j in link[:2]}
         ranked.sort(key=lambda link: link not in (best[link.child], best[link.parent]))
-        return ranked[: int(min(most, len(ranked)))]
+        return ranked[: int(most)]
 
 
 def find_links(
     families: Families, nodes: Ints, least: float, most: float, drifting: Doubt
 ) -> tuple[list[Link], bool]:
     """The links among `nodes`, of at least so many nats; and whether there were over `most`."""
-    links = [
-        link
+    proposed = [
+        by_counts(families, child, parent, own ^ 1 << parent)
         for child, own in best_parents(families, nodes).items()
         for parent in members(own)
-        if (link := by_counts(families, child, parent, own ^ 1 << parent)).information >= least
     ]
-    web, tested, cut = _Web(families), [], False
-    if len(links) > 1.2 * most:  # then the weakest are not worth a test
-        links = web.strongest(links, least, 1.2 * most)
-        cut = len(links) > most
+    web, tested, pairs = _Web(families), [], max(len(nodes) * (len(nodes) - 1) // 2, 1)
+    links = web.strongest(proposed, 1.2 * most)  # the others are not worth a test
     web.hold(links)
+    # One at a time, so that of two columns that say the same, one keeps its link.
+    level = _FALSE_SHARE * len(links) / pairs
     for link in sorted(links, key=lambda link: link.information):
         p_value = drifting(link)
-        p_value = max(p_value, web.doubt(link)) if p_value < LEVEL else 1.0
-        if p_value < LEVEL:
+        p_value = max(p_value, web.doubt(link, least)) if p_value <= level else 1.0
+        if p_value <= level:
             tested.append(link._replace(p_value=p_value))
         else:
             web.toggle(link)
     tested.sort(key=lambda link: link.p_value)
-    p_values, pairs = (
-        np.array([link.p_value for link in tested]),
-        len(nodes) * (len(nodes) - 1) // 2,
-    )
-    links = tested[: discoveries(p_values, _FALSE_SHARE, pairs)]
-    cut, links = cut or len(links) > most, web.strongest(links, least, most)
-    web.hold(links)
-    return [web.weakest(link)._replace(p_value=link.p_value) for link in links], cut
+    tested = tested[: discoveries(np.array([own.p_value for own in tested]), _FALSE_SHARE, pairs)]
+    web.hold(kept := web.strongest(tested, most))
+    measured = [
+        without_gaps(families, web.weakest(own))._replace(p_value=own.p_value) for own in kept
+    ]
+    cut = len(kept) < len(tested) or (len(links) < len(proposed) and len(kept) > most / 2)
+    return [link for link in measured if link.information >= least], cut

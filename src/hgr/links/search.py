@@ -50,14 +50,13 @@ class _Search:
         self.near = [sum(1 << j for j in np.flatnonzero(row).tolist()) for row in allowed]
         self._link = _PER_LINK * float(np.log(len(allowed)))
         self._effects = families.effects.tolist() if (families.effects != 1).any() else None
-        self._ceilings = [families.n * sum(node.entropies) for node in families.nodes]
         self._work = _WORK * max(len(allowed), 40)
         self._scores: list[dict[int, float]] = [{0: 0.0} for _ in allowed]
         self._steps: list[dict[int, list[int]]] = [{} for _ in allowed]
         self._best: list[dict[int, tuple[float, int]]] = [{} for _ in allowed]
 
     def _cost(self, child: int, parents: int) -> float:
-        cost = self.families.parameters(child, parents) + self._link * parents.bit_count()
+        cost = self.families.charge(child, parents) + self._link * parents.bit_count()
         if self._effects:
             cost *= sum([self._effects[child][j] for j in members(parents)]) / parents.bit_count()
         return cost
@@ -74,17 +73,16 @@ class _Search:
         if (found := self._steps[child].get(parents)) is None:
             families, scores, now = self.families, self._scores[child], self._score(child, parents)
             others = members(self.near[child] & ~parents) * (parents.bit_count() < _MOST_PARENTS)
-            costs = {
-                j: cost
+            new = [
+                j
                 for j in others
                 if parents | 1 << j not in scores
-                and (cost := self._cost(child, parents | 1 << j)) < self._ceilings[child] - now
-            }
-            families.count_ahead(child, parents, list(costs))
-            for j, cost in costs.items():
-                gain = families.n * families.information(child, parents | 1 << j)
-                scores[parents | 1 << j] = gain - cost
-            self._work -= len(costs)
+                and families.parameters(child, parents | 1 << j) < np.inf
+            ]
+            families.count_ahead(child, parents, new)
+            for j in new:
+                self._score(child, parents | 1 << j)
+            self._work -= len(new)
             scored = sorted([(-scores.get(parents | 1 << j, now), 1 << j) for j in others])
             found = self._steps[child][parents] = [bit for loss, bit in scored if -loss > now]
         return found
