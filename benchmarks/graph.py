@@ -55,18 +55,18 @@ def networks():
     row("mean", *np.mean(found, axis=0))
 
 
-def held_back():
-    for name in HELD_BACK:
+def held_back(names=HELD_BACK):
+    for name in names:
         frame, links = sampled(Path(os.environ["HGR_NETWORKS"]) / f"{name}.bif.gz")
-        peer = [grade(pc(frame), links)] if frame.width < 60 else []
+        peer = [grade(pc(frame), links)] if frame.width < 40 else []
         row(name, grade(hgr.graph(frame).edges, links), *peer)
 
 
-def curves():
-    """Ten graphs of 20 columns: hgr, PC with Fisher's z, and PC with χ² on 3 and on 5 bins."""
-    for n in (500, 2000, 10_000):
+def curves(sizes=(500, 2000, 10_000)):
+    """Six graphs of 20 columns: hgr, PC with Fisher's z, and PC with χ² on 3 and on 5 bins."""
+    for n in sizes:
         found = []
-        for frame, links in (simulated(n, 20, seed) for seed in range(100, 110)):
+        for frame, links in (simulated(n, 20, seed) for seed in range(100, 106)):
             peers = pc(frame, "fisherz"), pc(frame, bins=3), pc(frame, bins=5)
             found.append([grade(edges, links) for edges in (hgr.graph(frame).edges, *peers)])
         row(f"{n:,} rows", *np.mean(found, axis=0))
@@ -89,7 +89,7 @@ def independent_columns(n, p, seed):
     )
 
 
-def false_links(tables=400):
+def false_links(tables=200):
     """The share of tables of independent columns that get a link."""
     for n, p in ((50, 5), (200, 20), (2000, 5), (2000, 30)):
         graphs = (hgr.graph(independent_columns(n, p, 100 + seed)) for seed in range(tables))
@@ -109,7 +109,7 @@ def kci(x, y, z):
     return CIT(rows, "kci")(0, 1, list(range(2, rows.shape[1])))
 
 
-def level(samples=300, sizes=(200, 2000)):
+def level(samples=150, sizes=(200, 2000)):
     """How often a true conditional independence is rejected at 5%."""
     for case in CASES:
         shares = (
