@@ -1,7 +1,7 @@
 """The graph of direct links and the conditional test, beside causal-learn.
 
 `held_back` needs `HGR_NETWORKS`, a folder of .bif.gz files such as pgmpy 0.1.26 has in
-`pgmpy/utils/example_models`. `power` takes a quarter of an hour, nearly all of it in KCI.
+`pgmpy/utils/example_models`. `power` takes minutes, nearly all of it in KCI.
 """
 
 import os
@@ -59,7 +59,11 @@ def held_back(names=HELD_BACK):
     for name in names:
         frame, links = sampled(Path(os.environ["HGR_NETWORKS"]) / f"{name}.bif.gz")
         peer = [grade(pc(frame), links)] if frame.width < 40 else []
-        row(name, grade(hgr.graph(frame).edges, links), *peer)
+        found = hgr.graph(frame)
+        row(name, grade(found.edges, links), *peer)
+        if node := {copy: own for own, copies in found.copies.items() for copy in copies}:
+            folded = {frozenset(node.get(end, end) for end in link) for link in links}
+            row(f"{name}, copies as one", grade(found.edges, {e for e in folded if len(e) == 2}))
 
 
 def curves(sizes=(500, 2000, 10_000)):
@@ -119,7 +123,7 @@ def level(samples=150, sizes=(200, 2000)):
         print(f"| {case} | {' | '.join(f'{share:.1%}' for share in shares)} |", flush=True)
 
 
-def power(samples=30):
+def power(samples=8):
     """How often hgr and KCI reject at 5%, on the same 2,000 rows."""
     for case, effect, strength in POWER:
         drawn = [conditional_case(case, 2000, 1000 + s, effect, strength) for s in range(samples)]
