@@ -136,7 +136,7 @@ def power(samples=8):
 def speed():
     for name in ("alarm", "hepar2"):
         frame, _ = stored(name)
-        hgr.graph(frame)
+        hgr.graph(frame), pc(frame[:100])  # imports and compilation
         show(name, seconds(lambda f=frame: hgr.graph(f)), "PC", seconds(lambda f=frame: pc(f)))
     for case in ("curved", "five numbers"):
         own = conditional_case(case, 2000, 0)

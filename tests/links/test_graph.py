@@ -72,6 +72,19 @@ def test_a_gap_in_a_column_does_not_link_its_neighbours():
     assert set(hgr.graph({"x": z + u, "z": gapped, "y": z + v}).edges) == {("x", "z"), ("z", "y")}
 
 
+def test_rare_events_and_rows_in_a_cycle_keep_their_links():
+    random = np.random.default_rng(0)
+    u, v, w = random.normal(size=(3, 24_000))
+    turn = np.arange(24_000) % 2
+    columns = {"turn": turn, "u": u + 2 * turn, "rare": w > 2.9, "v": v + 6 * (w > 2.9)}
+    assert set(hgr.graph(columns, groups=False).edges) == {("turn", "u"), ("rare", "v")}
+
+
+def test_close_numbers_in_a_chain_are_linked_only_in_turn():
+    steps = np.random.default_rng(0).normal(size=(20_000, 4)) * (1, 0.1, 0.1, 0.1)
+    assert set(hgr.graph(steps.cumsum(axis=1)).edges) == {("x0", "x1"), ("x1", "x2"), ("x2", "x3")}
+
+
 def test_copies_are_folded_and_nested_labels_are_not():
     frame = curved().with_columns(
         fahrenheit=(32 - 1.8 * pl.col("c")).round(2),

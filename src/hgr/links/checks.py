@@ -61,7 +61,7 @@ def is_exact(families: Families, link: Link) -> bool:
     return not columns & ~families.counted and not any(families.gaps[j] for j in members(columns))
 
 
-def by_rows(families: Families, link: Link, expected: float) -> float:
+def by_rows(families: Families, link: Link, expected: float, care: int = 1) -> float:
     """The p-value of the conditional test, in the rows that have all of the link's columns.
 
     A regression errs where parents act together or a spread changes, and a gap in one column lets
@@ -91,8 +91,9 @@ def by_rows(families: Families, link: Link, expected: float) -> float:
     exact = [j for j in given if not (families.nodes[j].numeric and design.schema[j].unresolved)]
     fewest = max(_FEWEST_ROWS, 6 * sum(design.schema[j].size for j in exact))
     a, b = families.sizes[link.parent], len(families.nodes[link.child].entropies)
-    step = max(int(min(evidence / (_ENOUGH + a + b), len(rows) / fewest)), 1)
-    rows = rows[::step]
+    step = max(int(min(evidence / care / (_ENOUGH + a + b), len(rows) / fewest)), 1)
+    # At random, since rows often come in a cycle.
+    rows = rows[np.random.default_rng(0).random(len(rows)) * step < 1]
     link = link._replace(given=sum(1 << j for j in given))
     x, y = (
         [Variable(design.codes[j].take(rows), own, False, False)]
@@ -110,7 +111,10 @@ def by_rows(families: Families, link: Link, expected: float) -> float:
     freedom = float(min(a, b, _TESTED) ** 2)
     statistic = chdtri(freedom, np.nan_to_num(test.p_value, nan=1).clip(1e-300))
     freedom += (min(a * b, _TESTED * (a + b)) - freedom) / step
-    return max(link.p_value, float(chdtrc(freedom, statistic)))
+    p_value = float(chdtrc(freedom, statistic))
+    if step > 1 and care == 1 and 1e-6 < p_value < 0.3:  # as when a few rare rows hold the link
+        return by_rows(families, link, expected, care=6)
+    return max(link.p_value, p_value)
 
 
 def without_gaps(families: Families, link: Link) -> Link:
