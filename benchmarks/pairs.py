@@ -98,9 +98,8 @@ def many_labels():
         pl.DataFrame(labels | {"y": rng.normal(size=6000)}).write_csv(file)
         ours = command_seconds(*HGR, "report", file, "-t", "y", "-o", page, budget=10)
     megabytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024
-    print(
-        f"| `hgr report -t y`, 200 columns of 2,000 labels | {ours:.3g} s, {megabytes:.0f} MB | | | |"
-    )
+    job = "`hgr report -t y`, 200 columns of 2,000 labels"
+    print(f"| {job} | {ours:.3g} s, {megabytes:.0f} MB | | | |")
 
 
 def pair():

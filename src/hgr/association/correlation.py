@@ -1,8 +1,9 @@
 """The maximal correlation of two columns, estimated from a sample."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
 import numpy as np
 import polars as pl
@@ -11,11 +12,13 @@ from hgr.association.estimate import estimate_one, why_no_estimate, why_not_esti
 from hgr.association.events import SharedEvent, describe_levels, find_event
 from hgr.association.evidence import PairEvidence
 from hgr.association.information import directions, share_of_pairs
+from hgr.association.joint import JointCorrelation, Several, columns_of, joint_correlation
 from hgr.association.kernel import LOWER, P_VALUE, ROWS, UPPER, VALUE
 from hgr.association.modes import modes
 from hgr.base.arrays import Array, Floats
+from hgr.base.display import Listing, Part, Tabular
 from hgr.base.linalg import fixed_signs
-from hgr.base.text import p_text, text_table
+from hgr.base.text import estimate_text
 from hgr.core.design import TableDesign
 from hgr.core.encoding import Types, codes_of
 from hgr.core.frames import Label, Vector, read_column, take_rows
@@ -29,8 +32,8 @@ if TYPE_CHECKING:
 _MAY_TIE = 0.9  # below this, the second mode of a smooth relation is well under the first
 
 
-@dataclass(frozen=True, eq=False)
-class Function:
+@dataclass(frozen=True, eq=False, repr=False)
+class Function(Tabular):
     """A fitted f or g, with mean 0 and variance 1. Call it on values to get their scores."""
 
     column: Column
@@ -51,12 +54,12 @@ class Function:
         frame = pl.DataFrame({"level": levels, "rows": self.counts, "score": self.scores})
         return take_rows(frame, np.flatnonzero(self.counts))
 
-    def __repr__(self) -> str:
-        return text_table(self.to_frame())
+    def _parts(self) -> Iterator[Part]:
+        yield Listing(self.to_frame())
 
 
-@dataclass(frozen=True, eq=False)
-class Correlation:
+@dataclass(frozen=True, eq=False, repr=False)
+class Correlation(Tabular):
     """What a sample says of the population's maximal correlation. NaN comes with a `reason`."""
 
     value: float  # 0 when independence is not rejected at the 5% level
@@ -85,8 +88,8 @@ class Correlation:
 
     def _design(self, counts: Floats) -> TableDesign:
         """These counts of f's levels by g's, as a row for each cell."""
-        schema, cells = Schema((self.f.column, self.g.column)), np.nonzero(counts)
-        return TableDesign(schema, np.array(cells, np.uint16), counts[cells] / self.design_effect)
+        schema = Schema((self.f.column, self.g.column))
+        return TableDesign.of_cells(schema, counts / self.design_effect)
 
     @property
     def information(self) -> float:
@@ -132,36 +135,51 @@ class Correlation:
         return plot_pair(self)
 
     def summary(self) -> str:
-        if self.reason:
-            return f"not estimable: {self.reason}"
-        lower, upper = self.interval
-        return (
-            f"{self.value:.3f} (95% interval {lower:.3f} to {upper:.3f}), "
-            f"{p_text(self.p_value)}, n = {self.n:,.10g}"
-        )
+        return estimate_text(self.value, self.interval, self.p_value, self.n, self.reason)
 
-    def __repr__(self) -> str:
-        event = [str(self.event)] if self.event else []
-        return "\n".join([f"Maximal correlation {self.summary()}", *event, *self.notes])
+    def _parts(self) -> Iterator[Part]:
+        yield f"Maximal correlation {self.summary()}"
+        yield from ([str(self.event)] if self.event else [])
+        yield from self.notes
 
 
+@overload
 def correlation(
-    x: Vector,
-    y: Vector,
+    x: Vector, y: Vector, *, weights: Vector | None = None,
+    groups: Vector | Literal[False] | None = None, types: Types | None = None,
+) -> Correlation: ...  # fmt: skip
+@overload
+def correlation(
+    x: Several, y: Several, given: Several | None = None, *, weights: Vector | None = None,
+    groups: Vector | Literal[False] | None = None, types: Types | None = None,
+) -> Correlation | JointCorrelation: ...  # fmt: skip
+def correlation(
+    x: Several,
+    y: Several,
+    given: Several | None = None,
     *,
     weights: Vector | None = None,
     groups: Vector | Literal[False] | None = None,
     types: Types | None = None,
-) -> Correlation:
+) -> Correlation | JointCorrelation:
     """Estimate the largest correlation between any function of x and any function of y.
 
     Args:
-        x, y: Numbers, labels, booleans, dates or durations. Rows missing in either are left out.
+        x, y: Numbers, labels, booleans, dates or durations: one column each, or a frame of several.
+            Rows with a missing value are left out.
+        given: One or more columns to take out of both. The test is then of independence given them.
         weights: One number a row. A weight of 2 is the row written twice.
         groups: Each row's independent unit. By default they are found from the data.
-        types: To read "x" or "y" as "numeric" or "categorical".
+        types: To read a column, or "x", "y" or "given", as "numeric" or "categorical".
     """
-    names = [str(getattr(v, "name", None) or default) for v, default in ((x, "x"), (y, "y"))]
+    sides = (
+        columns_of(x, "x"),
+        columns_of(y, "y"),
+        [] if given is None else columns_of(given, "given"),
+    )
+    if [len(side) for side in sides] != [1, 1, 0]:
+        return joint_correlation(sides, weights, groups, types)
+    names, (x, y) = [side[0][0] for side in sides[:2]], [side[0][1] for side in sides[:2]]
     names = names if names[0] != names[1] else ["x", "y"]
     called = dict(zip("xy", names, strict=True))
     kinds = {

@@ -43,14 +43,14 @@ def share_of_pairs(
         if evidence:  # chance gives what it would give the independent units
             counts = counts / evidence.of_groups(i, partners).repeat(widths[partners], axis=1)
         starts = offsets_of(widths[partners])
-        out[places] = _share_of_strip(counts, starts, numeric[i[0]], numeric[partners])
+        out[places] = share_of_strip(counts, starts, numeric[i[0]], numeric[partners])
 
     thread_map(fill, strips(source, left, right), parallel=len(left) > 50, progress="Ranking pairs")
     return out[:, 0], np.where(ordered[left] & ordered[right], out[:, 1], np.nan)
 
 
 @kernel
-def _share_of_strip(counts: Floats, starts: Ints, x_numeric: bool, numeric: Bools) -> Floats:
+def share_of_strip(counts: Floats, starts: Ints, x_numeric: bool, numeric: Bools) -> Floats:
     """(tables, 2) for tables side by side, whose last row and column are for missing values.
 
     Coarser bins lose information, and finer ones lose more to the correction. So each estimate is

@@ -23,7 +23,7 @@ def graph(
     Args:
         paths: A table, or its saved counts.
         plot: A .png, .svg or .pdf to draw the graph in.
-        min_strength: Leave out weaker links. By default 0.03, with at most two links a column.
+        min_strength: Leave out weaker links. By default 0.03, and at most three links a column.
     """
     check_picture(plot, output)
     if output is not None and output.suffix.lower() == ".html":

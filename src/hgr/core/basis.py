@@ -15,7 +15,7 @@ from hgr.base.arrays import Floats, Ints, offsets_of
 from hgr.base.jit import vector_kernel
 from hgr.core.design import Columns
 from hgr.core.marginals import Pairwise
-from hgr.core.schema import BINS, Column
+from hgr.core.schema import BINS, Column, min_rows
 
 FEW_VALUES = 16  # up to here a number can have an effect for each value
 MANY_LEVELS = 64  # from here on, a matrix of a label's contrasts costs more than it saves
@@ -96,6 +96,19 @@ def helmert(shares: Floats) -> Floats:
     features: Floats = np.tri(len(steps) + 1, len(steps), -1) * below[:, None]
     features[:, steps, steps] = own
     return features
+
+
+def common_labels(counts: Floats) -> int:
+    """How many labels have rows enough for a function, and leave enough to pool the rest."""
+    rare = min_rows(counts.sum())
+    return int(min((counts >= rare).sum(), (np.sort(counts).cumsum() >= rare).sum() - 1))
+
+
+def label_functions(counts: Floats, size: int) -> tuple[Floats, Ints]:
+    """The first `size` features of labels; and their places by count, the later ones pooled."""
+    places = np.argsort(np.argsort(-counts, kind="stable")).clip(max=size)
+    shares = np.bincount(places, counts, size + 1).clip(min=1e-9) / counts.sum()
+    return helmert(shares[None])[0][places], places
 
 
 def _helmert_values(shares: Floats) -> tuple[Floats, Floats]:

@@ -73,8 +73,8 @@ def _nested(within: dict[Name, dict[Name, float]]) -> Iterator[Finding]:
         direct = [p for p in parents if not any(p in within.get(q, ()) for q in parents)]
         direct = direct or [*parents]
         strays = max(parents[name] for name in direct)
-        text = f"{fine} is nested in {joined(direct)}: each of its values has one value of "
-        text += "each" if len(direct) > 1 else "that"
+        text = f"{fine} is nested in {joined(direct)}: each {fine} has one "
+        text += "of each" if len(direct) > 1 else str(direct[0])
         text += f", but for {strays:,.0f} row{'s' * (strays > 1)}." if strays else "."
         yield Finding(text, "nested", (fine, *direct))
 

@@ -1,4 +1,3 @@
-"use strict";
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 
 // In a notebook's frame, a link to a section would load the notebook.
