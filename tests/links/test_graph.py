@@ -122,9 +122,9 @@ def test_groups_weights_and_drift_make_no_links():
 
 def test_a_dense_table_keeps_its_strongest_links():
     random = np.random.default_rng(0)
-    rows = random.normal(size=(8000, 1)) + random.normal(size=(8000, 12))
+    rows = random.normal(size=(8000, 1)) + random.normal(size=(8000, 20))
     sparse, whole = hgr.graph(rows), hgr.graph(rows, min_strength=0.03)
-    assert len(sparse.edges) == 24 < len(whole.edges)
+    assert len(sparse.edges) == 60 < len(whole.edges)
     assert "min_strength" in sparse.notes[-1]
     assert not hgr.graph(rows, min_strength=0.9).edges
 
