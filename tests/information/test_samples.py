@@ -73,6 +73,20 @@ def test_a_crosstab_is_the_sample_that_it_counts(share):
     assert local(table, estimate=False).value == pytest.approx(hgr.modes(table).rho(19))
 
 
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_a_frame_of_a_samples_counts_never_passes_for_exact(share):
+    x, y = noisy_copies(3000, 2, 20, share).T.astype(str)
+    rows = pd.DataFrame({"x": x, "y": y})
+    expected = local(rows).value
+    for counted in pd.crosstab(rows.x, rows.y), rows.value_counts().unstack(fill_value=0):
+        assert local(counted).value == pytest.approx(expected)
+    shares = pd.crosstab(rows.x, rows.y, normalize=True)
+    assert local(shares).value == pytest.approx(hgr.modes(shares).rho(19))
+    if not share:
+        with pytest.raises(hgr.InputError, match=r"about 0 as a sample: pass estimate="):
+            local(counted.rename_axis(index=None, columns=None))
+
+
 @pytest.mark.parametrize("method", [local, hgr.wyner, hgr.modes])
 def test_what_is_unclear_is_refused(method):
     rows = noisy_copies(500, 2, 2, 0)

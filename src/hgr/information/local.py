@@ -166,10 +166,11 @@ def local_common_information(
 ) -> LocalInformation:
     """The ε-common information of two or more variables, in nats or with `base=2` in bits.
 
-    Rows, `Marginals` and a `crosstab` are samples, whose noise is removed. Any other table of
-    probabilities or counts is taken as exact. `estimate` overrides that, and `joint` says whether
-    the source is a table or rows. For three or more variables the solver stops at a relative gap
-    of `tolerance`, or after `time_limit` seconds.
+    Rows, `Marginals` and a `crosstab`, hgr's or pandas', are samples, whose noise is removed. Any
+    other table is taken as exact, except that a frame of counts is refused if as a sample it would
+    rule that value out. `estimate` overrides this, and `joint` says whether the source is a table
+    or rows. For three or more variables the solver stops at a relative gap of `tolerance`, or
+    after `time_limit` seconds.
     """
     nats_per_unit(base)
     if not (tolerance > 0 and time_limit > 0):
@@ -243,9 +244,14 @@ def _two_variables(between: Floats, split: int) -> Completion:
 
 
 def _of_table(source: Any, estimate: bool | None, solver: _Solver) -> LocalInformation:
-    counted = isinstance(source, Crosstab)
     if hasattr(type(source), "columns"):
+        crossed = getattr(source.columns, "name", None) is not None  # pandas' crosstab and pivot
         source = as_crosstab(source)
+        if estimate is None and (source.counts % 1).any():
+            estimate = False
+        elif estimate is None and not crossed:
+            return _of_unclear_counts(source, solver)
+    counted = isinstance(source, Crosstab)
     _check_levels(sum(getattr(source, "shape", ())))
     joint = as_joint(source)
     _check_levels(sum(joint.shape))
@@ -265,6 +271,21 @@ def _of_table(source: Any, estimate: bool | None, solver: _Solver) -> LocalInfor
     # Whole counts are so many rows. Other weights are no sample size, so `prepare` rescales them.
     groups: Groups = None if (counts % 1).any() else False
     return _of_sample(rows, True, counts[cells], None, solver, groups)
+
+
+def _of_unclear_counts(table: Crosstab, solver: _Solver) -> LocalInformation:
+    """The exact value, if it would also do for the population of which these may be a sample."""
+    exact = _of_table(table, False, solver)
+    try:
+        sample = _of_table(table, True, solver)
+    except InputError:  # too few to be a sample
+        return exact
+    if sample.interval and exact.value > sample.interval[1] + _ROUNDING:
+        raise InputError(
+            f"These counts give {exact.value:.3g} as an exact distribution, and about "
+            f"{sample.value:.3g} as a sample: pass estimate=False or estimate=True."
+        )
+    return exact
 
 
 def _of_joint(joint: Floats, solver: _Solver) -> LocalInformation:
