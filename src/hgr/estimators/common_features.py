@@ -20,6 +20,7 @@ from hgr.errors import InputError
 from hgr.estimators.base import TableEstimator
 from hgr.io.sources import names_files
 from hgr.multiview.components import Components, agreement
+from hgr.multiview.describe import describe_columns, describe_rows
 from hgr.multiview.features import Numeric
 from hgr.multiview.fit import Correction, fit_views
 from hgr.multiview.linear import ArrayTable
@@ -152,7 +153,9 @@ class CommonFeatures(MultiViewTransformer):
     """`n_components` features of each view, chosen to agree across the views.
 
     A view's feature is a sum of one function of each of its columns, numeric or categorical.
-    With each column a view, this is multiple correspondence analysis.
+    With each column a view, this is multiple correspondence analysis, or with `numeric="linear"`
+    factor analysis of mixed data (FAMD). With `numeric="linear", shrinkage=1` and views of several
+    columns, it is multiple factor analysis (MFA).
 
     Args:
         n_components: How many features each view gets.
@@ -274,6 +277,38 @@ class CommonFeatures(MultiViewTransformer):
     def effects(self) -> pl.DataFrame:
         """What each level or bin of each column adds to its view's features."""
         return self._model.to_frame()
+
+    def describe_columns(self, X: Data, sample_weight: Weights = None) -> pl.DataFrame:
+        """Coordinates, contributions and squared cosines of X's levels and numeric columns.
+
+        A level's coordinate is its rows' mean score, and a number's its correlation with the score.
+        A component's contributions sum to 1. Columns in no view are supplementary, and have none.
+        """
+        table, weights = self._weighted(X, sample_weight)
+        kinds = {
+            name: kind for name, kind in (self.types or {}).items() if str(name) in table.names
+        }
+        kinds |= dict.fromkeys(self._model.reads.names, "ignore")
+        if isinstance(sample_weight, Name):
+            kinds[sample_weight] = "ignore"
+        others = Schema(())
+        if list(read_types(table, kinds).values()).count("ignore") < len(table.names):
+            others = encode(table, None, weights, kinds).schema
+        return describe_columns(self._model, table, others, weights)
+
+    def describe_rows(self, X: Data, sample_weight: Weights = None) -> pl.DataFrame:
+        """Each row's principal coordinates, contributions and squared cosines.
+
+        Each column must be a view. Rows that were not fitted are supplementary.
+        """
+        return describe_rows(self._model, *self._weighted(X, sample_weight), self.singular_values_)
+
+    def _weighted(self, X: Data, sample_weight: Weights) -> tuple[Table, Floats]:
+        table = self._new_table(X)
+        if not table.n_rows:
+            raise InputError("The table has no rows.")
+        weights = read_weights(table, sample_weight)
+        return table, np.ones(table.n_rows) if weights is None else weights
 
     def to_state(self) -> dict[str, Any]:
         return super().to_state() | {"model": to_state(self._model)}

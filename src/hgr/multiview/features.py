@@ -174,9 +174,7 @@ def make_features(
     bases, thinned = [], []
     stacked = blocks_of(source.level_counts, source.offsets)
     for column, counts in zip(source.schema, stacked, strict=False):
-        grades = (
-            column.size <= min(_FEW_VALUES, source.n / 2) and n_columns[owner[column.name]] == 1
-        )
+        grades = are_grades(column, source.n) and n_columns[owner[column.name]] == 1
         if column.kind == "categorical" or (grades and numeric == "smooth"):
             kept = counts * (counts >= least)
             if column.kind == "categorical":
@@ -201,6 +199,11 @@ def make_features(
         )
     owners = np.array([owner[column.name] for column in (*source.schema, *linear.columns)])
     return Features(source, Whitening(bases), linear, owners), notes
+
+
+def are_grades(column: Column, n: float) -> bool:
+    """Whether a column's values are so few, and so repeated, that each may have its own effect."""
+    return column.size <= min(_FEW_VALUES, n / 2)
 
 
 def _smooth_size(source: Pairwise) -> int:

@@ -127,7 +127,11 @@ def fit_views(
     coded, slopes = np.split(fit.coefficients, [features.whitening.offsets[-1]])
     values = features.whitening.expand(coded)
     model = AdditiveModel(source.schema, np.zeros(k), values, source.level_counts)
-    return AdditiveViews(views, model, linear.columns, slopes * linear.scale[:, None], summary)
+    distances = None
+    if max(map(len, views.values())) == 1:
+        distances = np.hstack([[], *((own**2).sum(axis=1) for own in features.whitening.bases)])
+    slopes = slopes * linear.scale[:, None]
+    return AdditiveViews(views, model, linear.columns, slopes, summary, distances)
 
 
 def _agrees_far_better(new: Agreement, old: Agreement) -> bool:

@@ -20,13 +20,17 @@ from hgr.multiview.linear import LinearColumn, refuse_infinities
 
 @dataclass(frozen=True, eq=False)
 class AdditiveViews:
-    """`coded` has an output for each component; `slopes` (columns x k) follow `linear`."""
+    """`coded` has an output for each component; `slopes` (columns x k) follow `linear`.
+
+    Where each column is a view, `squared_distances` has each coded level's from the average.
+    """
 
     views: dict[str, list[str]]
     coded: AdditiveModel
     linear: tuple[LinearColumn, ...]
     slopes: Floats
     summary: Components
+    squared_distances: Floats | None = None
 
     @cached_property
     def _places(self) -> dict[str, int]:
@@ -121,8 +125,10 @@ class AdditiveViews:
     def validate(self) -> None:
         k = len(self.summary.eigenvalues)
         named = [name for own in self.views.values() for name in own]
+        levels = self.coded.schema.offsets[-1]
         sound = (
-            self.coded.values.shape == (self.coded.schema.offsets[-1], k)
+            self.coded.values.shape == (levels, k)
+            and (self.squared_distances is None or is_finite(self.squared_distances, levels))
             and is_finite(self.slopes, len(self.linear), k)
             and tuple(self.views) == self.summary.views
             and sorted(named) == sorted(self._places)
