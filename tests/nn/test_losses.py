@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -84,6 +85,45 @@ def test_batches_of_two_rows_average_to_the_population_loss(gamma, nested):
     mean = sum(map(CommonInformationLoss(gamma, nested=nested), batches)) / len(batches)
     torch.testing.assert_close(mean, exact(population))
     assert abs(sum(map(exact, batches)) / len(batches) - exact(population)) > 0.1
+
+
+def best_features(counts, k, score):
+    """The value of each row and column of a table of counts that maximises `score`."""
+    cells = np.repeat(np.argwhere(counts >= 0), counts.ravel(), axis=0).T
+    random = np.random.default_rng(0)
+    tables = [torch.tensor(random.normal(0, 0.1, (n, k)), requires_grad=True) for n in counts.shape]
+    optimiser = torch.optim.LBFGS(tables, 1, 300, None, 1e-12, 1e-16, line_search_fn="strong_wolfe")
+
+    def closure():
+        optimiser.zero_grad()
+        loss = -score(*(table[own] for table, own in zip(tables, cells, strict=True)))
+        loss.backward()
+        return loss
+
+    optimiser.step(closure)
+    return [table.detach()[own] for table, own in zip(tables, cells, strict=True)]
+
+
+def test_soft_hgr_gives_fishers_scores_for_eye_colour(public_data):
+    """The figures are those of `corresp(caith)` in R's MASS."""
+
+    def soft_hgr(f, g):
+        return h_score(f - f.mean(0), g - g.mean(0), unbiased=False)
+
+    counts = pl.read_csv(public_data / "tables" / "caithness.csv")[:, 1:].to_numpy()
+    f, g = best_features(counts, 1, soft_hgr)
+    assert (2 * soft_hgr(f, g)).sqrt() == pytest.approx(0.4463684, abs=1e-6)
+    scores = ((f - f.mean()) / f.std(correction=0))[counts.sum(axis=1).cumsum() - 1, 0]
+    published = [0.89679252, 0.98731818, -0.07530627, -1.57434710]
+    np.testing.assert_allclose(scores * scores[0].sign(), published, atol=1e-4)
+
+
+def test_neural_svd_gives_greenacres_inertias_in_order(public_data):
+    """The figures are those of `ca(smoke)` in R."""
+    counts = pl.read_csv(public_data / "tables" / "smoke.csv")[:, 1:].to_numpy()
+    f, g = best_features(counts, 3, lambda f, g: h_score(f, g, nested=True, unbiased=False))
+    inertias = f.square().mean(0) * g.square().mean(0)
+    np.testing.assert_allclose(inertias, [0.074759, 0.010017, 0.000414], atol=2e-6)
 
 
 def test_nested_loss_finds_the_powers_of_a_gaussian_correlation():

@@ -30,7 +30,8 @@ def h_score(f: Tensor, g: Tensor, *, nested: bool = False, unbiased: bool = True
     """`E[fᵀg] - E[f]ᵀE[g] - tr(E[ffᵀ] E[ggᵀ]) / 2` for two tensors of rows x k: higher is better.
 
     Its maximum over all functions is half the sum of the k largest squared singular values.
-    `nested` and `unbiased` are as in `CommonInformationLoss`.
+    `nested` and `unbiased` are as in `CommonInformationLoss`. On centred features this is the
+    Soft-HGR objective, and with `nested` that of NeuralSVD.
     """
     return _evaluate((f, g), _Terms(-1.0, False, 0.0, nested, unbiased))
 
