@@ -1,6 +1,6 @@
 """The neural losses, a training step and the estimator, beside cca-zoo and plain PyTorch.
 
-python -m benchmarks.neural [loss] [step] [estimator] [interfaces] [penalty]
+python -m benchmarks.neural [loss] [step] [estimator] [interfaces] [penalty] [penalty_time]
 """
 
 import itertools
@@ -30,6 +30,13 @@ from hgr.nn import (
 PEER_MODELS = ("DCCAEY", "DMCCA", "DGCCA", "DCCANOI", "DCCASDL", "BarlowTwins", "VICReg", "LeJEPA")
 # Far behind the fastest at 64 views, where they would take most of the run.
 SLOW_FOR_MANY_VIEWS = ("DCCAEY", "DMCCA", "LeJEPA")
+# Weights that span the same accuracies, for hgr's penalty and maxcorr's two fast indicators.
+WEIGHTS = {
+    "hgr": (0.1, 0.15, 0.2, 0.3, 0.45, 0.7),
+    "kde": (0.15, 0.25, 0.35, 0.5, 0.7, 1),
+    "sk": (0.05, 0.1, 0.15, 0.25, 0.4, 0.7),
+}
+ACCURACIES = (0.85, 0.845, 0.84, 0.83)
 
 
 def mlp(inputs: int, k: int) -> nn.Module:
@@ -166,53 +173,85 @@ def adult(attribute: str) -> list[list[torch.Tensor]]:
     return [[tensor[rows] for tensor in tensors] for rows in (train, ~train)]
 
 
-def penalised(data, measure, weight: float, seed: int, steps: int = 400) -> tuple[float, ...]:
-    """Test accuracy, the test scores' maximal correlation with the attribute, and ms a step."""
-    (X, y, protected), (X_test, y_test, protected_test) = data
-    torch.manual_seed(seed)
+def measure_of(method: str):
+    """hgr's penalty, or one of maxcorr's indicators with its defaults."""
+    import maxcorr
+
+    return DependencePenalty() if method == "hgr" else maxcorr.hgr(method, "torch").compute
+
+
+def learner(data, method: str, weight: float):
+    """A new network, its optimiser, and a function that takes one step on 512 rows."""
+    X, y, protected = data
     network = nn.Sequential(nn.Linear(X.shape[1], 64), nn.ReLU(), nn.Linear(64, 1), nn.Flatten(0))
-    optimiser = torch.optim.Adam(network.parameters(), 1e-2)
-    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
-    start = time.process_time()
-    for rows in torch.randint(len(X), (steps, 512)):
-        scores = network(X[rows])
+    optimiser, measure = (
+        torch.optim.Adam(network.parameters(), 1e-2, fused=True),
+        measure_of(method),
+    )
+
+    def once() -> None:
+        rows = torch.randint(len(X), (512,))
+        scores = network(X.index_select(0, rows))
         value = nn.functional.binary_cross_entropy_with_logits(scores, y[rows])
         optimiser.zero_grad()
         (value + weight * measure(scores, protected[rows]) if weight else value).backward()
         optimiser.step()
+
+    return network, optimiser, once
+
+
+def penalised(data, method: str, weight: float, seed: int, steps: int = 400) -> tuple[float, float]:
+    """Test accuracy, and the test scores' maximal correlation with the attribute."""
+    training, (X, y, protected) = data
+    torch.manual_seed(seed)
+    network, optimiser, once = learner(training, method, weight)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
+    for _ in range(steps):
+        once()
         schedule.step()
-    taken = (time.process_time() - start) / steps * 1000
-    scores = network(X_test).detach()
-    left = hgr.correlation(scores.numpy(), protected_test.numpy()).value
-    return float(((scores > 0) == y_test).float().mean()), left, taken
+    scores = network(X).detach()
+    left = hgr.correlation(scores.numpy(), protected.numpy()).value
+    return float(((scores > 0) == y).float().mean()), left
 
 
-def penalty(
-    attributes=("age", "sex"),
-    methods=("hgr", "sk", "kde", "dk", "nn"),
-    weights=(0, 0.15, 0.25, 0.35, 0.5, 1, 2),
-    seeds=range(5),
-) -> None:
-    """Accuracy against the dependence left on adult, beside each of maxcorr's indicators."""
-    import maxcorr
-
-    for attribute in attributes:
+def penalty(attributes=("age", "sex"), methods=tuple(WEIGHTS), seeds=range(5)) -> None:
+    """The dependence left on adult at equal accuracy, read off each method's curve over weights."""
+    for attribute, method in itertools.product(attributes, methods):
         data = adult(attribute)
-        for method, weight in itertools.product(methods, weights):
-            runs = []
-            for seed in seeds:
-                ours = method == "hgr"
-                measure = DependencePenalty() if ours else maxcorr.hgr(method, "torch").compute
-                runs.append(penalised(data, measure, weight, seed))
-            accuracy, left, taken = np.mean(runs, axis=0)
-            print(
-                f"{attribute}, {method} x {weight}: {accuracy:.2%}, {left:.3f}, {taken:.1f} ms",
-                flush=True,
-            )
+        runs = [[penalised(data, method, w, seed) for seed in seeds] for w in (0, *WEIGHTS[method])]
+        curve = np.mean(runs, axis=1)
+        print(attribute, method, "; ".join(f"{a:.2%}, {left:.3f}" for a, left in curve))
+        at = np.interp(ACCURACIES, *curve[curve[:, 0].argsort()].T, left=np.nan)
+        print(
+            ", ".join(f"{x:.3f} at {a:.1%}" for a, x in zip(ACCURACIES, at, strict=True)),
+            flush=True,
+        )
+
+
+def penalty_time() -> None:
+    """Value and gradient alone, and a whole step, for age. `rdc` has no gradient."""
+    torch.set_num_threads(1)
+    data = adult("age")[0]
+    print(f"A step with no penalty: {1000 * seconds(learner(data, 'hgr', 0)[2], 0.5):.3g} ms")
+
+    def times(method: str) -> tuple[float, float]:
+        torch.manual_seed(0)
+        network, _, once = learner(data, method, 0.25)
+        once()  # imports, and loading the kernels
+        measure, batches = measure_of(method), torch.randint(len(data[0]), (10, 512))
+        inputs = [(network(data[0][r]).detach().requires_grad_(), data[2][r]) for r in batches]
+        # Ten different batches, since two of the indicators start from their last solution.
+        alone = seconds(lambda: [measure(*pair).backward() for pair in inputs], 0.5)
+        return alone / 10, seconds(lambda: [once() for _ in batches], 0.5) / 10
+
+    ours = times("hgr")
+    for method in "sk", "kde", "nn", "dk":
+        for job, a, b in zip(("Penalty alone", "Whole step"), ours, times(method), strict=True):
+            show(job, a, f"maxcorr {method}", b)
 
 
 def main() -> None:
-    run_jobs(loss, step, estimator, interfaces, penalty)
+    run_jobs(loss, step, estimator, interfaces, penalty, penalty_time)
 
 
 if __name__ == "__main__":

@@ -45,6 +45,8 @@ def test_gradients_are_true_and_always_finite():
     for given in None, z, z > 0:
         x = x.detach().requires_grad_()
         assert torch.autograd.gradcheck(penalty, (x, x.detach() + y, given), fast_mode=True)
+    pair = torch.stack([x, z], 1).detach(), torch.stack([x + y, y * z], 1).detach()
+    assert torch.autograd.gradcheck(penalty, [p.requires_grad_() for p in pair], fast_mode=True)
     for output in x * 0 + 0.1, (x - 1).relu(), x.sign(), x[:1], x[:2], x.bfloat16():
         for protected in y, y > 0, y > 9, torch.arange(40):
             value = penalty(output, protected[: len(output)])
