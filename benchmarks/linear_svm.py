@@ -1,7 +1,7 @@
 """A one-against-the-rest linear SVM for the MNIST table.
 
 It minimises `LinearSVC`'s squared hinge loss. liblinear takes minutes on 60,000 x 1,536 correlated
-features, and the table needs over a hundred fits; L-BFGS on whitened features takes seconds.
+features, and the table needs dozens of fits; L-BFGS on whitened features takes seconds.
 """
 
 import warnings
@@ -14,7 +14,7 @@ from scipy.optimize import minimize
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from hgr.errors import ConvergenceWarning
+from hgr import ConvergenceWarning
 
 _WHITENING_ROWS = 10_000
 _ROWS_AT_ONCE = 256

@@ -23,15 +23,7 @@ def test_the_svm_is_liblinears():
     np.testing.assert_allclose(svm.weights.T, peer.coef_, atol=0.01)
 
 
-def test_without_distortion_the_sampled_patches_are_the_cut_ones(monkeypatch):
-    for name in "ROTATION", "SHEAR", "STRETCH", "SHIFT", "THICKNESS", "NOISE":
-        monkeypatch.setattr(mnist, name, 0)
-    images = torch.rand(3, 28, 28, generator=torch.Generator().manual_seed(0))
-    sampled = mnist.distorted_patches(images, mnist.pixel_places())
-    torch.testing.assert_close(sampled, mnist.patches(images))
-
-
-def test_the_command_prints_the_table_and_resumes(tmp_path, capsys, monkeypatch):
+def test_the_command_prints_the_table_and_resumes(tmp_path, capsys):
     small, labels = load_digits(return_X_y=True)
     images = np.pad(
         np.kron(small.reshape(-1, 8, 8) * 15, np.ones((3, 3))), [(0, 0), (2, 2), (2, 2)]
@@ -42,15 +34,15 @@ def test_the_command_prints_the_table_and_resumes(tmp_path, capsys, monkeypatch)
         (tmp_path / f"{part}-labels-idx1-ubyte").write_bytes(
             bytes(8) + bytes(labels[rows].tolist())
         )
-    monkeypatch.setattr(mnist, "SIZES", (4,))
-    results = tmp_path / "results.json"
-    mnist.main(tmp_path, quick=True, results=results, steps=2)
+    results, methods = tmp_path / "results.json", ("eq. 45", mnist.NEAR + mnist.PLAIN, mnist.PCA)
+    options = {"methods": methods, "sizes": (4,), "quick": True, "results": results, "steps": 20}
+    mnist.main(tmp_path, hidden=(16,), **options)
     first = capsys.readouterr()
     (cells,) = json.loads(results.read_text()).values()
-    assert len(cells) == 7
+    assert len(cells) == 3
     assert max(cell["error"] for cell in cells.values()) < 50
     assert f"| eq. 45 | {cells['eq. 45, k = 4']['error']:.2f} (3.46) |" in first.out
-    mnist.main(tmp_path, quick=True, results=results, steps=2)
+    mnist.main(tmp_path, hidden=(16,), **options)
     assert capsys.readouterr() == (first.out, "")
 
 

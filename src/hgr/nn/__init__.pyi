@@ -1,3 +1,4 @@
+from .distortion import ImageDistortion as ImageDistortion
 from .estimator import NeuralCommonFeatures as NeuralCommonFeatures
 from .losses import CommonInformationLoss as CommonInformationLoss
 from .losses import h_score as h_score

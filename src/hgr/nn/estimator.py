@@ -14,18 +14,27 @@ from hgr.base.progress import show_progress
 from hgr.base.state import check, from_state, to_state
 from hgr.base.threads import thread_count
 from hgr.core.design import TableDesign
-from hgr.core.encoding import Types, Weights, read_weights
+from hgr.core.encoding import Types, Weights, encode, read_weights
 from hgr.core.frames import Table
 from hgr.core.schema import MIN_ROWS, Schema
 from hgr.errors import InputError
 from hgr.estimators.common_features import MultiViewTransformer
 from hgr.multiview.components import Components
 from hgr.multiview.views import Views, pair_penalties
-from hgr.nn.fit import Networks, Settings, fit_networks, make_networks
+from hgr.nn.fit import (
+    Augmentation,
+    Loss,
+    Networks,
+    Settings,
+    fit_networks,
+    joint_augment,
+    make_networks,
+)
 from hgr.nn.losses import CommonInformationLoss
 from hgr.nn.model import Inputs, NeuralViews, pick_device
 from hgr.nn.networks import SeparateNetworks
-from hgr.prepare.inputs import Data, Groups, prepare
+from hgr.nn.patches import Patches
+from hgr.prepare.inputs import Data, Groups, as_counts, is_given, prepare
 
 # Networks this small gain little from threads, and on a busy machine each of their short
 # operations would wait for the slowest one.
@@ -45,10 +54,17 @@ class NeuralCommonFeatures(MultiViewTransformer):
             (one for a number, one for each label of a column of labels) and gives rows x
             `n_components`. Copies are trained.
         hidden: The sizes of the default networks' hidden layers.
-        scale: Replace numbers by their normal scores. `False` passes them on as they are.
+        shared_weights: The default networks have the same hidden weights, and their own biases and
+            last layers. It suits views of one kind, such as patches.
+        augment: A random change made to each batch in training, such as an `ImageDistortion`. It
+            maps the networks' scaled inputs, rows x all views' side by side, to that shape again.
+            A mapping gives some views a function each. The features learn to ignore the change.
+        loss: Your own, in place of `gamma`'s: from views x rows x `n_components` to one number.
+        scale: Replace numbers by their normal scores, or give the pixels of `patch_views` one mean
+            and standard deviation. `False` passes them on as they are.
         noise: The standard deviation of Gaussian noise added to the numbers in training, after
-            scaling. By default `2 sqrt(the view's inputs / rows)`, at most 0.5; and none without
-            `scale`.
+            scaling. By default `2 sqrt(the view's inputs / rows)`, at most 0.5; and none with
+            `augment` or without `scale`.
         learning_rate, weight_decay, batch_size, max_steps: For AdamW. The step size falls to zero
             at `max_steps`.
         validation_fraction: This share of the rows decides when to stop, and as many again test the
@@ -56,8 +72,9 @@ class NeuralCommonFeatures(MultiViewTransformer):
         patience: How many checks, 25 steps apart, may gain nothing before the step size is cut;
             three times as many for the first cut. The third stall ends the training.
         device: A torch device. By default a GPU if there is one.
-        random_state: Seeds the split, the batches, the default networks' weights, and dropout in
-            your own.
+        bfloat16: Train in bfloat16, which is faster for large networks where the device has it.
+        random_state: Seeds the split, the batches, the default networks' weights, and torch's
+            draws in `augment` and in your own networks.
         verbose: Show a progress bar on a terminal.
 
     Attributes:
@@ -80,6 +97,9 @@ class NeuralCommonFeatures(MultiViewTransformer):
         *,
         networks: Networks = None,
         hidden: Sequence[int] = (64, 64),
+        shared_weights: bool = False,
+        augment: Augmentation = None,
+        loss: Loss | None = None,
         scale: bool = True,
         noise: float | None = None,
         learning_rate: float = 0.005,
@@ -90,6 +110,7 @@ class NeuralCommonFeatures(MultiViewTransformer):
         patience: int = 8,
         types: Types | None = None,
         device: Any = None,
+        bfloat16: bool = False,
         random_state: Any = 0,
         verbose: bool = True,
     ) -> None:
@@ -98,6 +119,9 @@ class NeuralCommonFeatures(MultiViewTransformer):
         self.gamma = gamma
         self.networks = networks
         self.hidden = hidden
+        self.shared_weights = shared_weights
+        self.augment = augment
+        self.loss = loss
         self.scale = scale
         self.noise = noise
         self.learning_rate = learning_rate
@@ -108,6 +132,7 @@ class NeuralCommonFeatures(MultiViewTransformer):
         self.patience = patience
         self.types = types
         self.device = device
+        self.bfloat16 = bfloat16
         self.random_state = random_state
         self.verbose = verbose
 
@@ -120,24 +145,35 @@ class NeuralCommonFeatures(MultiViewTransformer):
         if not isinstance(table := self._start_fit(X, sample_weight, groups), Table):
             raise InputError("Networks train on rows, not on counts: use CommonFeatures.")
         gamma = None if self.gamma is None else pair_penalties(self.gamma, len(self.views_))
+        if self.loss is not None and not (callable(self.loss) and gamma is None):
+            raise InputError("loss must be a function, and takes the place of gamma.")
+        pixels = isinstance(self.views, Patches)
         weights = read_weights(table, sample_weight)
         names = [name for own in self.views_.values() for name in own]
-        # A network would learn a rare label's few rows by heart.
-        problem = prepare(
-            table,
-            weights=weights,
-            groups=groups,
-            types=self.types,
-            columns=names,
-            min_count=MIN_ROWS,
-        )
-        design = cast(TableDesign, problem.source)
-        inputs = Inputs(self.views_, design.schema, design.level_counts, self.scale)
-        table = table if weights is None else table.take(np.flatnonzero(weights))
+        types = dict.fromkeys(names, "numeric") if pixels else self.types
+        rows = table if weights is None else table.take(np.flatnonzero(weights))
+        notes: tuple[str, ...] = ()
+        if pixels and len(names) == len(table.names) and not is_given(groups):
+            # Pixels hold no codes or units, and the search for those takes a minute on MNIST.
+            counts = None if weights is None else as_counts(weights[weights > 0])
+            design = encode(rows, None, counts, types)
+        else:
+            # A network would learn a rare label's few rows by heart.
+            problem = prepare(
+                table,
+                weights=weights,
+                groups=groups,
+                types=types,
+                columns=names,
+                min_count=MIN_ROWS,
+            )
+            design, notes = cast(TableDesign, problem.source), problem.notes
+        inputs = Inputs(self.views_, design.schema, design.level_counts, self.scale, pixels)
+        augment = joint_augment(inputs, self.augment)
         seed = int(check_random_state(self.random_state).randint(2**31))
         networks = make_networks(inputs, self.networks, settings, seed).to(device)
-        cells, present = inputs.read(table, list(self.views_))
-        loss = CommonInformationLoss(gamma).to(device)
+        cells, present = inputs.read(rows, list(self.views_))
+        loss = CommonInformationLoss(gamma).to(device) if self.loss is None else self.loss
         with ExitStack() as stack:
             stack.enter_context(show_progress(self.verbose))
             stack.enter_context(torch.enable_grad())
@@ -148,13 +184,13 @@ class NeuralCommonFeatures(MultiViewTransformer):
             if threads < torch.get_num_threads():
                 stack.callback(torch.set_num_threads, torch.get_num_threads())
                 torch.set_num_threads(threads)
-            if self.networks is not None:  # they may draw on torch's global generator
+            if not default or augment or self.loss:  # they may draw on torch's global generator
                 stack.enter_context(torch.random.fork_rng())
                 torch.manual_seed(seed)
             self._model, self.summary_, record = fit_networks(
-                inputs, networks, cells, present, design, loss, settings, seed
+                inputs, networks, cells, present, design, loss, augment, settings, seed
             )
-        self.summary_ = replace(self.summary_, notes=(*problem.notes, *self.summary_.notes))
+        self.summary_ = replace(self.summary_, notes=(*notes, *self.summary_.notes))
         self._settings = settings
         self.n_iter_, self.validation_losses_ = record.steps, np.array(record.validation_losses)
         return self
@@ -191,7 +227,7 @@ class NeuralCommonFeatures(MultiViewTransformer):
         state, model = super().to_state(), self._trained()
         weights = model.networks.network.state_dict()
         seed = self.random_state if isinstance(self.random_state, int) else None
-        portable = {"networks": None, "device": None, "random_state": seed}
+        portable = dict.fromkeys(["networks", "augment", "loss", "device"]) | {"random_state": seed}
         state["parameters"] |= vars(self._settings) | portable
         return state | {
             "summary": to_state(self.summary_),

@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from numbers import Integral, Real
@@ -21,8 +21,9 @@ from hgr.core.folds import Fold, draw_folds
 from hgr.errors import ConvergenceWarning, InputError
 from hgr.multiview.components import Agreement, Components, ViewMoments, agreement, check_components
 from hgr.multiview.penalised import over_partners
+from hgr.nn.distortion import ImageDistortion
 from hgr.nn.losses import CommonInformationLoss
-from hgr.nn.model import Inputs, NeuralViews, ViewNetworks
+from hgr.nn.model import Augment, Inputs, NeuralViews, ViewNetworks
 from hgr.nn.networks import BatchedMLP, SeparateNetworks
 from hgr.nn.training import Training, train
 
@@ -36,6 +37,8 @@ _MAX_SUMMARY_VALUES = 20_000_000
 _NEGLIGIBLE = 1e-3
 
 Networks = Mapping[Any, torch.nn.Module] | Sequence[torch.nn.Module] | None
+Augmentation = Augment | Mapping[Any, Augment] | None
+Loss = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ class Settings:
     max_steps: int
     validation_fraction: float
     patience: int
+    shared_weights: bool
+    bfloat16: bool
 
     def __post_init__(self) -> None:
         def refuse_unless(sound: bool, name: str, wanted: str) -> None:
@@ -78,7 +83,7 @@ class Settings:
 
 def make_networks(inputs: Inputs, own: Networks, settings: Settings, seed: int = 0) -> ViewNetworks:
     """Copies of the user's modules, or else the default networks."""
-    widths, k = inputs.widths, settings.n_components
+    widths, k, shared = inputs.widths, settings.n_components, settings.shared_weights
     if own is None:
         sizes = [*settings.hidden, k]
         inner = sum(a * b for a, b in pairwise(sizes))
@@ -88,8 +93,12 @@ def make_networks(inputs: Inputs, own: Networks, settings: Settings, seed: int =
                 "use smaller hidden layers, or fewer columns or views."
             )
         generator = torch.Generator().manual_seed(seed)
-        network = BatchedMLP(list(widths.values()), k, settings.hidden, generator=generator)
+        network = BatchedMLP(
+            list(widths.values()), k, settings.hidden, shared=shared, generator=generator
+        )
         return ViewNetworks(inputs, network)
+    if shared:
+        raise InputError("To share the weights of your own networks, give views the same layers.")
     modules: list[Any] = []
     if isinstance(own, Mapping):
         named = {str(view): module for view, module in own.items()}
@@ -99,6 +108,25 @@ def make_networks(inputs: Inputs, own: Networks, settings: Settings, seed: int =
     if len(modules) != len(widths) or not all(isinstance(m, torch.nn.Module) for m in modules):
         raise InputError(f"networks must hold one torch module for each view: {listed(widths)}.")
     return ViewNetworks(inputs, SeparateNetworks(copy.deepcopy(modules), widths, k))
+
+
+def joint_augment(inputs: Inputs, augment: Augmentation) -> Augment | None:
+    """One function of all the views' inputs."""
+    if isinstance(augment, ImageDistortion) and inputs.by_rank:
+        raise InputError("ImageDistortion needs the very `views` that `patch_views` returned.")
+    if augment is None or callable(augment):
+        return augment
+    named = {str(v): own for v, own in augment.items()} if isinstance(augment, Mapping) else {}
+    if not (named and set(named) <= set(inputs.views) and all(map(callable, named.values()))):
+        raise InputError(
+            f"augment must be a function, or map some of the views {listed(inputs.views)} to one."
+        )
+
+    def each(values: Tensor) -> Tensor:
+        blocks = zip(inputs.views, values.split(list(inputs.widths.values()), 1), strict=True)
+        return torch.cat([named[v](x) if v in named else x for v, x in blocks], 1)
+
+    return each
 
 
 def split_rows(
@@ -147,7 +175,8 @@ def fit_networks(
     cells: Array,
     present: Bools,
     design: TableDesign,
-    loss: CommonInformationLoss,
+    loss: Loss,
+    augment: Augment | None,
     settings: Settings,
     seed: int,
 ) -> tuple[NeuralViews, Components, Training]:
@@ -160,13 +189,15 @@ def fit_networks(
     if present.any(axis=0).sum() < 2:
         raise InputError(" ".join(["Fewer than two views vary.", *notes[:1]]))
     complete = present.all()
-    noise = _noise_by_column(inputs, settings.noise, len(training))
+    noise = _noise_by_column(
+        inputs, settings.noise if augment is None else settings.noise or 0, len(training)
+    )
 
     def loss_on(rows: Ints, noisy: bool = False) -> Tensor:
         batch = cells[rows]
         if noisy:
             batch += noise * random.standard_normal(batch.shape, np.float32)
-        features = networks(batch)
+        features = networks(batch, augment, settings.bfloat16)
         if not complete:
             # Centred where present, or a constant output would pick up the views' shared gaps.
             has = networks.tensor(present[rows].T[:, :, None]).to(features.dtype)
@@ -183,7 +214,9 @@ def fit_networks(
     def validation_loss() -> float:
         # The loss is unbiased, so parts of any size may be averaged.
         parts = np.array_split(validation, len(validation) // networks.rows_at_once + 1)
-        with torch.no_grad():
+        with torch.no_grad(), torch.random.fork_rng(enabled=augment is not None):
+            if augment is not None:  # the same draws at each check, so that they compare
+                torch.manual_seed(seed)
             return torch.stack([loss_on(rows) for rows in parts]).mean().item()
 
     with torch.no_grad():
@@ -198,7 +231,8 @@ def fit_networks(
         patience=settings.patience,
     )
     sample = training[: max(_MAX_SUMMARY_VALUES // (len(inputs.views) * settings.n_components), 2)]
-    model, moments = _in_order(inputs, networks, cells[sample], present[sample], loss.gamma)
+    gamma = loss.gamma if isinstance(loss, CommonInformationLoss) else None
+    model, moments = _in_order(inputs, networks, cells[sample], present[sample], gamma)
     if len(validation):
         # A component learnt by heart can look the strongest on the training rows: it goes last.
         p_values = agreement(model.scores(cells[validation], present[validation])).p_values

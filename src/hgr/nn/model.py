@@ -1,6 +1,7 @@
 """The fitted model: from a table to what the networks read, and on to ordered features."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -21,6 +22,8 @@ from hgr.errors import InputError
 # Rows x views in one pass, which keeps a hidden layer in the cache.
 _VIEW_ROWS = 8192
 
+Augment = Callable[[Tensor], Tensor]
+
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
@@ -28,13 +31,29 @@ class Inputs:
 
     NaN stands for what counts as average: gaps, rare and unseen labels, constant columns.
     `schema` has the views' columns in order, and `counts` the weight of each of their levels.
-    Without `scale`, numbers stay as they are.
+    Without `scale`, numbers stay as they are. `pixels` all get one mean and standard deviation.
     """
 
     views: dict[str, list[str]]
     schema: Schema
     counts: Floats
     scale: bool
+    pixels: bool = False
+
+    @property
+    def by_rank(self) -> bool:
+        """Whether numbers become normal scores."""
+        return self.scale and not self.pixels
+
+    @cached_property
+    def _mean_and_spread(self) -> tuple[float, float]:
+        if not (self.scale and self.pixels):
+            return 0, 1
+        numeric = [j for j, column in enumerate(self.schema) if column.kind == "numeric"]
+        values = np.concatenate([self.schema[j].centres for j in numeric])
+        counts = np.concatenate([self._column_counts[j][:-1] for j in numeric])
+        mean = np.average(values, weights=counts)
+        return mean, np.average((values - mean) ** 2, weights=counts) ** 0.5 or 1
 
     @cached_property
     def _starts(self) -> Array:
@@ -89,7 +108,7 @@ class Inputs:
             for column, counts, own in zip(
                 self.schema, self._column_counts, self._values, strict=True
             )
-            if np.isnan(own).all() and (self.scale or column.kind == "categorical")
+            if np.isnan(own).all() and (self.by_rank or column.kind == "categorical")
         ]
 
     def read(self, table: Table, views: list[str]) -> tuple[Array, Bools]:
@@ -111,11 +130,13 @@ class Inputs:
     def _numbers(self, table: Table, j: int) -> Floats:
         column = self.schema[j]
         numbers = read_numbers(column, table.column(column.name))
-        if self.scale:
+        if self.by_rank:
             return np.interp(numbers, column.centres, self._values[j][:-1])
         if (np.abs(numbers) > np.finfo(np.float32).max).any():
-            raise InputError(f"Column {column.name!r} has infinite values: use scale=True.")
-        return numbers
+            remedy = "" if self.pixels else ": use scale=True"
+            raise InputError(f"Column {column.name!r} has infinite values{remedy}.")
+        mean, spread = self._mean_and_spread
+        return (numbers - mean) / spread
 
     def validate(self) -> None:
         named = tuple(name for own in self.views.values() for name in own)
@@ -176,9 +197,16 @@ class ViewNetworks(torch.nn.Module):
         """The array on the networks' device."""
         return torch.from_numpy(values).to(self.indicators.source.device)
 
-    def forward(self, cells: Array) -> Tensor:
-        features: Tensor = self.network(self.indicators(self.tensor(cells)))
-        return features
+    def forward(self, cells: Array, augment: Augment | None = None, half: bool = False) -> Tensor:
+        inputs = self.indicators(self.tensor(cells))
+        if augment is not None:
+            changed = augment(inputs)
+            if not isinstance(changed, Tensor) or changed.shape != inputs.shape:
+                raise InputError("augment must return a tensor of the shape that it is given.")
+            inputs = changed.to(inputs.dtype)
+        with torch.autocast(inputs.device.type, torch.bfloat16) if half else nullcontext():
+            features: Tensor = self.network(inputs)
+        return features.float()
 
     def in_parts(self, cells: Array) -> Iterator[tuple[slice, Tensor]]:
         """The features of some rows at a time, without gradients."""
