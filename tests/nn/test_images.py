@@ -110,5 +110,7 @@ def test_bad_options_are_refused():
     ]:
         with pytest.raises(InputError, match=message):
             NeuralCommonFeatures(**{"views": views} | BRIEF | options).fit(X)
+    with pytest.raises(InputError, match="Fewer than two views vary"):
+        NeuralCommonFeatures(views=views).fit(X * np.nan)
     with pytest.raises(InputError, match="shift must be"):
         ImageDistortion(views, shift=-1)

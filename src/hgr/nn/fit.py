@@ -189,9 +189,8 @@ def fit_networks(
     if present.any(axis=0).sum() < 2:
         raise InputError(" ".join(["Fewer than two views vary.", *notes[:1]]))
     complete = present.all()
-    noise = _noise_by_column(
-        inputs, settings.noise if augment is None else settings.noise or 0, len(training)
-    )
+    chosen = 0 if augment is not None and settings.noise is None else settings.noise
+    noise = _noise_by_column(inputs, chosen, len(training))
 
     def loss_on(rows: Ints, noisy: bool = False) -> Tensor:
         batch = cells[rows]

@@ -47,9 +47,9 @@ class Inputs:
 
     @cached_property
     def _mean_and_spread(self) -> tuple[float, float]:
-        if not (self.scale and self.pixels):
+        numeric = [j for j, column in enumerate(self.schema) if len(column.centres)]
+        if not (self.scale and self.pixels and any(self._column_counts[j][0] for j in numeric)):
             return 0, 1
-        numeric = [j for j, column in enumerate(self.schema) if column.kind == "numeric"]
         values = np.concatenate([self.schema[j].centres for j in numeric])
         counts = np.concatenate([self._column_counts[j][:-1] for j in numeric])
         mean = np.average(values, weights=counts)

@@ -23,6 +23,9 @@ class Patches(dict[str, slice]):
             for i, (y, x) in enumerate(self.corners)
         )
 
+    def __repr__(self) -> str:
+        return f"<{len(self)} patches of {self.size} x {self.size}>"
+
     def nearness(self) -> Floats:
         """A weight for each pair of patches, to scale `gamma` by: a Gaussian of half a patch.
 
