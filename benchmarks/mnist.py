@@ -133,7 +133,7 @@ def main(
     folder: Path,
     *,
     methods: tuple[str, ...] = METHODS,
-    sizes: tuple[int, ...] = (4, 8, 24),
+    sizes: tuple[int, ...] = (4, 24),
     quick: bool = False,
     validate: bool = False,
     results: Path = Path("mnist-results.json"),
