@@ -57,7 +57,8 @@ def test_names_stay_text(tmp_path):
     frame.write_csv("odd.csv")
     main(["common", "odd.csv", "--keep", "=1+1", "-o", "out.csv"])
     assert (tmp_path / "out.csv").read_text().startswith("'=1+1,")
-    assert "<script>" not in (tmp_path / "out.html").read_text()
+    page = (tmp_path / "out.html").read_text()
+    assert "&lt;script&gt;" in page and "<script>" not in page.partition("</main>")[0]
 
 
 @pytest.mark.parametrize(
