@@ -30,7 +30,7 @@ PENALTIES = (1e-1, 3e-2, 1e-2, 2e-3, 3e-4)
 NEAR, PEER, PCA = "eq. 44, γ = 10 x nearness", "cca-zoo's DCCAEY loss", "PCA of each patch"
 PLAIN = ", no distortion"
 GAMMAS = {"eq. 45": None, **{f"eq. 44, γ = {gamma}": gamma for gamma in (10, 500, 1000)}}
-METHODS = (NEAR, "eq. 45", "eq. 44, γ = 10", PEER, "eq. 44, γ = 10" + PLAIN, PCA)
+METHODS = (NEAR, "eq. 45", PEER, "eq. 44, γ = 10" + PLAIN)
 PAPER_SIZES = (4, 8, 12, 16, 20, 24)
 PAPER = {
     "eq. 45": (3.46, 1.73, 1.43, 1.17, 1.15, 1.11),
@@ -148,7 +148,8 @@ def main(
     folder
         Holds the four idx files of MNIST, or of a set in its format.
     methods
-        Rows of the table. Those that train may end in ", no distortion".
+        Rows of the table. There are also "PCA of each patch", and eq. 44 with γ = 10, 500 or 1000.
+        Those that train may end in ", no distortion".
     sizes
         The values of k.
     quick
