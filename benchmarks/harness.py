@@ -47,10 +47,11 @@ def show(job: str, ours: float, peer: str, theirs: float) -> None:
     print(f"| {job} | {ours:.3g} s | {peer} | {theirs:.3g} s | {theirs / ours:.1f}x |", flush=True)
 
 
-def run_jobs(*jobs: Callable[[], object]) -> None:
-    """Run the jobs that the command line names, or all of them."""
+def run_jobs(*jobs: Callable[..., object]) -> None:
+    """Run the jobs that the command line names, or all of them. `wide:500` passes the number."""
     named = {job.__name__: job for job in jobs}
-    if unknown := set(sys.argv[1:]) - set(named):
+    wanted = [word.split(":") for word in sys.argv[1:] or named]
+    if unknown := {name for name, *_ in wanted} - set(named):
         sys.exit(f"No job {min(unknown)!r}; there are: {', '.join(named)}.")
-    for name in sys.argv[1:] or named:
-        named[name]()
+    for name, *numbers in wanted:
+        named[name](*map(int, numbers))

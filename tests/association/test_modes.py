@@ -134,3 +134,13 @@ def test_supplementary_rows_go_by_label():
 def test_bad_tables_name_their_cause(table, k, cause):
     with pytest.raises(hgr.InputError, match=cause):
         hgr.modes(table, k)
+
+
+def test_the_margins_of_a_pandas_crosstab_are_no_levels():
+    penguins = hgr.example()
+    x, y = (penguins[name].to_numpy() for name in ("species", "island"))
+    with_margins = hgr.modes(pd.crosstab(x, y, margins=True))
+    assert with_margins.table.n == 344
+    assert with_margins.singular_values == pytest.approx(
+        hgr.modes(hgr.crosstab(x, y)).singular_values
+    )

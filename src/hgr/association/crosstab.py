@@ -10,6 +10,7 @@ import polars as pl
 
 from hgr.base.arrays import Array, frozen
 from hgr.base.display import Listing, Part, Tabular
+from hgr.base.text import is_margin
 from hgr.base.threads import thread_map
 from hgr.core.design import count_pairs
 from hgr.core.encoding import read_weights
@@ -144,6 +145,10 @@ def as_crosstab(table: Any) -> Crosstab:
             rows = [first.names[i] if i >= 0 else "" for i in first.index]
             names.pop(0)
         table, columns = np.array([_numbers(frame.column(n), n) for n in names]).T, names
+        if names and is_margin(names[-1], table.T):  # as from pandas' `margins=True`
+            table, columns = table[:, :-1], names[:-1]
+        if rows and is_margin(rows[-1], table):
+            table, rows = table[:-1], rows[:-1]
     counts = _checked(table)
     rows, columns = rows or range(counts.shape[0]), columns or range(counts.shape[1])
     return Crosstab(counts, tuple(rows), tuple(columns))

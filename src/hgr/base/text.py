@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import polars as pl
 
+    from hgr.base.arrays import Array
+
+_MARGIN = re.compile(r"(grand |row |column )?totals?:?|sum|all", re.IGNORECASE)
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -95,3 +98,9 @@ def listed(names: Iterable[object], most: int = 8) -> str:
     """The first few names in quotes."""
     shown = list(islice(names, most + 1))
     return ", ".join(map(repr, shown[:most])) + " and more" * (len(shown) > most)
+
+
+def is_margin(label: object, rows: "Array") -> bool:
+    """Whether a table's last row, with this label, is called a total and sums the others."""
+    named = _MARGIN.fullmatch(str(label))
+    return bool(named and (abs(rows[:-1].sum(axis=0) - rows[-1]) <= 0.01 * rows[-1]).all())

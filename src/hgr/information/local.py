@@ -3,6 +3,7 @@
 import math
 import time
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import combinations
@@ -13,6 +14,7 @@ import polars as pl
 
 from hgr.association.crosstab import Crosstab, as_crosstab, dense, holds_rows
 from hgr.base.arrays import Floats, blocks_of, offsets_of
+from hgr.base.display import Part, Tabular
 from hgr.base.linalg import fixed_signs
 from hgr.base.text import unit_name
 from hgr.core.basis import basis
@@ -36,7 +38,7 @@ _ROUNDING = 1e-14
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LocalInformation:
+class LocalInformation(Tabular):
     """The optimum of eq. 42, which lies between the dual bound `lower` and `value`.
 
     `modes` splits the value by mode; for two variables these are the singular values of B.
@@ -130,7 +132,7 @@ class LocalInformation:
 
         return plot_local_modes(self)
 
-    def __repr__(self) -> str:
+    def _parts(self) -> Iterator[Part]:
         if self.interval is None:
             value, doubt = f"{self.value:.6f}", f"dual bound {self.lower:.6f}"
         else:
@@ -150,7 +152,7 @@ class LocalInformation:
                 f"This sees pairs only, and the joint is {self.pairwise_distance:.3g} in total "
                 f"variation from what they imply."
             )
-        return "\n".join([*lines, *self.notes])
+        yield from [*lines, *self.notes]
 
 
 def local_common_information(

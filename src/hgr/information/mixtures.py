@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from hgr.base.arrays import Floats, Ints
+from hgr.base.display import Part, Tabular
 from hgr.information.distributions import check_entries, entropy, entropy_terms, outer_rows, unfold
 
 _ROUNDING = 1e-13
@@ -17,7 +18,7 @@ _SCHEDULES = (20, 80, 320, 1280, 5120, 20_480)  # rounds of annealing
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Mixture:
+class Mixture(Tabular):
     """P(W) as `weights`, and P(X_i | W) as `conditionals`: an array of W x levels a variable."""
 
     weights: Floats
@@ -73,8 +74,8 @@ class Mixture:
         columns = {"w": w, "weight": self.weights[w], "variable": variable, "level": level}
         return pl.DataFrame(columns | {"probability": probability})
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__} of {len(self.weights)} products of shape {self.shape}"
+    def _parts(self) -> Iterator[Part]:
+        yield f"{type(self).__name__} of {len(self.weights)} products of shape {self.shape}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

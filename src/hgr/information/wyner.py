@@ -3,7 +3,7 @@
 import math
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from scipy.sparse.csgraph import connected_components
 
 from hgr.association.crosstab import holds_rows
 from hgr.base.arrays import Floats, Ints
+from hgr.base.display import Part, Tabular
 from hgr.base.text import unit_name
 from hgr.core.frames import Label, as_labels, as_table
 from hgr.core.marginals import Marginals
@@ -31,7 +32,7 @@ _MAX_RESTARTS = 30
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class WynerInformation:
+class WynerInformation(Tabular):
     """`lower <= C <= upper`, always.
 
     `upper` is I(W; X) of `auxiliary`, a mixture that equals the joint. `converged` says that the
@@ -67,8 +68,8 @@ class WynerInformation:
         """The mixture, a row for each variable, value of W and level."""
         return self.auxiliary.to_frame()
 
-    def __repr__(self) -> str:
-        return (
+    def _parts(self) -> Iterator[Part]:
+        yield (
             f"Wyner common information: at most {self.upper:.6f} {unit_name(self.base)}, reached "
             f"by a W of {len(self.weights)} values, and proved at least {self.lower:.6f}"
             + ("" if self.converged else " (not converged)")

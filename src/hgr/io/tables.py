@@ -1,6 +1,5 @@
 """Table files as typed frames, and tables of counts whose first column holds the row labels."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ from typing import NamedTuple, Unpack
 import polars as pl
 
 from hgr.base.progress import track
+from hgr.base.text import is_margin
 from hgr.base.threads import read_ahead
 from hgr.core.frames import Labels, Notation, Numbers, Table, as_table
 from hgr.core.schema import Schema
@@ -34,7 +34,6 @@ from hgr.io.spellings import Reading, Tried, convert, without_missing
 
 LARGE_CELLS = 64_000_000
 _MOST_NOTES = 6
-_MARGIN = re.compile(r"(grand |row |column )?totals?:?|sum|all", re.IGNORECASE)
 
 
 def read_table(path: Paths, **options: Unpack[ReadKeywords]) -> pl.DataFrame:
@@ -153,10 +152,10 @@ def read_counts(path: Paths, options: ReadOptions | None = None) -> pl.DataFrame
     if labels.is_duplicated().any():
         twice = labels.filter(labels.is_duplicated())[0]
         raise InputError(f"{files[0]} has more than one row labelled {twice!r}.")
-    if _is_margin(counts.columns[-1], counts.transpose()):
+    if is_margin(counts.columns[-1], counts.to_numpy().T):
         note(f"{files[0]}: the last column holds totals and is left out.")
         counts = counts[:, :-1]
-    if _is_margin(labels[-1], counts):
+    if is_margin(labels[-1], counts.to_numpy()):
         note(f"{files[0]}: the last row holds totals and is left out.")
         labels, counts = labels[:-1], counts[:-1]
     return pl.DataFrame([labels, *counts])
@@ -184,10 +183,3 @@ def _counts(column: pl.Series, file: str) -> pl.Series:
             f"Counts must be finite and not negative, but {column.name!r} in {file} has {cell}."
         )
     return column.fill_null(0)
-
-
-def _is_margin(label: str, rows: pl.DataFrame) -> bool:
-    if not _MARGIN.fullmatch(label):
-        return False
-    cells = rows.to_numpy()
-    return bool((abs(cells[:-1].sum(axis=0) - cells[-1]) <= 0.01 * cells[-1]).all())

@@ -1,6 +1,6 @@
 """What the views' features share, whichever model made them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
@@ -10,9 +10,9 @@ import polars as pl
 from scipy.special import ndtr
 
 from hgr.base.arrays import Bools, Floats, Ints
+from hgr.base.display import Listing, Part, Tabular
 from hgr.base.state import check, is_finite
 from hgr.base.stats import holm
-from hgr.base.text import text_table
 from hgr.errors import InputError
 
 if TYPE_CHECKING:
@@ -132,7 +132,7 @@ def agreement(
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Components:
+class Components(Tabular):
     """The fitted components, strongest first."""
 
     views: tuple[str, ...]
@@ -197,10 +197,11 @@ class Components:
 
         return plot_components(self)
 
-    def __repr__(self) -> str:
-        title = f"Components of {len(self.views)} views, n = {self.n:,.0f}"
-        title += "" if self.converged else " (not converged)"
-        return "\n".join([title, text_table(self.to_frame(), 50), *self.notes])
+    def _parts(self) -> Iterator[Part]:
+        state = "" if self.converged else " (not converged)"
+        yield f"Components of {len(self.views)} views, n = {self.n:,.0f}{state}"
+        yield Listing(self.to_frame(), 50)
+        yield from self.notes
 
     def validate(self) -> None:
         k, moments, held_out = len(self.eigenvalues), self.moments, self.held_out

@@ -29,6 +29,7 @@ from hgr.prepare.identifiers import units_by_level
 from hgr.prepare.sampling import Sampling
 
 _MISSING_CODE = re.compile(r"-\d0{2,}|-?9{2,}\d?|-[19]")
+_MOST_COMPARED = 10_000  # pairs of columns, which take about a second
 _STRETCH = 64  # of neighbouring values, which are enough to judge a column against all others
 
 
@@ -143,25 +144,27 @@ def _codes_among_numbers(source: Pairwise, count: int, has_target: bool) -> set[
         table = source.counts([count], whole)
         widths = np.diff(source.offsets)[whole]
         return set(compress(whole, differ_from_neighbours(table, widths, source.schema[count])))
-    return {j for j in whole if isinstance(source, TableDesign) and _is_code(source, j)}
+    if not isinstance(source, TableDesign):
+        return set()
+    # Among thousands of such columns, as of pixels, each is held against only some of the others.
+    others = range(0, len(source.schema), 1 + len(whole) * len(source.schema) // _MOST_COMPARED)
+    return {j for j in whole if _is_code(source, j, others)}
 
 
-def _is_code(design: TableDesign, j: int) -> bool:
+def _is_code(design: TableDesign, j: int, others: range) -> bool:
     """Whether some other column tells apart a stretch of this one's values."""
     if np.median(design.level_counts[design.offsets[j] : design.offsets[j + 1]]) < MIN_ROWS:
         return False  # a measure that is heaped on a few values
     first = np.uint16((design.schema[j].size - _STRETCH) // 2)
     rows = np.flatnonzero(design.codes[j] - first < _STRETCH)
-    part = design.take(rows)
-    table = part.counts([j], range(len(design.schema)))[first : first + _STRETCH + 1]
+    columns = [j, *(other for other in others if other != j)]
+    codes = np.array([design.codes[other].take(rows) for other in columns])
+    weights = None if design.weights is None else design.weights[rows]
+    part = TableDesign(design.schema.select(columns), codes, weights)
+    table = part.counts([0], range(len(columns)))[first : first + _STRETCH + 1]
     width = np.array([len(table)])
-    return any(
-        differ_from_neighbours(block, width, column)[0]
-        for other, (column, block) in enumerate(
-            zip(design.schema, blocks_of(table.T, design.offsets), strict=True)
-        )
-        if other != j
-    )
+    blocks = [*zip(part.schema, blocks_of(table.T, part.offsets), strict=True)][1:]
+    return any(differ_from_neighbours(block, width, column)[0] for column, block in blocks)
 
 
 def differ_from_neighbours(table: Floats, widths: Ints, other: Column) -> Bools:
