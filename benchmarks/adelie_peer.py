@@ -3,7 +3,7 @@
     python adelie_peer.py JOB.npz RESULT.npz
 
 The clock runs from the data that hgr also starts from to the whole path. adelie stops on a change
-in its coefficients and hgr on a duality gap, so it gets the loosest `tol` that reaches hgr's gap.
+in its coefficients and hgr on a duality gap, so it runs at ever finer `tol` until it has hgr's gap.
 """
 
 import sys
@@ -15,7 +15,7 @@ import numpy as np
 import scipy.sparse
 
 THREADS = 2
-GAP = 1e-4
+GAP, TOLERANCES = 1e-4, (1e-7, 1e-9, 1e-10, 1e-11, 1e-12)  # the first is its default
 FILE_SNPS = 10_000
 # Each byte's four calls as copies of A1, with -9 for a missing call.
 COPIES = np.array([2, -9, 1, 0], np.int8)[np.arange(256)[:, None] >> np.arange(0, 8, 2) & 3]
@@ -99,21 +99,20 @@ def main(job_path, result_path):
                 matrix = snp_files(blocks, folder)
             groups = np.arange(0, matrix.cols(), 1 if coding == "additive" else 2)
         converted = time.perf_counter()
-        for tol in 10.0 ** -np.arange(6, 12):
+        runs = []
+        for tol in TOLERANCES:
             before = time.perf_counter()
             state = ad.grpnet(
                 matrix, ad.glm.gaussian(y), groups=groups, n_threads=THREADS, tol=tol, **options
             )
-            solving = time.perf_counter() - before
-            if (gap := largest_gap(state, matrix, y, groups)) <= GAP:
+            runs.append((tol, time.perf_counter() - before, largest_gap(state, matrix, y, groups)))
+            if runs[-1][2] <= GAP or not job["matched"]:
                 break
     betas = state.betas.tocsr()
     betas.eliminate_zeros()
     np.savez(
         result_path,
-        solving=solving,
-        tol=tol,
-        gap=gap,
+        runs=runs,
         converting=converted - started,
         penalties=state.lmdas,
         n_active=[len(np.unique(np.searchsorted(groups, row.indices, "right"))) for row in betas],

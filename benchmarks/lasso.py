@@ -38,14 +38,19 @@ STUDIES = {
 
 
 def adelie(folder, **job):
-    np.savez(folder / "job.npz", **{"coding": "genotypes", "storage": "files"} | job)
+    np.savez(
+        folder / "job.npz", **{"coding": "genotypes", "storage": "files", "matched": True} | job
+    )
     script = Path(__file__).with_name("adelie_peer.py")
     subprocess.run([PEER, script, folder / "job.npz", folder / "result.npz"], check=True)
     return dict(np.load(folder / "result.npz"))
 
 
-def ending(peer):
-    return f"{peer['n_active'][-1]:,} active, tol {peer['tol']:.0e}, gap {peer['gap']:.0e}"
+def compare(label, ours, name, peer):
+    """At adelie's default tolerance and at hgr's gap. Its conversion of the input is left out."""
+    for tol, solving, gap in peer["runs"][[0, -1]]:
+        ending = f"{peer['n_active'][-1]:,} active, tol {tol:.0e}, gap {gap:.0e}"
+        show(label, ours, f"{name} ({ending}; {peer['converting']:.2g} s converting)", solving)
 
 
 def simulated(folder, n, p, missing=0):
@@ -112,8 +117,7 @@ def genome(folder, name):
     if PEER and (ratio := STUDIES[name][-1]):
         for storage in ("files", "sparse"):
             peer = adelie(folder, bed=str(bed), y=y, min_ratio=ratio, storage=storage)
-            show(label, ours, f"adelie on {storage} ({ending(peer)})", peer["solving"])
-            show("The same", ours, "with its conversion", peer["solving"] + peer["converting"])
+            compare(label, ours, f"adelie on {storage}", peer)
 
 
 def cluster(folder):
@@ -158,7 +162,7 @@ def tables(folder):
         print(f"{label}: {ours:.3g} s, from adelie's array {coded:.3g} s; one row {one_row:.2g} s")
         if PEER:
             peer = adelie(folder, coding="table", table=values, levels=levels, y=y, min_ratio=ratio)
-            show(label, ours, f"adelie one_hot ({ending(peer)})", peer["solving"])
+            compare(label, ours, "adelie one_hot", peer)
 
 
 def auc(scores, y):
@@ -202,7 +206,9 @@ def accuracy(folder, n=10_000, p=20_000, causal=60, seeds=range(4)):
             scores = judge(path.predict(everyone), lambda k: used[path.norms[k] > 0], y, snps)  # noqa: B023
             rows.setdefault("hgr", []).append(scores)
             for coding in ("genotypes", "additive") if PEER else ():
-                peer = adelie(folder, bed=str(bed), y=y[fit], min_ratio=0.08, coding=coding)
+                peer = adelie(
+                    folder, bed=str(bed), y=y[fit], min_ratio=0.08, coding=coding, matched=False
+                )
                 scores = judge(*predicted(design, peer, coding), y, snps)
                 rows.setdefault(f"adelie, {coding}", []).append(scores)
         for method, scores in rows.items():
