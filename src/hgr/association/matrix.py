@@ -190,10 +190,12 @@ def dependence_of(problem: Problem) -> Dependence:
     return Dependence(names, rows.round(6, rows), reasons, problem.notes, problem.total, pairs)
 
 
-def check_columns(names: Sized, types: Types | None) -> None:
+def check_columns(
+    names: Sized, types: Types | None, most: int = MAX_COLUMNS, job: str = "All pairs are estimated"
+) -> None:
     """Refuse too many columns, before they are read."""
-    if (count := len(names) - list((types or {}).values()).count("ignore")) > MAX_COLUMNS:
+    if (count := len(names) - list((types or {}).values()).count("ignore")) > most:
         raise InputError(
-            f"All pairs are estimated for at most {MAX_COLUMNS:,} columns, not {count:,}: "
+            f"{job} for at most {most:,} columns, not {count:,}: "
             "choose some, or use `scan` or `select` with a target."
         )

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from hgr.association.information import linfoot
+from hgr.association.matrix import check_columns
 from hgr.base.arrays import Floats
 from hgr.base.display import Listing, Part, Tabular, left_out_listing
 from hgr.base.text import listed, printable
@@ -160,7 +161,7 @@ def graph(
     if min_strength is not None and not 0 <= min_strength < 1:
         raise InputError(f"The least strength is from 0 to under 1, not {min_strength}.")
     opened = open_data(data, types, client)
-    _check_columns(len(opened.names) - list((types or {}).values()).count("ignore"))
+    check_columns(opened.names, types, MAX_COLUMNS, "A graph is found")
     problem = prepare(opened, weights=weights, groups=groups, types=types, min_count=0)
     if len(names := problem.source.names) < 2:
         raise InputError(f"A graph needs two columns, and there is only {names[0]!r}.")
@@ -170,7 +171,6 @@ def graph(
 @one_blas_thread()
 def graph_of(problem: Problem, min_strength: float | None = None) -> Graph:
     """`graph` of a problem that was prepared with no target, and with no label pooled."""
-    _check_columns(len(problem.usable))
     keys, notes = [problem.source.schema.keys[j] for j in problem.usable], list(problem.notes)
     if len(keys) < 2 or (problem.n < 8 and not problem.is_population):
         return Graph(keys, [], np.empty(0), np.empty(0), [], {}, problem.left_out, problem.notes)
@@ -205,10 +205,3 @@ def graph_of(problem: Problem, min_strength: float | None = None) -> Graph:
         tuple(notes),
         families,
     )
-
-
-def _check_columns(count: int) -> None:
-    if count > MAX_COLUMNS:
-        raise InputError(
-            f"A graph is found for at most {MAX_COLUMNS:,} columns, not {count:,}: choose some."
-        )
