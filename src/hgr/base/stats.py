@@ -35,6 +35,6 @@ def pillai_p_value(trace: float, left: int, right: int, rows: float) -> float:
 
 
 def entropy(counts: Array) -> float:
-    """Of a whole array of counts or probabilities, in nats."""
+    """In nats, of the shares of these counts."""
     shares = counts[counts > 0] / counts.sum()
     return float(-shares @ np.log(shares))

@@ -56,6 +56,11 @@ def entropy_terms(masses: Floats) -> Floats:
     return np.asarray(-masses * np.log(np.maximum(masses, 1e-300)))
 
 
+def entropy(masses: Floats) -> float:
+    """In nats, of masses that need not sum to 1 and are not rescaled."""
+    return float(entropy_terms(masses).sum())
+
+
 def marginal(joint: Floats, *axes: int) -> Floats:
     """The distribution of the variables on `axes`, in the joint's order."""
     return np.asarray(joint.sum(axis=tuple(a for a in range(joint.ndim) if a not in axes)))

@@ -15,8 +15,7 @@ from scipy.linalg import cho_solve, solve_triangular
 from scipy.optimize import nnls
 
 from hgr.base.arrays import Bools, Floats
-from hgr.base.stats import entropy
-from hgr.information.distributions import entropy_terms, marginal
+from hgr.information.distributions import entropy, entropy_terms, marginal
 from hgr.information.mixtures import Mixture, make_exact, slices
 from hgr.information.products import Products
 

@@ -11,8 +11,7 @@ import polars as pl
 
 from hgr.base.arrays import Floats, Ints
 from hgr.base.display import Part, Tabular
-from hgr.base.stats import entropy
-from hgr.information.distributions import check_entries, entropy_terms, outer_rows, unfold
+from hgr.information.distributions import check_entries, entropy, entropy_terms, outer_rows, unfold
 
 _ROUNDING = 1e-13
 _SCHEDULES = (20, 80, 320, 1280, 5120, 20_480)  # rounds of annealing
