@@ -118,15 +118,17 @@ def _with_lists(bed, n, p):
     return bed
 
 
-def trait(design, causal, heritability=0.5, additive=False, prevalence=None, seed=0):
+def trait(design, causal, heritability=0.5, additive=False, prevalence=None, seed=0, turns=None):
     """One value a person of a `PackedDesign`, and the `causal` SNPs' positions.
 
-    Effects follow each of the four patterns in turn, or only the additive one. With a
-    `prevalence` the trait is 1 in that share of people, whose liability is highest, and else 0.
+    Effects follow each of the four patterns in turn, or those named in `turns`, or only the
+    additive one. With a `prevalence` the trait is 1 in that share of people, whose liability is
+    highest, and else 0.
     """
     rng = np.random.default_rng(seed)
     snps = np.sort(rng.choice(design.n_columns, causal, replace=False))
-    shapes = np.array(list(PATTERNS.values()), float)[np.arange(causal) % (1 if additive else 4)]
+    turns = ["additive"] if additive else turns or list(PATTERNS)
+    shapes = np.array([PATTERNS[name] for name in turns], float)[np.arange(causal) % len(turns)]
     counts = design.keep(snps).genotype_counts[:, :3]
     shares = counts / counts.sum(axis=1, keepdims=True)
     shapes -= (shapes * shares).sum(axis=1, keepdims=True)

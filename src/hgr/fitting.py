@@ -9,6 +9,8 @@ from hgr.errors import InputError
 from hgr.genome.study import StudyCovariates
 from hgr.glm.interactions import PairChoice
 from hgr.glm.regressor import Regressor, regressor_of
+from hgr.polygenic.fit import polygenic_of
+from hgr.polygenic.result import Polygenic
 from hgr.prepare.inputs import Data, Groups, Target, prepare, require_target
 from hgr.prepare.problem import Problem
 from hgr.prepare.targets import may_be_classes
@@ -29,14 +31,15 @@ def fit(
     groups: Groups = None,
     types: Types | None = None,
     client: Client | None = None,
-) -> Classifier | Regressor | Selection:
+) -> Classifier | Regressor | Polygenic | Selection:
     """The model that `hgr fit` saves: a classifier for a table whose target is labels or up to 10
-    whole numbers, a regressor for other tables, and a selection for genotypes.
+    whole numbers, a regressor for other tables, and a polygenic model for genotypes.
 
     Args:
         data: A table, marginals, genotypes, or the paths of tables.
         target: A column's name or one value a row. Rows without one are left out.
-        k: Use only the columns that `select` finds, this many.
+        k: Use only the columns that `select` finds, this many. Genotypes with a trait of over
+            two classes always get a selection.
         covariates: Columns that are in the model whatever `k` is.
         pairs: "auto" adds the pairs of columns that help on held-out rows, where there are rows.
             False adds none, and a list of (name, name) just those.
@@ -61,12 +64,14 @@ def fit(
 
 def fit_model(
     problem: Problem, k: int | None, pairs: PairChoice | None, as_stated: bool
-) -> Classifier | Regressor | Selection:
+) -> Classifier | Regressor | Polygenic | Selection:
     """`fit` on a prepared problem. Unless `as_stated`, a few whole numbers are classes."""
     pairs = "auto" if pairs is None else pairs
     if problem.study is not None:
         if pairs and pairs != "auto":
             raise InputError("Pairs of columns apply to tables, not to genotypes.")
+        if k is None and not (problem.has_classes and len(problem.classes) > 2):
+            return polygenic_of(problem)
         return select_columns(problem, k, as_stated=True, eager=True)
     if problem.covariates is not None and problem.covariates_apart:
         raise InputError("A table's covariates must be among its columns: give their names.")

@@ -81,10 +81,9 @@ def test_fit_then_predict_in_a_cohort_coded_otherwise(
     run, bed, write_plink, copies, cases, tmp_path
 ):
     model = tmp_path / "model.hgr"
-    steps = json.loads(run("fit", bed, "-o", model, "--scores", tmp_path / "m", "--json").out)[
-        "steps"
-    ]
-    assert {row["id"]: row["pattern"] for row in steps} == {
+    facts = json.loads(run("fit", bed, "-o", model, "--scores", tmp_path / "m", "--json").out)
+    assert facts["auc"] > 0.85
+    assert {row["id"]: row["pattern"] for row in facts["strongest"][:2]} == {
         "rs5": "recessive",
         "rs40": "over-dominant",
     }
@@ -93,7 +92,7 @@ def test_fit_then_predict_in_a_cohort_coded_otherwise(
     other = write_plink(2 - copies[900:], "other", a1="C", a2="T", chromosome=chromosome)
     out, err = run("predict", model, other)
     predicted = pl.read_csv(io.StringIO(out))
-    assert "2 on the other strand" in err
+    assert "60 on the other strand" in err
     assert np.mean(predicted["prediction"].to_numpy() == cases[900:]) > 0.7
     as_fitted = hgr.read_genotypes(write_plink(copies[900:], "plain", chromosome=chromosome))
     assert_allclose(predicted["P(2)"], hgr.load(model).predict_proba(as_fitted)[:, 1])

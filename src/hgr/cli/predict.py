@@ -25,10 +25,11 @@ from hgr.io.options import ReadOptions
 from hgr.io.paths import is_genotypes, table_files
 from hgr.io.sources import new_rows
 from hgr.model.additive import NewData
+from hgr.polygenic.result import Polygenic
 from hgr.saved import load
 from hgr.selection.result import Selection
 
-Model = Predictor | Selection
+Model = Predictor | Polygenic | Selection
 Outputs = Callable[[NewData], list[pl.Series]]
 
 

@@ -21,6 +21,8 @@ from hgr.errors import InputError
 from hgr.fitting import fit_model
 from hgr.genome.export import score_paths, write_scores
 from hgr.genome.genotypes import Genotypes
+from hgr.model.additive import AdditiveModel
+from hgr.polygenic.result import Polygenic
 from hgr.prepare.inputs import prepare
 from hgr.prepare.problem import Problem
 from hgr.saved import save
@@ -60,7 +62,7 @@ def select(
         else:
             write_csv([selection.to_frame()], output, raw)
         note(f"Wrote {output}.")
-    _write_scores(selection, scores)
+    _write_scores(selection.model, scores)
     show(repr(replace(selection, notes=())), describe_selection(selection), options.json)
 
 
@@ -75,7 +77,8 @@ def fit(
     """Fit a model and save it.
 
     A table's target of labels, or of up to 10 whole numbers, gets the classifier and any other the
-    regressor, on all the columns or the best k. Genotypes get the model of `hgr select`.
+    regressor, on all the columns or the best k. Genotypes get a polygenic model, or with k
+    the model of `hgr select`.
 
     Args:
         paths: A table, its saved counts, or genotype files.
@@ -86,6 +89,11 @@ def fit(
     if isinstance(model, Selection):
         note(*model.notes)
         facts = describe_selection(model)
+    elif isinstance(model, Polygenic):
+        note(*model.notes)
+        facts = {"target": model.target, "classes": model.classes, "n": model.n, "r2": model.r2}
+        facts |= {"auc": model.auc, "snps": model.n_snps, "strongest": model.to_frame(100)}
+        facts |= {"converged": model.converged, "notes": model.notes}
     else:
         note(*model.notes, *(f"Left out {n!r}: {why}." for n, why in model.left_out.items()))
         strengths = model.to_frame()
@@ -93,8 +101,7 @@ def fit(
         facts |= {"classes": model.classes, "strengths": strengths, "left_out": model.left_out}
     save(model, output)
     note(f"Wrote {output}.")
-    if isinstance(model, Selection):
-        _write_scores(model, scores)
+    _write_scores(model.model, scores)
     show(repr(replace(model, notes=())), facts, options.json)
 
 
@@ -114,10 +121,10 @@ def _prepared(
         yield problem, problem.target.name in (source.options["types"] or ())
 
 
-def _write_scores(selection: Selection, scores: Path | None) -> None:
+def _write_scores(model: AdditiveModel, scores: Path | None) -> None:
     """Write the score files if they were asked for: last, so that a refusal loses no model."""
-    if scores is not None and selection.panel is not None:
-        written = write_scores(selection.panel, selection.coefficients, scores, selection.classes)
+    if scores is not None and model.panel is not None:
+        written = write_scores(model.panel, model.values, scores, model.classes)
         note(f"Wrote {', '.join(map(str, written))}.")
 
 

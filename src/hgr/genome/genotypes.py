@@ -16,7 +16,7 @@ from hgr.errors import InputError
 from hgr.genome.chromosomes import chromosome_names
 from hgr.genome.kinship import Background
 from hgr.genome.packed import COPIES, MISSING, Bed, PackedDesign, as_index, pack
-from hgr.genome.pca import principal_components
+from hgr.genome.pca import Components, principal_components
 
 # Positions, a slice or a mask; for SNPs also IDs.
 Key = ArrayLike | slice | EllipsisType
@@ -191,7 +191,7 @@ class Genotypes:
 
     def principal_components(self, k: int = 10) -> pl.DataFrame:
         """FID, IID and the `k` leading components of ancestry, each of variance 1."""
-        scores = principal_components(self, replace(self.rules, pcs=k).pcs)
+        scores = principal_components(self, replace(self.rules, pcs=k).pcs).scores
         named = {f"PC{i + 1}": column for i, column in enumerate(scores.T)}
         return pl.DataFrame({"FID": self.people["FID"], "IID": self.people["IID"], **named})
 
@@ -202,7 +202,7 @@ class Genotypes:
         return {}
 
     @cached_property
-    def components(self) -> Floats:
+    def components(self) -> Components:
         """The principal components that the rules ask for."""
         return principal_components(self, self.rules.pcs)
 

@@ -1,30 +1,31 @@
 """What a model remembers of its SNPs: enough to describe them and to find them in a new cohort."""
 
 import warnings
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Self
 
 import numpy as np
 import polars as pl
 
 from hgr.base.arrays import Bools, Floats, Ints
 from hgr.base.fork import check_polars_threads
-from hgr.base.state import check
+from hgr.base.state import check, is_finite
 from hgr.base.text import listed
 from hgr.core.frames import Values, take_rows
 from hgr.errors import InputError, UnseenLevelWarning
-from hgr.genome.chromosomes import chromosome_names
+from hgr.genome.alignment import Alignment, align
 from hgr.genome.genotypes import VARIANT_SCHEMA, Genotypes
-from hgr.genome.packed import COPIES, LEVELS, MISSING, PackedDesign, allele_frequencies, call_rates
+from hgr.genome.packed import COPIES, LEVELS, MISSING, PackedDesign, allele_frequencies
+from hgr.genome.patterns import patterns_of
 from hgr.genome.study import (
     PC_TERM,
     SEX_TERM,
     Adjustment,
     Study,
     StudyCovariates,
+    component_columns,
     covariate_columns,
     is_known,
     sex_labels,
@@ -35,22 +36,40 @@ MIN_MATCHED = 0.5
 _N_MARKERS = 200
 _SWAP = np.array([2, 1, 0, MISSING], np.uint8)
 _GENOTYPES = ("major/major", "major/minor", "minor/minor")
-# By copies of the minor allele, so that the names do not depend on which allele a file counts.
-_PATTERNS = {
-    "additive": (0, 1, 2),
-    "dominant": (0, 1, 1),
-    "recessive": (0, 0, 1),
-    "over-dominant": (0, 1, 0),
-}
-_COMPLEMENT = {"A": "T", "T": "A", "C": "G", "G": "C"}
-_UNSEEN = ("0", ".")  # PLINK's and VCF's name for an allele that nobody carries
-_STRAY_FLIPS = 0.01  # this share of flips still counts as one strand throughout
-# A frequency tells the strand only this far from a half, and from this many people.
-_STRAND_MAF, _STRAND_PEOPLE = 0.4, 50
-
 MIN_R2 = 0.8
 WINDOW = 250  # SNPs on each side, in the file's order
 _MOST_LISTED = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Ancestry:
+    """The principal components as `loadings` [SNP, component] for a copy of a1."""
+
+    variants: Variants
+    frequencies: Floats
+    loadings: Floats
+
+    def project(self, genotypes: Genotypes) -> Floats | None:
+        """Scores [person, component], or None if the cohort has too few of the SNPs."""
+        found = align(self.variants, self.frequencies, genotypes)
+        present = found.places >= 0
+        if present.mean() < MIN_MATCHED:
+            return None
+        centred = np.nan_to_num(COPIES - 2 * self.frequencies[:, None])
+        cohort = Cohort.of(genotypes, found, np.empty((len(genotypes), 0)))
+        # The SNPs that were found stand in for the others.
+        masses = self.loadings**2 * (self.frequencies * (1 - self.frequencies))[:, None]
+        shares = masses[present].sum(axis=0) / masses.sum(axis=0).clip(min=1e-300)
+        scores = cohort.scores(
+            (centred[:, :, None] * self.loadings[:, None]).reshape(-1, len(shares))
+        )
+        return np.asarray(scores / shares.clip(min=0.1))
+
+    def validate(self) -> None:
+        count = len(self.variants)
+        sound = count and is_finite(self.loadings, count, self.loadings.shape[-1])
+        sound = sound and is_finite(self.frequencies, count)
+        check(sound and not any(c.has_nulls() for c in self.variants), "bad principal components")
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,22 +80,30 @@ class Panel:
     counts: Ints  # [SNP, level] among the people of the fit
     adjustment: Adjustment
     markers: Variants  # SNPs from all over the genome, which show another cohort's strand
-    partners: tuple[str, ...]
+    partners: tuple[str, ...] = ()
     renamed: tuple[str, ...] = ()  # the IDs that were made up, which no other program knows
+    ancestry: Ancestry | None = None
 
     @classmethod
     def of(cls, study: Study, columns: Ints, partners: bool) -> Self:
-        design, genotypes = study.design, study.genotypes
+        panel = cls.of_snps(study.genotypes, columns, study.adjustment)
+        if partners:
+            panel = replace(panel, partners=linkage_partners(study.genotypes, columns))
+        if not study.people.rules.pcs:
+            return panel
+        _, design, loadings = study.people.components
+        frequencies = allele_frequencies(design.genotype_counts)
+        ancestry = Ancestry(_named(study.people, design.snps), frequencies, loadings)
+        return replace(panel, ancestry=ancestry)
+
+    @classmethod
+    def of_snps(cls, genotypes: Genotypes, columns: Ints, adjustment: Adjustment) -> Self:
+        design, renamed = genotypes.design, genotypes.renamed
         spread, snps = design.snps[:: -(-design.n_columns // _N_MARKERS)], design.snps[columns]
-        variants, renamed = _named(genotypes, snps), genotypes.renamed
-        return cls(
-            variants,
-            design.genotype_counts[columns],
-            study.adjustment,
-            _named(genotypes, spread),
-            linkage_partners(genotypes, columns) if partners else ("",) * len(columns),
-            () if renamed is None else tuple(compress(variants["id"], renamed[snps])),
-        )
+        variants = _named(genotypes, snps)
+        made_up = () if renamed is None else tuple(compress(variants["id"], renamed[snps]))
+        counts = design.genotype_counts[columns]
+        return cls(variants, counts, adjustment, _named(genotypes, spread), renamed=made_up)
 
     @property
     def names(self) -> list[str]:
@@ -87,34 +114,45 @@ class Panel:
         check_polars_threads()
         if not isinstance(genotypes, Genotypes):
             raise InputError("This model was fitted on genotypes, so it needs genotypes to score.")
-        places, swapped, summary, n_palindromes = _align(self, genotypes)
-        present = places >= 0
+        listed_snps = pl.concat([self.variants, self.markers])
+        found = align(listed_snps, allele_frequencies(self.counts), genotypes)
+        present = found.places >= 0
+        summary = f"Of the model's {len(present):,} SNPs: {found.tally}"
         if present.sum() < MIN_MATCHED * len(present):
             raise InputError(
                 f"{summary}; scoring needs at least {MIN_MATCHED:.0%} of them, found by ID "
                 "or by position on the same genome build."
             )
         notes = [f"{summary}."] if len(present) else []
-        if n_palindromes:
+        if found.n_palindromes:
             notes.append(
-                f"{n_palindromes:,} A/T or C/G SNPs took their strand from the cohort's "
+                f"{found.n_palindromes:,} A/T or C/G SNPs took their strand from the cohort's "
                 "other SNPs and from their frequency."
             )
-        if any(name.startswith(PC_TERM) for name in self.adjustment.names):
-            notes.append("The fit's principal components are held at their average.")
         columns, faults = self._covariates(genotypes, covariates)
+        if self.ancestry and (scores := self.ancestry.project(genotypes)) is not None:
+            columns |= component_columns(scores)
+            notes.append("The cohort is projected on the fit's principal components.")
+        elif self.ancestry:
+            faults.append(
+                "The principal components count as average: the cohort lacks most of their SNPs."
+            )
+        elif any(name.startswith(PC_TERM) for name in self.adjustment.names):
+            notes.append(
+                "This file predates projection: its principal components count as average."
+            )
         if not present.all():
             lost = self.variants["id"].filter(~present).to_list()
             faults.append(f"{len(lost):,} of the model's SNPs count as average: {listed(lost)}.")
         for fault in faults:
             warnings.warn(fault, UnseenLevelWarning, stacklevel=3)
         matrix = self.adjustment.matrix(columns, len(genotypes))
-        return Cohort(genotypes.design.keep(places[present]), places, swapped, matrix, tuple(notes))
+        return Cohort.of(genotypes, found, matrix, tuple(notes))
 
     def _covariates(
         self, genotypes: Genotypes, given: StudyCovariates
     ) -> tuple[dict[str, Values], list[str]]:
-        """The cohort's values of the model's covariates. Components belong to the fit's people."""
+        """The cohort's values of the model's covariates, apart from the components."""
         names = list(dict.fromkeys(self.adjustment.names))
         names = [name for name in names if name != SEX_TERM and not name.startswith(PC_TERM)]
         own = [name for name in names if name in genotypes.people.columns]
@@ -153,8 +191,9 @@ class Panel:
             labels = [str(label) for label in (range(width) if classes is None else classes)]
             frame["class"] = pl.Series(labels * len(counts), dtype=pl.String)
         frame |= {name: pl.Series(flat[:, copies]) for copies, name in enumerate(_GENOTYPES)}
-        frame["pattern"] = pl.Series(list(map(pattern_of, flat, counts[rows])), dtype=pl.String)
-        frame["partners"] = pl.Series(self.partners, dtype=pl.String).gather(rows)
+        frame["pattern"] = patterns_of(flat, counts[rows])
+        if self.partners:
+            frame["partners"] = pl.Series(self.partners, dtype=pl.String).gather(rows)
         return pl.DataFrame(frame)
 
     def effects(
@@ -173,7 +212,7 @@ class Panel:
         sound = (
             not any(column.has_nulls() for column in (*self.variants, *self.markers))
             and self.counts.shape == (len(self.variants), LEVELS)
-            and len(self.partners) == len(self.variants)
+            and len(self.partners) in (0, len(self.variants))
             and (self.counts >= 0).all()
             and self.counts[:, :MISSING].any(axis=1).all()
         )
@@ -189,6 +228,13 @@ class Cohort:
     swapped: Bools  # the cohort counts the model's a2
     covariates: Floats
     notes: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls, genotypes: Genotypes, found: Alignment, covariates: Floats, notes: tuple[str, ...] = ()
+    ) -> Self:
+        design = genotypes.design.keep(found.places[found.places >= 0])
+        return cls(design, found.places, found.swapped, covariates, notes)
 
     def scores(self, coefficients: Floats) -> Floats:
         """Each person's sum [person, k] of `coefficients` [4 * SNP, k]."""
@@ -212,121 +258,10 @@ class Cohort:
 def _named(genotypes: Genotypes, snps: Ints) -> pl.DataFrame:
     """Stored variants, with another species' numbers for X and Y as those letters."""
     variants, numbered = take_rows(genotypes.stored_variants, snps), genotypes.numbered or {}
+    if not numbered:
+        return variants
     names = [numbered.get(name, name) for name in variants["chromosome"]]
     return variants.replace_column(0, pl.Series("chromosome", names, pl.String))
-
-
-def pattern_of(effects: Floats, counts: Ints) -> str:
-    """The mode of inheritance that correlates best, over people, with three genotypes' effects."""
-    if not effects.any():
-        return "none"
-    if effects[1] == effects[2]:  # the homozygotes were too few to have an effect of their own
-        return "additive or dominant"
-    if abs(effects @ [1, -2, 1]) < 1e-9 * np.ptp(effects) and counts[1] < counts[2]:
-        return "unknown"  # the heterozygotes were too few, as among inbred lines, and lie midway
-    shapes = np.array([*_PATTERNS.values(), effects], np.float64)
-    shapes -= (shapes @ counts / counts.sum())[:, None]
-    products = shapes * counts @ shapes.T
-    fits = np.abs(products[-1, :-1]) / np.sqrt(np.maximum(products.diagonal()[:-1], 1e-12))
-    return list(_PATTERNS)[np.argmax(fits >= fits.max() * (1 - 1e-9))]
-
-
-class _Found(NamedTuple):
-    place: int = -1
-    swapped: bool = False
-    flipped: bool = False
-    palindrome: bool = False
-    seen: bool = False
-
-
-def _align(panel: Panel, cohort: Genotypes) -> tuple[Ints, Bools, str, int]:
-    """Each SNP's place in the cohort or -1, whether the cohort counts its a2, a summary, and how
-    many A/T and C/G SNPs were placed.
-
-    SNPs match by ID, or else by position; the alleles must agree, on either strand. The letters of
-    an A/T or C/G SNP cannot show its strand. Two things can: the cohort's other SNPs, the markers
-    among them, if all lie on one strand; and the allele's frequency, if far from a half. Such a SNP
-    is used when one of them tells and the other does not contradict it.
-    """
-    found = _look_up(pl.concat([panel.variants, panel.markers]), cohort)
-    own = np.array(found, np.int64).reshape(-1, 5)[: len(panel.variants)].T
-    places, (swapped, flipped, palindrome, seen) = own[0], own[1:] > 0
-    ambiguous = np.flatnonzero(palindrome)
-    if len(ambiguous):
-        flips = [one.flipped for one in found if one.place >= 0 and not one.palindrome]
-        share = sum(flips) / max(len(flips), 1)
-        by_others = int(share <= _STRAY_FLIPS) - int(share >= 1 - _STRAY_FLIPS)
-        counts = cohort.design.keep(places[ambiguous]).genotype_counts
-        theirs = (allele_frequencies(counts) - 0.5) * np.where(swapped[ambiguous], -1, 1)
-        ours = allele_frequencies(panel.counts[ambiguous]) - 0.5
-        informative = np.minimum(np.abs(ours), np.abs(theirs)) >= 0.5 - _STRAND_MAF
-        informative &= call_rates(counts) * len(cohort) >= _STRAND_PEOPLE
-        strand = by_others + np.where(informative, np.sign(ours * theirs), 0)
-        flipped[ambiguous] = strand < 0
-        swapped[ambiguous] ^= strand < 0
-        places[ambiguous[strand == 0]] = -1
-    placed = places >= 0
-    outcomes = {
-        "as in the model": placed & ~flipped & ~swapped,
-        "with swapped alleles": placed & ~flipped & swapped,
-        "on the other strand": placed & flipped,
-        "absent": ~seen,
-        "with other alleles": ~placed & seen & ~palindrome,
-        "A/T or C/G with no telling the strand": ~placed & palindrome,
-    }
-    parts = [f"{which.sum():,} {words}" for words, which in outcomes.items() if which.any()]
-    summary = f"Of the model's {len(places):,} SNPs: {', '.join(parts)}"
-    return places, swapped, summary, int(np.sum(placed & palindrome))
-
-
-def _look_up(wanted: pl.DataFrame, genotypes: Genotypes) -> list[_Found]:
-    cohort = genotypes.variants
-    positions = wanted["position"].filter(wanted["position"] > 0)
-    near = cohort["id"].is_in(wanted["id"].implode()) | cohort["position"].is_in(
-        positions.implode()
-    )
-    places = near.arg_true()
-    rows = cohort[places]
-    numbered = genotypes.numbered
-    ours = chromosome_names(wanted["chromosome"], numbered)
-    theirs = chromosome_names(rows["chromosome"], numbered)
-    by_id, by_site = defaultdict(list), defaultdict(list)
-    for place, (chromosome, name, position, a1, a2) in zip(places, rows.iter_rows(), strict=True):
-        by_id[name].append((theirs[chromosome], (place, a1.upper(), a2.upper())))
-        if position > 0:
-            by_site[theirs[chromosome], position].append(by_id[name][0][1])
-    found, indels = list[_Found](), {}
-    for chromosome, name, position, a1, a2 in wanted.iter_rows():
-        own = ours[chromosome]
-        named = [snp for other, snp in by_id[name] if own == other or "0" in (own, other)]
-        one = _best(a1.upper(), a2.upper(), [*named, *by_site[own, position]])
-        if one.swapped and len(a1) != len(a2):
-            indels[len(found)] = any(one.place == place for place, _, _ in named)
-        found.append(one)
-    # A>AT and AT>A are an insertion and a deletion. They are one variant only under one ID, in a
-    # file that swaps other alleles too, as plink 1.9 does.
-    swaps = sum(one.swapped for one in found) > len(indels)
-    return [
-        one if indels.get(i, True) and (swaps or i not in indels) else _Found()
-        for i, one in enumerate(found)
-    ]
-
-
-def _best(a1: str, a2: str, candidates: list[tuple[int, str, str]]) -> _Found:
-    """The first candidate that has these alleles; failing that, their complements."""
-    other = _COMPLEMENT.get(a1), _COMPLEMENT.get(a2)
-    palindrome = other == (a2, a1)
-    # Every candidate is tried as it stands first: A/AT and AT/A may both be listed at one site.
-    for flipped, swapped, (first, second) in (
-        (False, False, (a1, a2)),
-        (False, True, (a2, a1)),
-        (True, False, other),
-        (True, True, other[::-1]),
-    ):
-        for place, b1, b2 in candidates:
-            if first and second and b1 in (first, *_UNSEEN) and b2 in (second, *_UNSEEN):
-                return _Found(place, swapped, flipped, palindrome, True)
-    return _Found(seen=bool(candidates))
 
 
 def linkage_partners(genotypes: Genotypes, columns: Ints) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """Principal components of ancestry, from common, roughly unlinked autosomal SNPs."""
 
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -33,11 +33,17 @@ _TOLERANCE = 3e-3  # of each residual, relative to its eigenvalue
 _DIGITS = 3
 
 
+class Components(NamedTuple):
+    scores: Floats  # [person, component], of variance 1
+    design: PackedDesign  # the SNPs that they come from
+    loadings: Floats  # [SNP, component]: what a copy of a1 adds to the scores
+
+
 @one_blas_thread()
-def principal_components(genotypes: "Genotypes", k: int) -> Floats:
-    """Scores [person, k] of variance 1, by Lanczos on standardised allele counts."""
+def principal_components(genotypes: "Genotypes", k: int) -> Components:
+    """The leading `k`, by Lanczos on standardised allele counts."""
     if k == 0:
-        return np.empty((len(genotypes), 0))
+        return Components(np.empty((len(genotypes), 0)), genotypes.design, np.empty((0, 0)))
     from scipy.sparse.linalg import LinearOperator, eigsh
 
     check_polars_threads()
@@ -65,7 +71,9 @@ def principal_components(genotypes: "Genotypes", k: int) -> Floats:
     if values[0] < 1e-6 * values[-1]:
         raise too_few
     scores: Floats = vectors[:, ::-1] * np.sqrt(n)
-    return scores * np.where((scores**3).sum(axis=0) < 0, -1, 1)
+    scores *= np.where((scores**3).sum(axis=0) < 0, -1, 1)
+    per_copy = z.values[:, 1:2] - z.values[:, :1]
+    return Components(scores, design, per_copy * z.times(scores) / values[::-1])
 
 
 def informative_snps(genotypes: "Genotypes") -> Ints:

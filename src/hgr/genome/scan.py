@@ -22,7 +22,7 @@ from hgr.genome.genotypes import Genotypes
 from hgr.genome.loci import clumps
 from hgr.genome.mixed import Heritability
 from hgr.genome.packed import MISSING, allele_frequencies
-from hgr.genome.panel import pattern_of
+from hgr.genome.patterns import patterns_of
 from hgr.genome.score import ADDITIVE, BETA, DF, FIELDS, LOG10_P, TEST, TESTS, score_snps
 from hgr.genome.study import SEX_TERM, Study, outcome_matrix
 
@@ -159,7 +159,8 @@ class GenomeScan:
             return "additive or dominant" if pooled else "unknown"
         centred = copies - counts @ copies / counts.sum()
         slope = beta - dominance * counts[1] * centred[1] / (counts @ centred**2)
-        return pattern_of((slope * copies + dominance * (copies == 1))[turn], counts[turn])
+        effects = slope * copies + dominance * (copies == 1)
+        return str(patterns_of(effects[None, turn], counts[None, turn])[0])
 
     def to_ssf(self) -> pl.DataFrame:
         """The additive tests in the GWAS Catalog's format, GWAS-SSF, in the genome's order."""

@@ -107,6 +107,10 @@ def covariate_columns(genotypes: Genotypes, given: StudyCovariates) -> dict[str,
     return {name: table.column(name) for name in table.names}
 
 
+def component_columns(scores: Floats) -> dict[str, Values]:
+    return {f"{PC_TERM}{i + 1}": Numbers(column) for i, column in enumerate(scores.T)}
+
+
 def is_known(values: Values) -> Bools:
     return np.isfinite(values.values) if isinstance(values, Numbers) else values.present
 
@@ -153,6 +157,7 @@ class Study:
     notes: tuple[str, ...]
     people: Genotypes  # the kept people at all the original SNPs
     kinship: Kinship | None  # where a mixed model is used
+    mixed_notes: tuple[str, ...]  # those of the notes that say so
     # The mixed model's -log10 p, for each set of people that a selection has been fitted to.
     evidence: dict[bytes, Floats] = field(default_factory=dict)
 
@@ -192,9 +197,7 @@ def make_study(
             f"No SNP is left to analyse among {len(rows):,} people. {' '.join(dropped)}".strip()
         )
 
-    added: dict[str, Values] = {
-        f"{PC_TERM}{i + 1}": Numbers(scores) for i, scores in enumerate(kept.components.T)
-    }
+    added = component_columns(kept.components.scores)
     if sex_linked[snps].any():
         added[SEX_TERM] = sex_labels(kept)
     adjustment, matrix = _adjust(columns | added, outcomes, name, notes)
@@ -206,7 +209,8 @@ def make_study(
         notes.append(f"Adjusted for {rules.pcs} principal components of the genotypes.")
     if SEX_TERM in adjustment.names:
         notes.append(f"Adjusted for sex, since {sex_linked[snps].sum():,} SNPs lie on X or Y.")
-    kinship = _kinship(kept, outcomes, matrix, notes)
+    kinship, mixed_notes = _kinship(kept, outcomes, matrix)
+    notes += mixed_notes
     notes.append(
         f"Kept {len(rows):,} of {len(genotypes):,} people and {len(snps):,} of "
         f"{len(faults):,} SNPs."
@@ -214,6 +218,7 @@ def make_study(
     return Study(
         kept[:, snps], rows, snps, trait, name, matrix, adjustment, sex_linked[snps],
         kept.design.expected_counts, faults, tuple(reasons), tuple(notes), kept, kinship,
+        mixed_notes,
     )  # fmt: skip
 
 
@@ -306,22 +311,21 @@ def _kept_people(genotypes: Genotypes, rows: Ints) -> Genotypes:
 
 
 def _kinship(
-    kept: Genotypes, outcomes: Floats, covariates: Floats, notes: list[str]
-) -> Kinship | None:
-    """The people's kinship, if the rules or the data call for a mixed model."""
+    kept: Genotypes, outcomes: Floats, covariates: Floats
+) -> tuple[Kinship | None, tuple[str, ...]]:
+    """The people's kinship and notes on it, if the rules or the data call for a mixed model."""
     asked, background = kept.rules.mixed, kept.background
     if asked is False or not (asked or shows_structure(background, outcomes, covariates)):
-        return None
+        return None, ()
     kinship = background.kinship
     why = "As asked," if asked else "The genotypes show relatives or population structure, so"
     part = "stretch of the chromosome" if background.is_cut else "chromosome"
-    notes.append(
+    note = (
         f"{why} a mixed model is used, with a kinship from {kinship.n_snps:,} SNPs that leaves "
         f"out each {part} in turn."
     )
-    if background.is_cut:
-        notes.append("It has more power with the whole genome: give all the files, and use --chr.")
-    return kinship
+    advice = "It has more power with the whole genome: give all the files, and use --chr."
+    return kinship, (note, *[advice] * background.is_cut)
 
 
 def _adjust(

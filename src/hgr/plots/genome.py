@@ -32,6 +32,16 @@ def plot_scan(scan: "GenomeScan", marked: Collection[str] = ()) -> Figure:
     return figure
 
 
+def plot_strengths(variants: pl.DataFrame, strengths: Floats, title: str) -> Figure:
+    """The standard deviation of each SNP's effect, along the genome."""
+    check_polars_threads()
+    with new_figure(9, 3.2) as figure:
+        axes = figure.add_subplot()
+        _dots(axes, variants, strengths, 1.1 * strengths.max() or 1)
+        axes.set(ylabel="standard deviation of the effect", title=shorten(title, 60))
+    return figure
+
+
 def plot_region(scan: "GenomeScan", lead: int, near: Ints, r2: Floats) -> Figure:
     """The SNPs `near` a lead, as far out as they are linked with it, coloured by their `r2`."""
     positions, unit = scan.variants["position"].to_numpy() / 1e6, "position (Mb)"
@@ -55,15 +65,9 @@ def plot_region(scan: "GenomeScan", lead: int, near: Ints, r2: Floats) -> Figure
 
 
 def _manhattan(axes: Axes, scan: "GenomeScan", marked: Collection[str]) -> None:
-    x, chromosome, names, edges = _along_genome(scan.variants)
-    y = scan.log10_p
+    y, line = scan.log10_p, -np.log10(GENOME_WIDE)
     tested = np.flatnonzero(np.isfinite(y))
-    line = -np.log10(GENOME_WIDE)
-    top = 1.12 * max(y[tested].max(initial=0), line)
-    shown = tested[_visible(x[tested] / edges[-1], y[tested] / top)]
-    for parity, colour in enumerate((BLUE, "#92b4d8")):
-        dots = shown[chromosome[shown] % 2 == parity]
-        axes.plot(x[dots], y[dots], ".", color=colour, markersize=3.5, rasterized=True)
+    x = _dots(axes, scan.variants, y, 1.12 * max(y[tested].max(initial=0), line))
     axes.axhline(line, color=ORANGE, linewidth=0.8, linestyle="--")
     ringed = scan.variants["id"].is_in(list(marked)).arg_true().to_numpy()
     axes.plot(x[ringed], y[ringed], "o", color=ORANGE, markerfacecolor="none", markersize=6)
@@ -77,6 +81,17 @@ def _manhattan(axes: Axes, scan: "GenomeScan", marked: Collection[str]) -> None:
             color=INK,
             fontsize=8,
         )
+    axes.set(ylabel=_P_LABEL, title=shorten(scan.target, 60))
+
+
+def _dots(axes: Axes, variants: pl.DataFrame, y: Floats, top: float) -> Floats:
+    """Draw a value for each SNP along the genome, and give their places on the axis."""
+    x, chromosome, names, edges = _along_genome(variants)
+    known = np.flatnonzero(np.isfinite(y))
+    shown = known[_visible(x[known] / edges[-1], y[known] / top)]
+    for parity, colour in enumerate((BLUE, "#92b4d8")):
+        dots = shown[chromosome[shown] % 2 == parity]
+        axes.plot(x[dots], y[dots], ".", color=colour, markersize=3.5, rasterized=True)
     labelled, free_from = [], -np.inf
     for position, centre in enumerate((edges[:-1] + edges[1:]) / 2):
         half_width = (0.005 * len(names[position]) + 0.002) * edges[-1]
@@ -84,8 +99,8 @@ def _manhattan(axes: Axes, scan: "GenomeScan", marked: Collection[str]) -> None:
             labelled.append((centre, names[position]))
             free_from = centre + half_width
     axes.set_xticks(*zip(*labelled, strict=True), fontsize=8)
-    axes.set(xlim=(-0.005 * edges[-1], 1.005 * edges[-1]), ylim=(0, top))
-    axes.set(xlabel="chromosome", ylabel=_P_LABEL, title=shorten(scan.target, 60))
+    axes.set(xlim=(-0.005 * edges[-1], 1.005 * edges[-1]), ylim=(0, top), xlabel="chromosome")
+    return x
 
 
 def _along_genome(variants: pl.DataFrame) -> tuple[Floats, Ints, list[str], Floats]:

@@ -10,7 +10,7 @@ from hgr.base.arrays import Array, Floats, Ints
 from hgr.base.linalg import whitener
 from hgr.base.progress import track
 from hgr.core.design import TableDesign
-from hgr.core.folds import draw_folds, row_order
+from hgr.core.folds import Fold, draw_folds, row_order
 from hgr.core.schema import Column, Schema
 from hgr.genome.packed import PackedDesign
 from hgr.genome.structure import families
@@ -53,6 +53,15 @@ class Curve:
         return int(self.sizes[np.argmax(self.errors <= least + slack)])
 
 
+def folds_of(regression: RowRegression, shares: list[float]) -> tuple[list[Fold], Ints | None]:
+    """The folds that have rows, and the units or families that they keep together."""
+    study, units = regression.problem.study, getattr(regression.design, "units", None)
+    if study is not None and study.kinship is not None:
+        units = families(study.kinship, cast(PackedDesign, regression.design).people)
+    folds = draw_folds(_row_order(regression), regression.weights, shares, units)
+    return [fold for fold in folds if len(fold[0])], units
+
+
 def held_out_curve(regression: RowRegression, size: int, fair: bool) -> Curve:
     """Choose and fit `size` columns anew without each fold, and score every leading part on it."""
     sizes = np.arange(size + 1)
@@ -67,12 +76,9 @@ def held_out_curve(regression: RowRegression, size: int, fair: bool) -> Curve:
     )
     share = min(1 / FOLDS, 2 * _ENOUGH_ROWS / regression.n)
     count = min(FOLDS, math.ceil(_ENOUGH_ROWS / (share * regression.n)))
-    study, units = regression.problem.study, getattr(regression.design, "units", None)
-    if study is not None and study.kinship is not None:
-        units = families(study.kinship, cast(PackedDesign, regression.design).people)
-    folds = draw_folds(_row_order(regression), regression.weights, [share] * count, units)
+    folds, units = folds_of(regression, [share] * count)
     by_unit = []  # each unit's weight, and its sums of losses
-    folds, n, scores = [fold for fold in folds if len(fold[0])], 0.0, []
+    n, scores = 0.0, []
     for rows, row_weights in track(folds, "Checking on held-out rows", len(folds)):
         train, test = regression.split(rows, row_weights)
         ranking = search(train, size, fair=fair)

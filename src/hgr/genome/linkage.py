@@ -1,0 +1,3 @@
+"""Linkage between SNPs."""
+
+UNIT = 32767  # a correlation of 1, in two bytes

@@ -1,0 +1,1 @@
+"""Prediction from every SNP, out of genotypes or summary statistics."""

@@ -1,0 +1,253 @@
+"""The sampler on genotypes. Gradients come from residuals, which are kept up block by block.
+
+A chain that holds people out draws their traits from its own model, as missing data. So every
+chain has the same Gram matrices, and four share each pass over the calls.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from hgr.base.arrays import Array, Bools, Floats, Ints
+from hgr.base.jit import vector_kernel
+from hgr.base.progress import track
+from hgr.base.threads import spans, thread_map
+from hgr.genome import kernels
+from hgr.genome.features import SnpFeatures
+from hgr.genome.kernels import CHUNK, PASS
+from hgr.genome.linkage import UNIT
+from hgr.genome.packed import LEVELS, PackedDesign, allele_frequencies
+from hgr.genome.patterns import pattern_directions
+from hgr.polygenic.sampler import Chains
+
+_BLOCK = 64  # SNPs
+_RARE = 0.05  # additive effects of rarer alleles have a prior of their own
+# The first guess at the share of the trait's variance in common additive effects, in each other
+# pattern, and in rare additive effects.
+_START = np.array([0.3, 0.001, 0.001, 0.001, 0.3])
+# Of the trait's variance. Where one SNP decides a class, the few exceptions are all the noise that
+# is left, and other SNPs would be fitted to those people.
+_LEAST_NOISE, _LEAST_CLASS_NOISE = 1e-3, 0.25
+_SHIFTS = np.array([0.0, 3, 15, 100])  # the variances of an outlier's shift, over the noise's
+
+
+@dataclass(frozen=True)
+class _Block:
+    snps: slice
+    calls: Array
+    rows: Ints
+    missing: Bools
+    gram: Array
+
+
+@dataclass(frozen=True)
+class People:
+    """A study's SNPs as two features each, of unit length before the covariates are fitted."""
+
+    design: PackedDesign
+    basis: Floats  # [direction, person], orthonormal: a constant and the covariates
+    contrasts: Array  # [SNP, feature, level]
+    loadings: Array  # [SNP * feature, direction]
+    blocks: list[_Block]
+    directions: Array  # [SNP, pattern, feature], of unit length after the covariates
+
+    @classmethod
+    def of(cls, design: PackedDesign, covariates: Floats) -> Self:
+        n, p, features = design.n_rows, design.n_columns, SnpFeatures(design)
+        fixed = np.column_stack([np.ones(n), covariates - covariates.mean(axis=0)])
+        basis = np.linalg.qr(fixed)[0].T
+        # Turned to the minor allele, so that the draws do not depend on which one a file counts.
+        turned = allele_frequencies(design.genotype_counts) > 0.5
+        signs = np.column_stack([1 - 2.0 * turned, np.ones(p)])
+        contrasts = design.contrasts * (signs / np.sqrt(n))[:, :, None]
+        used, missing = np.arange(2) < design.sizes[:, None], design.has_missing
+        loadings = np.zeros((p, 2, len(basis) - 1), np.float32)
+        average = features.averager(basis[1:].T * np.sqrt(n))
+        own = np.empty((p, 2, 2))
+
+        def block(calls: Array, rows: Ints, snps: slice) -> _Block:
+            columns, kept = np.arange(snps.start, snps.stop), used[snps].ravel()
+            gram, shared = np.zeros((len(kept),) * 2), loadings[snps].reshape(len(kept), -1)
+            gram[np.ix_(kept, kept)] = features.gram(columns)
+            if len(basis) > 1:
+                shared[kept] = average(columns) * signs[snps].ravel()[kept, None]
+            gram = gram * np.outer(signs[snps], signs[snps]) - shared @ shared.T
+            own[snps] = np.einsum("jajb->jab", gram.reshape(len(columns), 2, -1, 2))
+            return _Block(snps, calls, rows, missing[snps], np.rint(gram * UNIT).astype(np.int16))
+
+        parts = [
+            (calls, rows[span], slice((run.start or 0) + span.start, (run.start or 0) + span.stop))
+            for calls, rows, run in design.runs(design.snps)
+            for span in spans(len(rows), _BLOCK)
+        ]
+        blocks = thread_map(lambda part: block(*part), parts, progress="Measuring linkage")
+        directions = pattern_directions(design) * signs[:, None]
+        left = np.sum(directions @ own * directions, axis=2)
+        directions /= np.sqrt(np.where(left > 0.01, left, np.inf))[:, :, None]
+        return cls(
+            design, basis, contrasts.astype(np.float32), loadings.reshape(2 * p, -1), blocks,
+            directions.astype(np.float32),
+        )  # fmt: skip
+
+    def posterior_means(self, trait: Floats, held_out: Bools, passes: int) -> Floats:
+        """The values [SNP * level, chain] that each chain finds without its `held_out` people."""
+        groups = [
+            _Group(self, trait, held_out[span], span.start) for span in spans(len(held_out), PASS)
+        ]
+        for done in track(range(passes), "Sampling the effects", passes):
+            thread_map(lambda group: group.sweep(done >= passes // 4), groups)  # noqa: B023
+        means = np.concatenate([group.chains.means() * group.scale for group in groups])
+        return np.reshape(self.contrasts.mT @ means.transpose(1, 2, 0), (-1, len(means)))
+
+
+class _Group:
+    """The chains that share a pass. Their residuals lie as [chain, bit pair, byte]."""
+
+    def __init__(self, people: People, trait: Floats, held_out: Bools, seed: int) -> None:
+        design, n = people.design, len(trait)
+        self.people, self.held_out = people, held_out
+        kinds = np.arange(len(_START))
+        classes = np.tile(kinds[:-1].astype(np.uint8), (design.n_columns, 1))
+        rare = np.abs(allele_frequencies(design.genotype_counts) - 0.5) > 0.5 - _RARE
+        classes[rare, 0] = kinds[-1]
+        totals = n * _START * [1 - rare.mean(), 1, 1, 1, rare.mean()]
+        self.chains = Chains(
+            len(held_out), people.directions, classes, kinds, np.ones(len(kinds)), totals, 30.0 * n,
+            seed,
+        )  # fmt: skip
+        self.places = (design.people & 3) * design.row_bytes + (design.people >> 2)
+        self.present = np.zeros((4, design.row_bytes), np.float32)
+        self.present.flat[self.places] = 1
+        self.residuals: Array = np.zeros((len(held_out), 4, design.row_bytes), np.float32)
+        self.layout = design.as_digits(np.zeros((PASS, n), np.int8)).layout
+        rest = np.zeros(held_out.shape)
+        for own, out in zip(rest, held_out, strict=True):
+            basis = people.basis[:, ~out]
+            own[~out] = trait[~out] - np.linalg.lstsq(basis.T, trait[~out])[0] @ basis
+        self.scale = np.sqrt(np.mean(rest[~held_out] ** 2)) or 1.0
+        self.residuals.reshape(len(rest), -1)[:, self.places] = rest / self.scale
+        self.shifts = np.zeros_like(rest)
+        # Cases are not outliers, and nor is the rarer value of a coarse scale.
+        self.is_robust = np.unique(trait, return_counts=True)[1].max() < n / 2
+        self.outliers = np.tile([0.9, 0.07, 0.02, 0.01], (len(rest), 1))
+
+    def sweep(self, keep: bool) -> None:
+        people, chains, count = self.people, self.chains, len(self.held_out)
+        noise = self._draw_noise()
+        along = np.zeros((count, people.loadings.shape[1]), np.float32)
+        owners, totals = np.arange(count), np.empty(count, np.int64)
+        steps = (np.abs(self.residuals).max(axis=(1, 2)) + noise) / 127
+        for block in people.blocks:
+            snps = block.snps
+            _round(self.residuals, self.present, steps, self.layout, totals)
+            sums = np.zeros((len(block.rows), LEVELS, count))
+            kernels.add_level_sums(
+                block.calls, block.rows, block.missing, self.layout, totals, owners, steps, sums
+            )
+            gradients = _gradients(snps.start, sums, people.contrasts, people.loadings, along)
+            changes = chains.sweep(snps, block.gram, gradients, noise)
+            values = _values(snps.start, changes, people.contrasts, people.loadings, along)
+            kernels.add_scores(block.calls, block.rows, values, self.residuals)
+        chains.learn(keep)
+
+    def _draw_noise(self) -> Floats:
+        """Draw the covariates' effects and the held-out traits. Gives the residuals' spread."""
+        basis, random, seen = self.people.basis, self.chains.random, ~self.held_out
+        flat = self.residuals.reshape(len(seen), -1)
+        rest = flat.take(self.places, axis=1).astype(np.float64)
+        rest -= rest @ basis.T @ basis
+        squares = np.sum(rest**2 * seen, axis=1) / (seen.mean(axis=1) * (len(rest.T) - len(basis)))
+        noise: Floats = np.sqrt(
+            squares.clip(min=_LEAST_NOISE if self.is_robust else _LEAST_CLASS_NOISE)
+        )
+        rest += noise[:, None] * random.standard_normal((len(rest), len(basis))) @ basis
+        if self.is_robust:
+            normals = random.standard_normal(rest.shape)
+            chances = random.random(rest.shape)
+            _draw_shifts(rest, seen, noise, chances, normals, self.shifts, self.outliers)
+        rest[~seen] = noise[np.nonzero(~seen)[0]] * random.standard_normal(int(np.sum(~seen)))
+        flat[:, self.places] = rest - rest @ basis.T @ basis
+        return noise
+
+
+@vector_kernel
+def _draw_shifts(
+    residuals: Floats, seen: Bools, noise: Floats, chances: Floats, normals: Floats,
+    shifts: Floats, weights: Floats,
+) -> None:  # fmt: skip
+    """Noise with heavy tails, as normal noise plus a shift in some people. Weights on the people
+    would change the Gram matrices. It adds 0.007 to the mean r² on five traits of the mice."""
+    odds, shares = np.empty(len(_SHIFTS)), _SHIFTS / (1 + _SHIFTS)
+    for chain in range(len(residuals)):
+        counts, sigma = np.full(len(_SHIFTS), 0.1), noise[chain]
+        for i in range(residuals.shape[1]):
+            if seen[chain, i]:
+                whole, total = residuals[chain, i] + shifts[chain, i], 0.0
+                for k in range(len(odds)):
+                    exponent = (whole / sigma) ** 2 * (shares[k] - shares[-1]) / 2
+                    total += weights[chain, k] * np.sqrt(1 - shares[k]) * np.exp(exponent)
+                    odds[k] = total
+                k = 0
+                while odds[k] < chances[chain, i] * total:
+                    k += 1
+                counts[k] += 1
+                shifts[chain, i] = (
+                    shares[k] * whole + np.sqrt(shares[k]) * sigma * normals[chain, i]
+                )
+                residuals[chain, i] = whole - shifts[chain, i]
+        total = counts.sum()
+        for k in range(len(counts)):
+            weights[chain, k] = counts[k] / total
+
+
+@vector_kernel
+def _round(residuals: Array, present: Array, steps: Floats, layout: Array, totals: Ints) -> None:
+    """Lay the residuals out as `kernels.digit_slots` says, in one byte each. That adds a
+    ten-thousandth to the noise."""
+    width, row = residuals.shape[2], np.empty(residuals.shape[2], np.int8)
+    low, high = np.float32(-127), np.float32(127)
+    for chain in range(len(residuals)):
+        inverse, total = np.float32(1 / steps[chain]), np.int32(0)
+        for pair in range(4):
+            values, mask = residuals[chain, pair], present[pair]
+            for b in range(width):
+                digit = np.int32(np.rint(min(max(values[b] * mask[b] * inverse, low), high)))
+                row[b], total = digit, np.int32(total + digit)
+            for start in range(0, width, CHUNK):
+                size = min(CHUNK, width - start)
+                at = ((start // CHUNK * 4 + pair) * PASS + chain + 1) * CHUNK - size
+                source, target = row[start:], layout[0, at:]
+                for b in range(size):
+                    target[b] = source[b]
+        totals[chain] = total
+
+
+@vector_kernel
+def _gradients(first: int, sums: Floats, contrasts: Array, loadings: Array, along: Array) -> Array:
+    """[chain, feature] from sums by level, less the residuals' part `along` the covariates."""
+    out = np.empty((sums.shape[2], 2 * len(sums)), np.float32)
+    for chain in range(len(out)):
+        for f in range(out.shape[1]):
+            total = 0.0
+            for level in range(LEVELS):
+                total += contrasts[first + f // 2, f % 2, level] * sums[f // 2, level, chain]
+            for k in range(along.shape[1]):
+                total -= loadings[2 * first + f, k] * along[chain, k]
+            out[chain, f] = total
+    return out
+
+
+@vector_kernel
+def _values(first: int, changes: Array, contrasts: Array, loadings: Array, along: Array) -> Array:
+    """What these changes of effects add to the residuals [SNP, level, chain], and to `along`."""
+    out = np.zeros((changes.shape[1] // 2, LEVELS, len(changes)), np.float32)
+    for chain in range(len(changes)):
+        for f in range(changes.shape[1]):
+            change = changes[chain, f]
+            if change != 0:
+                for level in range(LEVELS):
+                    out[f // 2, level, chain] -= change * contrasts[first + f // 2, f % 2, level]
+                for k in range(along.shape[1]):
+                    along[chain, k] -= change * loadings[2 * first + f, k]
+    return out
