@@ -7,21 +7,22 @@ from hgr.cluster import Client
 from hgr.core.encoding import Types, Weights
 from hgr.errors import InputError
 from hgr.genome.study import StudyCovariates
+from hgr.genome.summary import Summary
 from hgr.glm.interactions import PairChoice
 from hgr.glm.regressor import Regressor, regressor_of
-from hgr.polygenic.fit import polygenic_of
+from hgr.polygenic.fit import polygenic_from, polygenic_of
 from hgr.polygenic.result import Polygenic
 from hgr.prepare.inputs import Data, Groups, Target, prepare, require_target
 from hgr.prepare.problem import Problem
 from hgr.prepare.targets import may_be_classes
 from hgr.selection.result import Selection
-from hgr.selection.select import is_stated, select_columns
+from hgr.selection.select import is_stated, select, select_columns
 
 _FEW_CLASSES = 10
 
 
 def fit(
-    data: Data,
+    data: Data | Summary,
     target: Target = None,
     k: int | None = None,
     covariates: StudyCovariates = None,
@@ -33,10 +34,11 @@ def fit(
     client: Client | None = None,
 ) -> Classifier | Regressor | Polygenic | Selection:
     """The model that `hgr fit` saves: a classifier for a table whose target is labels or up to 10
-    whole numbers, a regressor for other tables, and a polygenic model for genotypes.
+    whole numbers, a regressor for other tables, and a polygenic model for genotypes or summary
+    statistics.
 
     Args:
-        data: A table, marginals, genotypes, or the paths of tables.
+        data: A table, marginals, genotypes, summary statistics, or the paths of tables.
         target: A column's name or one value a row. Rows without one are left out.
         k: Use only the columns that `select` finds, this many. Genotypes with a trait of over
             two classes always get a selection.
@@ -48,6 +50,12 @@ def fit(
         types: "numeric", "categorical" or "ignore" for the columns to read otherwise.
         client: A Dask client, to read files or sweep SNPs on a cluster.
     """
+    if isinstance(data, Summary):
+        data.refuse(
+            target=target, covariates=covariates, weights=weights, groups=groups, types=types,
+            client=client, pairs=None if pairs in (False, "auto") else pairs,
+        )  # fmt: skip
+        return polygenic_from(data) if k is None else select(data, k=k)
     require_target(data, target)
     problem = prepare(
         data,

@@ -18,6 +18,7 @@ _KINDS = {
     "Schema": "hgr.core.schema",
     "Marginals": "hgr.core.marginals",
     "Selection": "hgr.selection.result",
+    "LassoPath": "hgr.regression.path",
     "Polygenic": "hgr.polygenic.result",
     "Classifier": "hgr.classifier.classifier",
     "RenyiClassifier": "hgr.estimators.classifier",

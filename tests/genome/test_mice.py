@@ -29,7 +29,7 @@ def test_albino_is_recessive_at_tyr(mice):
     (snp,) = selection.to_frame().to_dicts()
     assert snp["id"] in TYR
     assert snp["pattern"] == "recessive"
-    assert all(f"{other} (1.00)" in snp["partners"] for other in TYR - {snp["id"]})
+    assert selection.credible_sets[snp["id"]] == pytest.approx(dict.fromkeys(TYR, 0.25))
     assert np.sum(selection.classify(mice) != mice.people["albino"].to_numpy()) == 3
 
 

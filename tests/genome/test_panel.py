@@ -22,7 +22,7 @@ def copies(draw):
 
 def panel_of(bed, columns=CHOSEN, covariates=None):
     study = make_study(hgr.read_genotypes(bed), np.sin(np.arange(N)), covariates)
-    return Panel.of(study, np.asarray(columns), True)
+    return Panel.of(study, np.asarray(columns))
 
 
 @pytest.fixture
@@ -93,8 +93,7 @@ def test_covariates_of_the_cohort_or_else_their_average(write_plink, copies):
 
 
 @pytest.mark.parametrize("swap", [False, True])
-def test_description_names_alleles_patterns_and_partners(write_plink, copies, swap):
-    copies[:, 7] = 2 - copies[:, 0]
+def test_description_names_alleles_and_patterns(write_plink, copies, swap):
     values = np.array([[0, 1, 2.1, 0], [0, -1, -0.9, 0], [0, 0.1, 1, 0], [0, 1, 0.1, 0]])
     if swap:
         copies, values = 2 - copies, values[:, [2, 1, 0, 3]]
@@ -103,7 +102,6 @@ def test_description_names_alleles_patterns_and_partners(write_plink, copies, sw
     assert frame["pattern"].to_list() == ["additive", "dominant", "recessive", "over-dominant"]
     assert frame.select("major", "minor").unique().rows() == [("G", "A")]
     assert frame["minor/minor"].to_list() == [2.1, -0.9, 1, 0.1]
-    assert frame["partners"].to_list() == ["rs7 (1.00)", "", "", ""]
 
 
 def test_plink2_reproduces_the_score_with_missing_calls_and_x(write_plink, copies, plink, tmp_path):

@@ -419,3 +419,32 @@ def test_bad_input_is_named(options, message):
     frame = labelled(30, [3, 4])[0].with_columns(y=np.arange(30))
     with pytest.raises(hgr.InputError, match=message):
         hgr.lasso_path(frame, **{"target": "y"} | options)
+
+
+@pytest.mark.parametrize("snps", [True, False])
+def test_the_default_path_passes_the_best_penalty_and_can_choose_it(snps, tmp_path):
+    random = np.random.default_rng(0)
+    x = random.binomial(2, 0.4, (1500, 1200 if snps else 300))
+    count, noise = (150, 5) if snps else (8, 0.03)
+    y = x[:, :count] @ random.normal(size=count) + noise * random.normal(size=len(x))
+    data = hgr.Genotypes.from_array(x) if snps else pl.DataFrame(x.astype(str))
+    hgr.save(hgr.lasso_path(data[:500], y[:500], 30, choose=True), tmp_path / "path.hgr")
+    path, new = hgr.load(tmp_path / "path.hgr"), data[500:]
+    predicted = path.predict(new)
+    errors = np.mean((predicted - y[500:, None]) ** 2, axis=0)
+    assert errors.argmin() < 29 or errors.min() < 1.3 * noise**2
+    assert errors[path.best] < 1.05 * errors.min()
+    assert path.r2.max() == pytest.approx(1 - errors[path.best] / errors[0], abs=0.12)
+    np.testing.assert_allclose(path.at().predict(new), predicted[:, path.best])
+    np.testing.assert_allclose(path.explain(new, index=10).sum_horizontal(), predicted[:, 10])
+
+
+def test_a_path_for_classes_is_explained_and_needs_rows_to_choose():
+    penguins = hgr.example()
+    path = hgr.lasso_path(penguins, "species", 10)
+    parts = path.explain(penguins, label="Gentoo").sum_horizontal()
+    np.testing.assert_allclose(parts, path.predict(penguins)[:, -1, 2], atol=1e-12)
+    with pytest.raises(hgr.InputError, match="choose=True"):
+        path.at()
+    with pytest.raises(hgr.InputError, match="needs rows"):
+        hgr.lasso_path(hgr.marginals(penguins), "species", choose=True)

@@ -53,6 +53,8 @@ def use(loaded):
         return loaded.transform(table).shape
     if hasattr(loaded, "transform"):
         return loaded.transform(table)
+    if hasattr(loaded, "penalties"):
+        return np.c_[loaded.predict(table), loaded.at().predict(table)]
     loaded.effects()
     if getattr(loaded, "panel", None) is not None:
         cohort = hgr.Genotypes.from_array([[0, 2, 0, 1], [1, 1, 2, 0], [2, 2, 1, 2]])

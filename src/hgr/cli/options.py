@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, Literal, TypedDict
 
@@ -15,6 +15,8 @@ from hgr.core.frames import Table
 from hgr.core.marginals import Marginals
 from hgr.errors import InputError
 from hgr.genome.genotypes import Genotypes
+from hgr.genome.read import read_genotypes
+from hgr.genome.summary import Summary, read_summary
 from hgr.io.options import ReadOptions
 from hgr.io.paths import is_genotypes, is_saved, table_files
 from hgr.io.sources import open_files
@@ -168,10 +170,39 @@ class TargetOptions(Options):
         return split_names(self.covariates) or None
 
 
+Reference = Annotated[
+    list[Path] | None,
+    Parameter(
+        negative="", group="Genotypes",
+        help="Genotypes that give the linkage. The input is then a file of summary statistics.",
+    ),
+]  # fmt: skip
+
+
+def open_summary(
+    paths: Sequence[Path], reference: Sequence[Path], outputs: Sequence[Path | None],
+    options: TargetOptions,
+) -> Summary:  # fmt: skip
+    """Summary statistics. The options for genotypes apply to their reference."""
+    study, reading = options.study, options.reading
+    if not paths or is_genotypes(paths):
+        raise InputError("--reference goes with a file of summary statistics.")
+    of_people = {
+        "covariates": options.covariates, "pheno": study.pheno, "covar": study.covar,
+        "pcs": study.pcs, "mixed": study.mixed, "groups": reading.groups,
+        "scheduler": options.cluster.scheduler, "workers": options.cluster.workers,
+    }  # fmt: skip
+    if given := [name for name, value in of_people.items() if value]:
+        raise InputError(f"--{given[0]} does not apply to summary statistics.")
+    genotypes = open_genotypes(reference, study, reading)
+    for output in outputs:
+        check_output(output, [*paths, *genotypes.files])
+    summary = read_summary(paths, genotypes)
+    return replace(summary, target=options.target or summary.target)
+
+
 def open_genotypes(paths: Sequence[Path], study: StudyOptions, reading: TableOptions) -> Genotypes:
     """The genotypes under these options. `reading` is for the phenotype and covariate files."""
-    from hgr.genome.read import read_genotypes
-
     if reading.weights:
         raise InputError("--weights is for tables: every genotyped person counts once.")
     analysis = study if isinstance(study, AnalysisOptions) else AnalysisOptions()

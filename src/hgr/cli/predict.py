@@ -26,10 +26,11 @@ from hgr.io.paths import is_genotypes, table_files
 from hgr.io.sources import new_rows
 from hgr.model.additive import NewData
 from hgr.polygenic.result import Polygenic
+from hgr.regression.path import LassoFit, LassoPath
 from hgr.saved import load
 from hgr.selection.result import Selection
 
-Model = Predictor | Polygenic | Selection
+Model = Predictor | Polygenic | Selection | LassoFit
 Outputs = Callable[[NewData], list[pl.Series]]
 
 
@@ -79,6 +80,7 @@ def _predictor(path: Path) -> Model:
     """The model in a file, or inside the estimator there."""
     saved = load(path)
     fitted = getattr(saved, "model_", None) or getattr(saved, "selection_", saved)
+    fitted = fitted.at() if isinstance(fitted, LassoPath) else fitted
     if not isinstance(fitted, Model):
         raise InputError(
             f"{path} holds a {type(saved).__name__}, which predicts nothing: run `hgr fit`."

@@ -12,12 +12,15 @@ from cyclopts import Parameter
 from hgr.cli.options import (
     Output,
     Raw,
+    Reference,
     Size,
     TargetOptions,
     open_source,
+    open_summary,
 )
 from hgr.cli.output import note, show, write_csv
 from hgr.errors import InputError
+from hgr.fitting import fit as fit_to
 from hgr.fitting import fit_model
 from hgr.genome.export import score_paths, write_scores
 from hgr.genome.genotypes import Genotypes
@@ -28,6 +31,7 @@ from hgr.prepare.problem import Problem
 from hgr.saved import save
 from hgr.selection.pairs import select_with_pairs
 from hgr.selection.result import Selection
+from hgr.selection.select import select as select_in
 from hgr.selection.select import select_columns
 
 Scores = Annotated[
@@ -41,6 +45,7 @@ def select(
     k: Size = None,
     output: Output = None,
     pairs: bool = False,
+    reference: Reference = None,
     scores: Scores = None,
     raw: Raw = False,
 ) -> None:
@@ -49,12 +54,16 @@ def select(
     With -o, a name ending in .hgr gets the fitted model, and any other the selection as CSV.
 
     Args:
-        paths: A table, its saved counts, or genotype files.
+        paths: A table, its saved counts, genotype files, or summary statistics.
         pairs: Also find columns that matter only together.
     """
-    with _prepared(paths, output, scores, options) as (problem, as_stated):
-        choose = partial(select_columns, k=k, as_stated=as_stated, eager=True)
-        selection = select_with_pairs(problem, choose) if pairs else choose(problem)
+    if reference:
+        summary = open_summary(paths, reference, _outputs(output, scores), options)
+        selection = select_in(summary, k=k, pairs=pairs)
+    else:
+        with _prepared(paths, output, scores, options) as (problem, as_stated):
+            choose = partial(select_columns, k=k, as_stated=as_stated, eager=True)
+            selection = select_with_pairs(problem, choose) if pairs else choose(problem)
     note(*selection.notes)
     if output is not None:
         if output.suffix == ".hgr":
@@ -72,20 +81,25 @@ def fit(
     options: TargetOptions = TargetOptions(),
     k: Size = None,
     pairs: Annotated[bool | None, Parameter(negative="--no-pairs")] = None,
+    reference: Reference = None,
     scores: Scores = None,
 ) -> None:
     """Fit a model and save it.
 
     A table's target of labels, or of up to 10 whole numbers, gets the classifier and any other the
-    regressor, on all the columns or the best k. Genotypes get a polygenic model, or with k
-    the model of `hgr select`.
+    regressor, on all the columns or the best k. Genotypes and summary statistics get a
+    polygenic model, or with k the model of `hgr select`.
 
     Args:
-        paths: A table, its saved counts, or genotype files.
+        paths: A table, its saved counts, genotype files, or summary statistics.
         pairs: Add the pairs of columns that help on held-out rows. By default, if there are rows.
     """
-    with _prepared(paths, output, scores, options) as (problem, as_stated):
-        model = fit_model(problem, k, pairs, as_stated)
+    if reference:
+        outputs = _outputs(output, scores)
+        model = fit_to(open_summary(paths, reference, outputs, options), k=k, pairs=bool(pairs))
+    else:
+        with _prepared(paths, output, scores, options) as (problem, as_stated):
+            model = fit_model(problem, k, pairs, as_stated)
     if isinstance(model, Selection):
         note(*model.notes)
         facts = describe_selection(model)
@@ -110,7 +124,7 @@ def _prepared(
     paths: Sequence[Path], output: Path | None, scores: Path | None, options: TargetOptions
 ) -> Iterator[tuple[Problem, bool]]:
     """The problem, and whether the user stated the target's kind."""
-    with open_source(paths, [output, *(score_paths(scores) if scores else ())], options) as source:
+    with open_source(paths, _outputs(output, scores), options) as source:
         data, target = source.data, options.target
         if not isinstance(data, Genotypes):
             if scores is not None:
@@ -119,6 +133,10 @@ def _prepared(
                 raise InputError("Name the column to predict with --target.")
         problem = prepare(data, target, options.adjusted_for, packed=True, **source.options)
         yield problem, problem.target.name in (source.options["types"] or ())
+
+
+def _outputs(output: Path | None, scores: Path | None) -> list[Path | None]:
+    return [output, *(score_paths(scores) if scores else ())]
 
 
 def _write_scores(model: AdditiveModel, scores: Path | None) -> None:
@@ -138,6 +156,7 @@ def describe_selection(selection: Selection) -> dict[str, object]:
         "n": selection.n,
         "classes": selection.classes,
         "steps": selection.to_frame(),
+        "credible_sets": selection.credible_sets,
         "left_out": selection.left_out,
         "notes": selection.notes,
     }

@@ -6,7 +6,7 @@ import numpy as np
 
 from hgr.base.arrays import Floats, Ints
 from hgr.genome.genotypes import Genotypes
-from hgr.genome.panel import squared_correlations
+from hgr.genome.packed import LEVELS, MISSING
 
 _LINKED = 0.1  # r²
 _AT_ONCE = 2048
@@ -37,3 +37,14 @@ def linkage(genotypes: Genotypes, lead: int, others: Ints) -> Floats:
     """The r² of one SNP with each of the others."""
     parts = np.split(others, range(_AT_ONCE, len(others), _AT_ONCE))
     return np.concatenate([squared_correlations(genotypes.design.counts([lead], p)) for p in parts])
+
+
+def squared_correlations(counts: Floats) -> Floats:
+    """r² of allele counts among people called at both SNPs, from one SNP's pair counts."""
+    tables = counts.reshape(LEVELS, -1, LEVELS)[:MISSING, :, :MISSING]
+    powers = np.arange(3.0) ** np.arange(3)[:, None]
+    moments = np.einsum("au,ujv,bv->abj", powers, tables, powers, optimize=True)
+    n, x, y = moments[0, 0], moments[1, 0], moments[0, 1]
+    spread = (n * moments[2, 0] - x**2) * (n * moments[0, 2] - y**2)
+    r2: Floats = (n * moments[1, 1] - x * y) ** 2 / np.maximum(spread, 1)
+    return r2

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
+from itertools import compress, islice
 from typing import Annotated, Self
 
 import numpy as np
@@ -36,8 +36,6 @@ MIN_MATCHED = 0.5
 _N_MARKERS = 200
 _SWAP = np.array([2, 1, 0, MISSING], np.uint8)
 _GENOTYPES = ("major/major", "major/minor", "minor/minor")
-MIN_R2 = 0.8
-WINDOW = 250  # SNPs on each side, in the file's order
 _MOST_LISTED = 10
 
 
@@ -80,15 +78,14 @@ class Panel:
     counts: Ints  # [SNP, level] among the people of the fit
     adjustment: Adjustment
     markers: Variants  # SNPs from all over the genome, which show another cohort's strand
-    partners: tuple[str, ...] = ()
+    partners: tuple[str, ...] = ()  # by r², in files from before there were credible sets
     renamed: tuple[str, ...] = ()  # the IDs that were made up, which no other program knows
     ancestry: Ancestry | None = None
+    credible_sets: tuple[dict[str, float], ...] = ()  # each member's chance of being the cause
 
     @classmethod
-    def of(cls, study: Study, columns: Ints, partners: bool) -> Self:
+    def of(cls, study: Study, columns: Ints) -> Self:
         panel = cls.of_snps(study.genotypes, columns, study.adjustment)
-        if partners:
-            panel = replace(panel, partners=linkage_partners(study.genotypes, columns))
         if not study.people.rules.pcs:
             return panel
         _, design, loadings = study.people.components
@@ -192,7 +189,10 @@ class Panel:
             frame["class"] = pl.Series(labels * len(counts), dtype=pl.String)
         frame |= {name: pl.Series(flat[:, copies]) for copies, name in enumerate(_GENOTYPES)}
         frame["pattern"] = patterns_of(flat, counts[rows])
-        if self.partners:
+        if self.credible_sets or not len(counts):
+            sets = pl.Series([*map(_written, self.credible_sets)], dtype=pl.String)
+            frame["credible_set"] = sets.gather(rows)
+        elif self.partners:
             frame["partners"] = pl.Series(self.partners, dtype=pl.String).gather(rows)
         return pl.DataFrame(frame)
 
@@ -212,7 +212,7 @@ class Panel:
         sound = (
             not any(column.has_nulls() for column in (*self.variants, *self.markers))
             and self.counts.shape == (len(self.variants), LEVELS)
-            and len(self.partners) in (0, len(self.variants))
+            and {len(self.partners), len(self.credible_sets)} <= {0, len(self.variants)}
             and (self.counts >= 0).all()
             and self.counts[:, :MISSING].any(axis=1).all()
         )
@@ -264,30 +264,7 @@ def _named(genotypes: Genotypes, snps: Ints) -> pl.DataFrame:
     return variants.replace_column(0, pl.Series("chromosome", names, pl.String))
 
 
-def linkage_partners(genotypes: Genotypes, columns: Ints) -> tuple[str, ...]:
-    """Each SNP's closest partners on its chromosome, with r²: "rs1 (1.00), rs2 (0.93)"."""
-    design, stored = genotypes.design, genotypes.stored_variants
-    partners = []
-    for column in columns:
-        near = np.arange(max(column - WINDOW, 0), min(column + WINDOW + 1, design.n_columns))
-        variants = take_rows(stored, design.snps[near])
-        chromosomes = variants["chromosome"]
-        beside = (chromosomes == chromosomes[int(column - near[0])]).to_numpy() & (near != column)
-        r2 = np.where(beside, squared_correlations(design.counts([column], near)), 0)
-        close = np.argsort(-r2.round(9), kind="stable")[: np.sum(r2 >= MIN_R2)].tolist()
-        words = [f"{variants['id'][j]} ({r2[j]:.2f})" for j in close[:_MOST_LISTED]]
-        if len(close) > _MOST_LISTED:
-            words.append(f"{len(close) - _MOST_LISTED} more")
-        partners.append(", ".join(words))
-    return tuple(partners)
-
-
-def squared_correlations(counts: Floats) -> Floats:
-    """r² of allele counts among people called at both SNPs, from one SNP's pair counts."""
-    tables = counts.reshape(LEVELS, -1, LEVELS)[:MISSING, :, :MISSING]
-    powers = np.arange(3.0) ** np.arange(3)[:, None]
-    moments = np.einsum("au,ujv,bv->abj", powers, tables, powers, optimize=True)
-    n, x, y = moments[0, 0], moments[1, 0], moments[0, 1]
-    spread = (n * moments[2, 0] - x**2) * (n * moments[0, 2] - y**2)
-    r2: Floats = (n * moments[1, 1] - x * y) ** 2 / np.maximum(spread, 1)
-    return r2
+def _written(members: dict[str, float]) -> str:
+    """As in "rs1 (0.62), rs2 (0.35)"."""
+    words = [f"{name} ({chance:.2f})" for name, chance in islice(members.items(), _MOST_LISTED)]
+    return ", ".join(words + [f"{len(members) - len(words)} more"] * (len(members) > len(words)))

@@ -165,6 +165,11 @@ class Study:
     def design(self) -> PackedDesign:
         return self.genotypes.design
 
+    @property
+    def plain_notes(self) -> tuple[str, ...]:
+        """The notes of a method that uses the kinship only to find families."""
+        return tuple(note for note in self.notes if note not in self.mixed_notes)
+
 
 @one_blas_thread()
 def make_study(

@@ -327,6 +327,14 @@ class AdditiveModel:
             check(is_finite(self.errors, levels, self._shown[0].shape[1]), "bad standard errors")
 
 
+def panel_model(
+    panel: Panel, target: Name, intercept: Floats, values: Floats, slopes: Floats | None = None
+) -> AdditiveModel:
+    """The model with these `values` at the levels of a panel's SNPs."""
+    counts = panel.counts.ravel().astype(np.float64)
+    return AdditiveModel(Schema(()), intercept, values, counts, target, panel=panel, slopes=slopes)
+
+
 class Fitted:
     """What every result that holds a model can do with it."""
 

@@ -85,16 +85,15 @@ def _selection_section(selection: Selection) -> Section:
     blocks: list[Block] = [selection.summary().rstrip(".") + "."]
     if selection.columns:
         snps = selection.to_frame()
-        partners = snps.select("id", "partners").unique(maintain_order=True)
+        sets = snps.select("id", "credible_set").unique(maintain_order=True)
         blocks += [
             "The correlation is that of all the SNPs down to each row, in people left out of the "
             "fit. Effects are about the average, on the trait's scale, and the pattern is that of "
             "the minor allele.",
-            snps.drop("partners"),
+            snps.drop("credible_set"),
             selection.plot_effects(),
         ]
-        if len(linked := partners.filter(partners["partners"] != "")):
-            blocks += ["A partner in linkage, shown with its r², may as well be the cause.", linked]
+        blocks += ["A credible set holds the cause of its signal with 95% probability.", sets]
     if len(selection.columns) > 1:
         blocks.append(selection.plot())
     return Section("SNPs that predict together", blocks)

@@ -11,15 +11,19 @@ from hgr.base.arrays import Bools, Floats
 from hgr.base.newton import Local, minimise
 from hgr.base.threads import one_blas_thread
 from hgr.errors import ConvergenceWarning, InputError
+from hgr.genome.linkage import standardised_levels
 from hgr.genome.packed import PackedDesign
 from hgr.genome.study import Study
+from hgr.genome.summary import Summary
+from hgr.model.additive import panel_model
 from hgr.model.link import Link
 from hgr.polygenic.people import People
 from hgr.polygenic.result import Polygenic
+from hgr.polygenic.statistics import posterior_means
 from hgr.prepare.problem import Problem
 from hgr.prepare.targets import may_be_classes
+from hgr.regression.folds import FOLDS, folds_of
 from hgr.regression.least_squares import RowRegression, regression_of
-from hgr.selection.validation import FOLDS, folds_of
 
 _CHAINS = 8  # one for each fold, and the others on everybody
 _FEWEST_PEOPLE, _FEWEST_CASES = 20, 5
@@ -45,7 +49,7 @@ def polygenic_of(problem: Problem) -> Polygenic:
     held_out = np.zeros((_CHAINS, len(y)), np.bool_)
     for chain, (rows, _) in enumerate(folds):
         held_out[chain, rows] = True
-    passes = int(np.clip(_WORK / (design.n_columns * (len(y) + 4000)), *_PASSES))
+    passes = _passes(design.n_columns * (len(y) + 4000))
     values = People.of(design, terms).posterior_means(y, held_out, passes)
     scores, whole = design.scores(values), slice(len(folds), None)
 
@@ -65,14 +69,49 @@ def polygenic_of(problem: Problem) -> Polygenic:
     model = problem.model(np.arange(design.n_columns), slopes[:1], values, slopes[1:, None])
     if cases:
         model = replace(model, numeric=False, classes=problem.classes, link=_LOG_ODDS)
-    noise = scores[:, whole].var(axis=1, ddof=1).mean() / (_CHAINS - len(folds)) / rest.var()
-    if noise > _UNSETTLED:
-        message = f"The polygenic model's chains disagree by {noise:.1%} of the trait's variance."
-        warnings.warn(message, ConvergenceWarning, stacklevel=4)
-    notes = tuple(n for n in problem.notes if n not in cast(Study, problem.study).mixed_notes)
+    converged = _settled(scores[:, whole], rest.var())
+    notes = cast(Study, problem.study).plain_notes
     if families is not None:
         notes += ("People are related or of several populations, so whole families are held out.",)
-    return Polygenic(model, float(len(y)), float(r2), auc, notes, bool(noise <= _UNSETTLED))
+    return Polygenic(model, float(len(y)), float(r2), auc, notes, converged)
+
+
+@one_blas_thread()
+def polygenic_from(summary: Summary) -> Polygenic:
+    """The polygenic model of summary statistics, on their effects' scale and about the average."""
+    means = posterior_means(summary, _passes(500 * len(summary.z)))
+    design, effects = summary.reference.design, means.mean(axis=0)
+    halves = np.column_stack([half.mean(axis=0) for half in np.split(means, 2)])
+    levels = standardised_levels(design.genotype_counts)
+    scores = design.scores((levels[:, :, None] * halves[:, None]).reshape(-1, 2))
+    # The slope of the scan's trait on the score, with all the linkage that the blocks leave out.
+    slope, notes = (
+        effects @ summary.z / max(np.sum(scores.mean(axis=1) ** 2), 1e-300),
+        summary.notes,
+    )
+    if 0 < slope < 0.8:
+        notes += (
+            f"The effects are scaled by {slope:.2f}, since distant SNPs repeat each other. The "
+            "scan may need a mixed model.",
+        )
+    panel, values = summary.panel(np.arange(len(effects)), effects * np.clip(slope, 0, 1))
+    model = panel_model(panel, summary.target, np.zeros(1), values)
+    # The trait's variance is unknown, so the score's own stands for a tenth of it.
+    converged = _settled(scores, 10 * max(scores.var(), 100 / len(scores)))
+    return Polygenic(model, summary.n, None, None, notes, converged)
+
+
+def _passes(work: float) -> int:
+    return int(np.clip(_WORK / work, *_PASSES))
+
+
+def _settled(scores: Floats, variance: float) -> bool:
+    """Whether the mean of these chains' scores [person, chain] is steady. If not, it warns."""
+    settled = scores.var(axis=1, ddof=1).mean() / scores.shape[1] <= _UNSETTLED * variance
+    if not settled:
+        message = "The polygenic model's chains disagree, so its scores are noisier than need be."
+        warnings.warn(message, ConvergenceWarning, stacklevel=5)
+    return bool(settled)
 
 
 def _fitted(fixed: Floats, values: Floats) -> Floats:

@@ -16,13 +16,13 @@ from hgr.base.threads import spans, thread_map
 from hgr.genome import kernels
 from hgr.genome.features import SnpFeatures
 from hgr.genome.kernels import CHUNK, PASS
-from hgr.genome.linkage import UNIT
+from hgr.genome.linkage import Blocks, in_units
 from hgr.genome.packed import LEVELS, PackedDesign, allele_frequencies
 from hgr.genome.patterns import pattern_directions
-from hgr.polygenic.sampler import Chains
+from hgr.polygenic.sampler import RARE, Chains
 
-_BLOCK = 64  # SNPs
-_RARE = 0.05  # additive effects of rarer alleles have a prior of their own
+_BLOCK = 128  # SNPs
+_TILE = 2560  # bytes of calls, whose sums stay in the first-level cache
 # The first guess at the share of the trait's variance in common additive effects, in each other
 # pattern, and in rare additive effects.
 _START = np.array([0.3, 0.001, 0.001, 0.001, 0.3])
@@ -38,7 +38,7 @@ class _Block:
     calls: Array
     rows: Ints
     missing: Bools
-    gram: Array
+    gram: Blocks
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,9 @@ class People:
                 shared[kept] = average(columns) * signs[snps].ravel()[kept, None]
             gram = gram * np.outer(signs[snps], signs[snps]) - shared @ shared.T
             own[snps] = np.einsum("jajb->jab", gram.reshape(len(columns), 2, -1, 2))
-            return _Block(snps, calls, rows, missing[snps], np.rint(gram * UNIT).astype(np.int16))
+            return _Block(
+                snps, calls, rows, missing[snps], Blocks.of([in_units(gram)], 2 * snps.start)
+            )
 
         parts = [
             (calls, rows[span], slice((run.start or 0) + span.start, (run.start or 0) + span.stop))
@@ -109,7 +111,7 @@ class _Group:
         self.people, self.held_out = people, held_out
         kinds = np.arange(len(_START))
         classes = np.tile(kinds[:-1].astype(np.uint8), (design.n_columns, 1))
-        rare = np.abs(allele_frequencies(design.genotype_counts) - 0.5) > 0.5 - _RARE
+        rare = np.abs(allele_frequencies(design.genotype_counts) - 0.5) > 0.5 - RARE
         classes[rare, 0] = kinds[-1]
         totals = n * _START * [1 - rare.mean(), 1, 1, 1, rare.mean()]
         self.chains = Chains(
@@ -138,17 +140,19 @@ class _Group:
         along = np.zeros((count, people.loadings.shape[1]), np.float32)
         owners, totals = np.arange(count), np.empty(count, np.int64)
         steps = (np.abs(self.residuals).max(axis=(1, 2)) + noise) / 127
+        before, weights = chains.effects.copy(), (people.contrasts, people.loadings, along)
         for block in people.blocks:
-            snps = block.snps
+            first = block.snps.start
             _round(self.residuals, self.present, steps, self.layout, totals)
             sums = np.zeros((len(block.rows), LEVELS, count))
             kernels.add_level_sums(
                 block.calls, block.rows, block.missing, self.layout, totals, owners, steps, sums
             )
-            gradients = _gradients(snps.start, sums, people.contrasts, people.loadings, along)
-            changes = chains.sweep(snps, block.gram, gradients, noise)
-            values = _values(snps.start, changes, people.contrasts, people.loadings, along)
-            kernels.add_scores(block.calls, block.rows, values, self.residuals)
+            chains.sweep(block.gram, _gradients(first, sums, *weights), 2 * first, noise)
+            values = _values(
+                first, block.snps.stop, before, chains.effects, people.directions, *weights
+            )
+            _add(block.calls, block.rows, block.missing, values, self.residuals)
         chains.learn(keep)
 
     def _draw_noise(self) -> Floats:
@@ -239,15 +243,56 @@ def _gradients(first: int, sums: Floats, contrasts: Array, loadings: Array, alon
 
 
 @vector_kernel
-def _values(first: int, changes: Array, contrasts: Array, loadings: Array, along: Array) -> Array:
-    """What these changes of effects add to the residuals [SNP, level, chain], and to `along`."""
-    out = np.zeros((changes.shape[1] // 2, LEVELS, len(changes)), np.float32)
-    for chain in range(len(changes)):
-        for f in range(changes.shape[1]):
-            change = changes[chain, f]
-            if change != 0:
-                for level in range(LEVELS):
-                    out[f // 2, level, chain] -= change * contrasts[first + f // 2, f % 2, level]
-                for k in range(along.shape[1]):
-                    along[chain, k] -= change * loadings[2 * first + f, k]
+def _values(
+    start: int, stop: int, before: Array, after: Array, directions: Array, contrasts: Array,
+    loadings: Array, along: Array,
+) -> Array:  # fmt: skip
+    """What the change of effects adds to the residuals [SNP, level, chain], and to `along`."""
+    out = np.zeros((stop - start, LEVELS, len(after)), np.float32)
+    for chain in range(len(after)):
+        for j in range(start, stop):
+            for pattern in range(after.shape[2]):
+                step = before[chain, j, pattern] - after[chain, j, pattern]
+                for f in range(2 * (step != 0)):
+                    change = step * directions[j, pattern, f]
+                    for level in range(LEVELS):
+                        out[j - start, level, chain] += change * contrasts[j, f, level]
+                    for k in range(along.shape[1]):
+                        along[chain, k] += change * loadings[2 * j + f, k]
     return out
+
+
+@vector_kernel
+def _add(calls: Array, rows: Ints, missing: Bools, values: Array, residuals: Array) -> None:
+    """As `kernels.add_scores`, but summed in two bytes, which is three times as fast. Each change
+    of an effect is then applied to within about a thousandth."""
+    sums, short = np.empty((4, _TILE), np.int16), np.int16
+    s0, s1, s2, s3 = sums[0], sums[1], sums[2], sums[3]
+    for chain in range(len(residuals)):
+        reach, base = 0.0, np.float32(0)
+        for j in range(len(rows)):
+            two = values[j, 2, chain]
+            none, one, gap = values[j, 0, chain], values[j, 1, chain], values[j, 3, chain]
+            reach, base = reach + max(abs(none - two), abs(one - two), abs(gap - two)), base + two
+        unit = np.float32(reach / 32000)
+        for start in range(0, calls.shape[1] * (reach > 1e-30), _TILE):
+            sums.fill(0)
+            for j in range(len(rows)):
+                two = values[j, 2, chain]
+                high = short(np.rint((values[j, 1, chain] - two) / unit))
+                low = short(np.rint((values[j, 0, chain] - two) / unit) - high)
+                row, mask = calls[rows[j], start : start + _TILE], short(0)
+                # Each bit of a call adds its step. A second round mends the missing calls, 01.
+                for _ in range((1 + missing[j]) * (high != 0 or low != 0)):
+                    for b in range(len(row)):
+                        x = short(row[b] & ~(row[b] >> 1 & mask))
+                        s0[b] += short(short(x & 1) * low + short(x >> 1 & 1) * high)
+                        s1[b] += short(short(x >> 2 & 1) * low + short(x >> 3 & 1) * high)
+                        s2[b] += short(short(x >> 4 & 1) * low + short(x >> 5 & 1) * high)
+                        s3[b] += short(short(x >> 6 & 1) * low + short(x >> 7 & 1) * high)
+                    low = short(np.rint((values[j, 3, chain] - two) / unit) - low)
+                    high, mask = short(0), short(0x55)
+            for pair in range(4):
+                own, added = residuals[chain, pair, start : start + _TILE], sums[pair]
+                for b in range(len(own)):
+                    own[b] += base + unit * np.float32(added[b])

@@ -12,14 +12,18 @@ from scipy.special import ndtri
 
 from hgr.base.arrays import Array, Floats, Ints
 from hgr.base.jit import vector_kernel
-from hgr.genome.linkage import UNIT
+from hgr.genome.linkage import UNIT, Blocks
 
 # An effect with less variance than this is so far under the noise that a few larger ones do as
 # well, and a zero costs nothing to apply.
-SMALLEST = 0.25
+_SMALLEST = 0.25
+RARE = 0.05  # the frequency under which additive effects have a prior of their own
 _BINS, _BEND = 256, 8.0  # bins of z are 0.03 wide at 0, 0.08 at 5 and 0.7 at 30
 _STEPS, _STRIDE = 32, 0.05
 _SPARE = 0.005  # SNPs added to each variance, so that none dies out
+_TOP_BIN = np.float32(_BINS - 0.01)
+# Knuth's generator. One of NumPy's takes longer to pass to a kernel than a block takes to sweep.
+_MULTIPLIER, _INCREMENT = np.uint64(6364136223846793005), np.uint64(1442695040888963407)
 _NORMALS = ndtri((np.arange(4096) + 0.5) / 4096)
 
 
@@ -40,7 +44,7 @@ class Chains:
         self.effects, self._sums = np.zeros((2, count, *classes.shape), np.float32)
         self._members = (kinds == np.arange(len(totals))[:, None]).astype(np.float64)
         self._kinds, self._kept = kinds, 0
-        grid = SMALLEST * 4.0 ** np.arange(np.log(max(largest, 64) / SMALLEST) // np.log(4) + 1)
+        grid = _SMALLEST * 4.0 ** np.arange(np.log(max(largest, 64) / _SMALLEST) // np.log(4) + 1)
         variances = factors[:, None] * np.append(0, grid)
         self._shrinkage = variances / (1 + variances)  # [class, variance]
         middles = (np.arange(_BINS) + 0.5) / _BINS
@@ -62,18 +66,17 @@ class Chains:
         _fill_table(self._weights, self._likelihoods, self._kinds, self._shrinkage, self._table)
         self._seen.fill(0)
 
-    def sweep(self, snps: slice, gram: Array, gradients: Array, noise: Floats) -> Array:
-        """Draw these SNPs' effects anew, and give the change [chain, feature].
+    def sweep(self, blocks: Blocks, gradients: Array, first: int, noise: Floats) -> None:
+        """Draw the effects in these blocks anew, and bring the `gradients` up to date.
 
-        `gram` is in `UNIT`s, `gradients` [chain, feature] are spoilt, and `noise` is their standard
-        deviation in each chain.
+        Those are [chain, feature] from the feature `first` on, with a standard deviation of `noise`
+        in each chain.
         """
-        changes = np.zeros_like(gradients)
         _sweep(
-            snps.start, gram, gradients, noise, self.directions, self.classes, self._table,
-            self._shrinkage, self._states, self.effects, self._sums, self._seen, changes,
+            blocks.edges, blocks.values, gradients, first, noise, self.directions,
+            self.classes, self._table, self._shrinkage, self._states, self.effects, self._sums,
+            self._seen,
         )  # fmt: skip
-        return changes
 
     def learn(self, keep: bool) -> None:
         """End a pass over the SNPs: refit the prior, and count the pass toward `means` or not."""
@@ -92,52 +95,49 @@ class Chains:
 
 @vector_kernel
 def _sweep(
-    first: int, gram: Array, gradients: Array, noise: Floats, directions: Array, classes: Array,
-    table: Array, shrinkage: Floats, states: Array, effects: Array, sums: Array, seen: Ints,
-    changes: Array,
+    edges: Ints, grams: Array, gradients: Array, first: int, noise: Floats,
+    directions: Array, classes: Array, table: Array, shrinkage: Floats, states: Array,
+    effects: Array, sums: Array, seen: Ints,
 ) -> None:  # fmt: skip
     """`sums` gain each effect's conditional mean, which is far steadier than its draw."""
-    width, last = directions.shape[2], table.shape[3] - 1
-    for chain in range(len(gradients)):
-        gradient, state, scale = gradients[chain], states[chain], noise[chain]
-        bend = np.float32(_BEND * scale)
-        for j in range(first, first + len(gradient) // width):
-            f = (j - first) * width
-            g = f + width - 1
-            for pattern in range(directions.shape[1]):
-                u = directions[j, pattern, 0]
-                v = directions[j, pattern, 1] if width > 1 else np.float32(0)
-                if u == 0 and v == 0:
-                    continue
-                old, own = effects[chain, j, pattern], classes[j, pattern]
-                estimate = old + u * gradient[f] + v * gradient[g]
-                size = abs(estimate)
-                place = np.uint32(np.float32(_BINS) * size / (size + bend) * np.float32(0.9999))
-                seen[chain, own, place] += 1
-                sums[chain, j, pattern] += table[chain, own, place, last] * estimate
-                # Knuth's generator: one of NumPy's takes longer to pass in than a block to sweep.
-                state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-                chance = np.float32(np.int32(state >> np.uint64(40))) * np.float32(2.0**-24)
-                new = np.float32(0)
-                if chance >= table[chain, own, place, 0]:
-                    k = 1
-                    while chance >= table[chain, own, place, k]:
-                        k += 1
-                    state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
-                    normal = _NORMALS[state >> np.uint64(52)]
-                    share = shrinkage[own, k]
-                    new = np.float32(share * estimate + np.sqrt(share) * scale * normal)
-                elif old == 0:
-                    continue
-                effects[chain, j, pattern] = new
-                u, v = u * (new - old), v * (new - old)
-                changes[chain, f] += u
-                changes[chain, g] += v
-                u, v = u * np.float32(1 / UNIT), v * np.float32(1 / UNIT)
-                one, other = gram[f], gram[g]
-                for i in range(len(gradient)):
-                    gradient[i] -= u * np.float32(one[i]) + v * np.float32(other[i])
-        states[chain] = state
+    width, last, at = directions.shape[2], table.shape[3] - 1, 0
+    for block in range(len(edges) - 1):
+        start, size = edges[block], edges[block + 1] - edges[block]
+        for chain in range(len(gradients)):
+            gradient, state = gradients[chain, start - first :], states[chain]
+            bend = np.float32(_BEND * noise[chain])
+            for j in range(start // width, (start + size) // width):
+                f = j * width - start
+                g = f + width - 1
+                for pattern in range(directions.shape[1]):
+                    u = directions[j, pattern, 0]
+                    v = directions[j, pattern, 1] if width > 1 else np.float32(0)
+                    if u == 0 and v == 0:
+                        continue
+                    old, own = effects[chain, j, pattern], classes[j, pattern]
+                    estimate = old + u * gradient[f] + v * gradient[g]
+                    place = np.uint32(_TOP_BIN * abs(estimate) / (abs(estimate) + bend))
+                    seen[chain, own, place] += 1
+                    sums[chain, j, pattern] += table[chain, own, place, last] * estimate
+                    state = state * _MULTIPLIER + _INCREMENT
+                    chance = np.float32(np.int32(state >> np.uint64(40))) * np.float32(2.0**-24)
+                    new = np.float32(0)
+                    if chance >= table[chain, own, place, 0]:
+                        k = 1
+                        while chance >= table[chain, own, place, k]:
+                            k += 1
+                        state = state * _MULTIPLIER + _INCREMENT
+                        share, normal = shrinkage[own, k], _NORMALS[state >> np.uint64(52)]
+                        new = np.float32(share * estimate + np.sqrt(share) * noise[chain] * normal)
+                    elif old == 0:
+                        continue
+                    effects[chain, j, pattern] = new
+                    step = np.float32((new - old) / UNIT)
+                    one, other = grams[at + f * size :], grams[at + g * size :]
+                    for i in range(size):
+                        gradient[i] -= step * (u * np.float32(one[i]) + v * np.float32(other[i]))
+            states[chain] = state
+        at += size * size
 
 
 @vector_kernel

@@ -33,6 +33,7 @@ from hgr.errors import InputError
 from hgr.genome.genotypes import Genotypes
 from hgr.genome.shards import ShardedDesign
 from hgr.genome.study import StudyCovariates, make_study
+from hgr.genome.summary import Summary
 from hgr.io.options import ReadOptions
 from hgr.io.paths import Paths, is_genotypes, table_files
 from hgr.io.sources import names_files, open_files
@@ -345,7 +346,7 @@ def _snps_as_labels(genotypes: Genotypes, target: Target) -> tuple[Table, Target
 
 def require_target(data: Data, target: Target) -> None:
     """Only a study may leave its target unnamed."""
-    if target is None and not isinstance(data, Genotypes):
+    if target is None and not isinstance(data, Genotypes | Summary):
         raise InputError("Name the target column, or give one value a row.")
 
 

@@ -17,7 +17,7 @@ from hgr.core.schema import Column, Schema
 from hgr.errors import InputError
 from hgr.genome.panel import Panel
 from hgr.genome.study import Study
-from hgr.model.additive import AdditiveModel
+from hgr.model.additive import AdditiveModel, panel_model
 from hgr.prepare.sampling import DesignEffects, Sampling
 
 # What bins hide of a target may depend on any column, and counts cannot tell on which.
@@ -166,17 +166,12 @@ class Problem:
         return replace(self, source=source, amounts=None)
 
     def model(
-        self, columns: Ints, intercept: Floats, values: Floats, slopes: Floats | None = None,
-        *, partners: bool = False,
-    ) -> AdditiveModel:  # fmt: skip
-        """The model with these `values` at the levels of `columns`. For SNPs, `partners` also looks
-        for those in linkage with them."""
+        self, columns: Ints, intercept: Floats, values: Floats, slopes: Floats | None = None
+    ) -> AdditiveModel:
+        """The model with these `values` at the levels of `columns`."""
         if self.study is not None:
-            panel = Panel.of(self.study, columns, partners)
-            counts = panel.counts.ravel().astype(np.float64)
-            return AdditiveModel(
-                Schema(()), intercept, values, counts, self.target.key, panel=panel, slopes=slopes
-            )
+            panel = Panel.of(self.study, columns)
+            return panel_model(panel, self.target.key, intercept, values, slopes)
         schema = self.source.schema.select(columns)
         counts = self.source.level_counts[stacked_indices(self.source.offsets, columns)]
         # New labels share the level of the pooled ones, whose few rows must not speak for them.

@@ -168,14 +168,12 @@ class Regression(ABC):
         """Covariances [feature, component] with the whitened target, after the covariates."""
         return np.ascontiguousarray(self._moments(np.asarray(columns, np.int64))[:, self.rank :])
 
-    def model(
-        self, columns: Ints, coefficients: Floats, *, partners: bool = False
-    ) -> AdditiveModel:
+    def model(self, columns: Ints, coefficients: Floats) -> AdditiveModel:
         """The model of `coefficients` [feature, component], with the covariates fitted beside it.
 
         Several [k, feature, component] give one model with k times the outputs.
         """
-        return self.problem.model(columns, *self._effects(columns, coefficients), partners=partners)
+        return self.problem.model(columns, *self._effects(columns, coefficients))
 
     def _effects(self, columns: Ints, coefficients: Floats) -> tuple[Floats, Floats, Floats]:
         """The intercept, the values of the levels and the covariates' slopes."""

@@ -32,6 +32,7 @@ _FEW_COLUMNS = 400  # counting their pairs costs no more than checking a path on
 _MARGIN = 0.99  # a column this near its threshold may cross it
 # The penalties checked in one pass (8x on `sparse`), and the size of their residuals.
 _MAX_BATCH, _BATCH_CELLS = 32, 1 << 23
+_LEAST_RATIO, _PAST_BEST = 1e-3, 4  # the latter in steps of a sixth of the penalty
 _COMPARED, _MAX_COMPARED = 256, 5000  # features searched for duplicates at a time
 
 
@@ -76,6 +77,8 @@ def solve_path(
     # On genotypes the time goes to hgr's own threads.
     with one_blas_thread() if isinstance(regression.features, SnpFeatures) else nullcontext():
         solver = _PathSolver(regression, tolerance)
+        if penalties is None and min_ratio is None:
+            min_ratio = _default_ratio(solver, max_active)
         grid = _grid(solver, penalties, n_penalties, min_ratio)
         path = list(track(solver.along(grid, max_active), "Solving the path", len(grid)))
     solutions, gaps = [solution for solution, _ in path], np.array([gap for _, gap in path])
@@ -109,7 +112,7 @@ def _check_options(
 def _grid(solver: "_PathSolver", given: Floats | None, count: int, ratio: float | None) -> Floats:
     """The penalties for the whitened target."""
     if given is None:
-        return solver.largest * np.geomspace(1, ratio or _default_ratio(solver), count)
+        return solver.largest * np.geomspace(1, ratio or 1, count)
     grid = np.array(given, np.float64, ndmin=1) / solver.regression.target.scale
     falling = grid.ndim == 1 and 0 < len(grid) <= MAX_PENALTIES and (np.diff(grid) < 0).all()
     if not (falling and grid[-1] > 0 and np.isfinite(grid[0])):
@@ -117,17 +120,28 @@ def _grid(solver: "_PathSolver", given: Floats | None, count: int, ratio: float 
     return grid
 
 
-def _default_ratio(solver: "_PathSolver") -> float:
-    regression = solver.regression
-    tall = regression.offsets[-1] < regression.n
-    if not isinstance(regression.features, SnpFeatures) or (tall and solver.usable <= 1000):
-        return 1e-3 if tall else 0.05
-    # Down to where chance alone would let in a SNP for every ten people, or a thousand SNPs.
-    by_chance = min(regression.n / 10, 1000, len(regression.sizes) / 2)
-    widest = np.argmax(regression.sizes)
-    shrink = penalty_weights(regression, by_chance)[widest] / solver.weights[widest]
-    noise = np.sqrt(regression.variance.trace() / regression.target.width / regression.n)
-    return float(np.clip(shrink * noise / solver.largest, 1e-3, 0.9))
+def _default_ratio(solver: "_PathSolver", max_active: int | None) -> float:
+    """Well past the penalty that predicts best. Unless the whole path is cheap, a rough one finds
+    that by generalised cross-validation."""
+    regression, weights = solver.regression, solver.weights
+    snps = isinstance(regression.features, SnpFeatures)
+    if regression.offsets[-1] < regression.n and (not snps or solver.usable <= 1000):
+        return _LEAST_RATIO
+    ratios = np.geomspace(1, _LEAST_RATIO, 40)
+    grid, width = solver.largest * ratios, regression.target.width
+    pilot, errors = _PathSolver(regression, 3e-3), list[float]()
+    pilot.batch = 1  # each further step costs more than all those before it
+    for penalty, (solution, _) in zip(grid, pilot.along(grid, max_active), strict=False):
+        columns, coefficients = solution.columns, solution.coefficients
+        norms, costs = regression.norms(coefficients, columns, 1)[:, 0], penalty * weights[columns]
+        # By the conditions of optimality; and the degrees of freedom of Yuan and Lin (2006).
+        explained = np.vdot(coefficients, regression.cross(columns)) + costs @ norms
+        used = np.sum(1 + (width * regression.sizes[columns] - 1) * norms / (norms + costs)) / width
+        free = max(1 - (used + 1 + regression.rank) / regression.n, 1e-9)
+        errors.append((regression.variance.trace() - explained) / free**2)
+        if len(errors) > np.argmin(errors) + _PAST_BEST:
+            break
+    return float(min(ratios[len(errors) - 1], 0.9 if snps else 0.05))
 
 
 class _PathSolver:

@@ -10,6 +10,7 @@ import polars as pl
 
 from hgr.base.arrays import Floats
 from hgr.base.state import check, from_state, to_state
+from hgr.base.stats import GENOME_WIDE
 from hgr.base.text import shorten, text_table
 from hgr.core.frames import Name
 from hgr.genome.panel import Panel
@@ -64,6 +65,7 @@ class Selection(Fitted):
     n: float
     notes: tuple[str, ...]
     converged: bool = True
+    log10_p: Floats | None = None  # from summary statistics: of each SNP, given the others
 
     @property
     def features(self) -> list[Name]:
@@ -91,6 +93,13 @@ class Selection(Fitted):
         return self.model.panel
 
     @property
+    def credible_sets(self) -> dict[str, dict[str, float]]:
+        """For each selected SNP, the fewest that hold its signal's cause with 95% probability, and
+        the probability of each."""
+        panel = self.panel
+        return dict(zip(panel.names, panel.credible_sets, strict=False)) if panel else {}
+
+    @property
     def coefficients(self) -> Floats:
         """The effect (levels, outputs) of every level of the selected columns."""
         return self.model.values
@@ -112,6 +121,13 @@ class Selection(Fitted):
             return steps
         snps = self.panel.describe(self.coefficients, self.classes)
         rows = np.repeat(np.arange(steps.height), self.coefficients.shape[1])
+        if self.log10_p is not None:
+            effects = self.coefficients.reshape(-1, 4)
+            snps = snps.select(
+                "id", "chromosome", "position", *self.panel.variants.select("a1", "a2"),
+                pl.Series("beta", effects[:, 1] - effects[:, 0]),
+                pl.Series("p_value", 10**-self.log10_p), "credible_set",
+            )  # fmt: skip
         return snps.insert_column(3, steps["correlation"].gather(rows))
 
     def effects(self) -> pl.DataFrame:
@@ -140,6 +156,12 @@ class Selection(Fitted):
 
     def summary(self) -> str:
         target, unit = shorten(self.target, 60), "column" if self.panel is None else "SNP"
+        if self.log10_p is not None:
+            passing = np.sum(self.log10_p >= -np.log10(GENOME_WIDE))
+            return (
+                f"{len(self.columns):,} SNPs selected for {target} from summary statistics, of "
+                f"which {passing:,} have a joint p < {GENOME_WIDE:g}"
+            )
         if not self.columns:
             return f"No {unit} predicts {target} better than chance (n = {self.n:,.0f})."
         count = f"{len(self.columns)} {unit}{'s' * (len(self.columns) > 1)}"
@@ -153,8 +175,8 @@ class Selection(Fitted):
             return heading
         frame = self.to_frame()
         if self.panel is not None:
-            few = [re.sub(r"^((?:[^,]*, ){2}).*", r"\1…", text) for text in frame["partners"]]
-            frame.replace_column(-1, pl.Series("partners", few))
+            few = [re.sub(r"^((?:[^,]*, ){2}).*", r"\1…", text) for text in frame[:, -1]]
+            frame.replace_column(-1, pl.Series(frame.columns[-1], few))
         return f"{heading}\n{text_table(frame, 30)}"
 
     def validate(self) -> None:
@@ -162,4 +184,6 @@ class Selection(Fitted):
         sound = (
             self.correlations.shape == (len(self.columns),) and len(self.model.intercept) == outputs
         )
+        if self.log10_p is not None:
+            sound &= self.log10_p.shape == (len(self.credible_sets),) == (len(self.columns),)
         check(sound, "the selection does not fit its model")

@@ -16,12 +16,15 @@ from hgr.core.encoding import Types, Weights
 from hgr.core.frames import Name
 from hgr.errors import InputError
 from hgr.genome.study import StudyCovariates
+from hgr.genome.summary import Summary
 from hgr.model.additive import AdditiveModel
 from hgr.model.link import Link, link_from_rows
 from hgr.prepare.inputs import Data, Groups, Target, prepare, require_target
 from hgr.prepare.problem import Problem
 from hgr.prepare.targets import may_be_classes, order_means_nothing
 from hgr.regression.least_squares import CountedRegression, Regression, RowRegression, regression_of
+from hgr.selection.causes import credible_sets
+from hgr.selection.joint import select_jointly
 from hgr.selection.pairs import select_with_pairs
 from hgr.selection.result import Evidence, Findings, Selection
 from hgr.selection.search import Ranking, own_p_values, p_values, search
@@ -31,7 +34,7 @@ MAX_K = 1_000
 
 
 def select(
-    data: Data,
+    data: Data | Summary,
     target: Target = None,
     k: int | None = None,
     covariates: StudyCovariates = None,
@@ -46,7 +49,8 @@ def select(
     """Find the `k` columns whose additive effects predict `target` best, and refit them.
 
     Args:
-        data: A table, marginals, genotypes, or the paths of tables.
+        data: A table, marginals, genotypes, or the paths of tables. Summary statistics give the
+            SNPs that are jointly significant.
         target: A column's name or one value a row. Rows without one are left out.
         k: How many columns. By default, the fewest that do as well on held-out rows as any
             number does, which on noise is none.
@@ -58,6 +62,12 @@ def select(
         smooth: How many smooth functions make a numeric column's effect.
         client: A Dask client, to read files or sweep SNPs on a cluster.
     """
+    if isinstance(data, Summary):
+        data.refuse(
+            target=target, covariates=covariates, pairs=pairs or None, weights=weights,
+            groups=groups, types=types, smooth=smooth, client=client,
+        )  # fmt: skip
+        return select_jointly(data, checked_size(k))
     require_target(data, target)
     problem = prepare(
         data,
@@ -73,6 +83,12 @@ def select(
     stated, eager = is_stated(target, types), client is not None
     chosen = partial(select_columns, k=k, smooth=smooth, as_stated=stated, eager=eager)
     return select_with_pairs(problem, chosen) if pairs else chosen(problem)
+
+
+def checked_size(k: int | None) -> int | None:
+    if k is not None and not (isinstance(k, int | np.integer) and 1 <= k <= MAX_K):
+        raise InputError(f"k must be a whole number from 1 to {MAX_K:,}, not {k!r}.")
+    return k
 
 
 def is_stated(target: Target, types: Types | None) -> bool:
@@ -91,8 +107,7 @@ def select_columns(
 ) -> Selection:
     """`select` on a prepared problem. Unless the target's kind is `as_stated`, whole numbers whose
     order means nothing are classes."""
-    if k is not None and not (isinstance(k, int | np.integer) and 1 <= k <= MAX_K):
-        raise InputError(f"k must be a whole number from 1 to {MAX_K:,}, not {k!r}.")
+    checked_size(k)
     if problem.is_population and k is None:
         raise InputError("These weights sum to 1, and choosing k needs them as counts of rows.")
     numeric, notes, name = not problem.has_classes, list(problem.notes), problem.target.key
@@ -116,10 +131,13 @@ def select_columns(
         notes.append(f"Only {size} columns can be used, fewer than the {k} asked for.")
     two_valued = may_be_classes(problem, 2)
     model = replace(
-        regression.model(ranking.columns, ranking.coefficients(size), partners=True),
+        regression.model(ranking.columns, ranking.coefficients(size)),
         numeric=numeric,
         classes=problem.classes if problem.has_classes or two_valued else None,
     )
+    if model.panel is not None and size:
+        sets = credible_sets(regression, ranking.columns)
+        model = replace(model, panel=replace(model.panel, credible_sets=sets))
     if isinstance(regression, RowRegression) and problem.study and model.classes:
         curve = curve or held_out_curve(regression, size, fair=False)
         model = replace(model, link=_link(model, regression, curve, size))
