@@ -24,6 +24,7 @@ from .estimators.selector import RenyiSelector as RenyiSelector
 from .fitting import fit as fit
 from .genome.genotypes import Genotypes as Genotypes
 from .genome.read import read_genotypes as read_genotypes
+from .genome.summary import read_summary as read_summary
 from .information.local import local_common_information as local_common_information
 from .information.wyner import wyner as wyner
 from .io.tables import read_table as read_table
