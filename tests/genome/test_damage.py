@@ -121,7 +121,7 @@ def test_a_bgzip_file_cut_between_blocks(bed, plink):
 
 def test_a_tampered_panel_is_refused_or_scores_safely(bed):
     genotypes = hgr.read_genotypes(bed, covariates={"IID": IDS, "site": list("abc") * 174})
-    panel, refused = Panel.of(make_study(genotypes), np.array([3, 1]), True), 0
+    panel, refused = Panel.of(make_study(genotypes), np.array([3, 1])), 0
     state = to_state(panel)
     nodes = [state, state["adjustment"], state["variants"], state["markers"]]
     spots = [(node, key) for node in nodes for key in node]

@@ -7,7 +7,7 @@ from typing import cast
 import numpy as np
 from scipy.special import expit
 
-from hgr.base.arrays import Bools, Floats
+from hgr.base.arrays import Bools, Floats, Ints
 from hgr.base.newton import Local, minimise
 from hgr.base.threads import one_blas_thread
 from hgr.errors import ConvergenceWarning, InputError
@@ -30,7 +30,9 @@ _FEWEST_PEOPLE, _FEWEST_CASES = 20, 5
 # Small studies take more passes, since these cost little and their chains mix more slowly.
 _WORK, _PASSES = 2e10, (80, 400)
 _UNSETTLED = 0.01  # of the trait's variance, as noise that the draws leave in the score
-_SLOPE_SPREAD = 0.5  # how far from 1 the score's held-out slope is expected to lie
+# A posterior mean should have a slope of 1 in new people. Where it predicts little outside its
+# own families, it must still rank their members.
+_SLOPE_SPREAD, _LEAST_SLOPE = 0.25, 0.5
 _LOG_ODDS = Link(np.array([[0.0, 0], [0, 1]]), np.zeros(2))
 
 
@@ -62,8 +64,7 @@ def polygenic_of(problem: Problem) -> Polygenic:
         auc = _auc(fixed @ slopes + slope * unseen, y)
         slopes -= slope * _fitted(fixed, score)
     else:
-        prior = rest.var() / _SLOPE_SPREAD**2
-        slope = max((unseen @ rest + prior) / (unseen @ unseen + prior), 0)
+        slope = _slope(unseen, rest, np.arange(len(y)) if families is None else families)
         slopes = _fitted(fixed, y - slope * score)
     values = slope * values[:, whole].mean(axis=1, keepdims=True)
     model = problem.model(np.arange(design.n_columns), slopes[:1], values, slopes[1:, None])
@@ -132,13 +133,21 @@ def _held_out(scores: Floats, y: Floats, fixed: Floats, held_out: Bools) -> Floa
     return found
 
 
+def _slope(score: Floats, trait: Floats, families: Ints) -> float:
+    """Of the trait on a held-out score, shrunk toward 1 by the spread between families."""
+    pulls = np.bincount(families, score * (trait - score))
+    square = score @ score
+    shift = pulls.sum() * square / max(square**2 + pulls @ pulls / _SLOPE_SPREAD**2, 1e-300)
+    return max(1 + float(shift), _LEAST_SLOPE)
+
+
 def _logistic(cases: Floats, fixed: Floats, score: Floats) -> tuple[float, Floats]:
     """The log odds for a unit of a held-out score in probability, and for each of `fixed`."""
     basis, risk = np.linalg.qr(fixed)[0] * np.sqrt(len(cases)), cases.mean()
     unit = 1 / (risk * (1 - risk))
     terms = np.column_stack([basis, unit * score])
     # The slight ridge keeps a covariate's level with no cases finite.
-    precisions = np.append(np.full(basis.shape[1], 1e-2), _SLOPE_SPREAD**-2)
+    precisions = np.append(np.full(basis.shape[1], 1e-2), (2 * _SLOPE_SPREAD) ** -2)
     centre = np.append(basis.mean(axis=0) * np.log(risk / (1 - risk)), 1)
 
     def evaluate(point: Floats) -> Local:
@@ -150,7 +159,7 @@ def _logistic(cases: Floats, fixed: Floats, score: Floats) -> tuple[float, Float
         return loss, gradient, np.linalg.solve(hessian, gradient)
 
     point, _ = minimise(evaluate, centre, 1e-10, "The link")
-    return unit * max(point[-1], 0), _fitted(fixed, basis @ point[:-1])
+    return unit * max(point[-1], _LEAST_SLOPE), _fitted(fixed, basis @ point[:-1])
 
 
 def _auc(logits: Floats, cases: Floats) -> float:
