@@ -1,3 +1,4 @@
+import gzip
 import pickle
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import hgr
+from hgr.genome.formats import vcf, vcf_text
 from hgr.io.paths import is_genotypes
 
 VCF_HEAD = """##fileformat=VCFv4.2
@@ -159,3 +161,39 @@ def test_public_multi_allelic_files(public_data, plink):
     assert "40 multi-allelic" in direct.notes[0]
     assert converted.variants.equals(direct.variants)
     assert_array_equal(converted.to_numpy(), direct.to_numpy())
+
+
+@pytest.mark.parametrize("packing", ["plain", "gzip", "bgzip"])
+def test_the_fast_vcf_reader_agrees_with_htslib(tmp_path, monkeypatch, packing):
+    pytest.importorskip("cyvcf2", reason="needs the extra `genetics`")
+    random, people = np.random.default_rng(0), 20_001  # so that a line is longer than a piece
+    kinds = [
+        ("T", "GT", ["0/0", "0|1", "1/1", "./.", "1/."]),
+        ("T,G", "GT", ["0/2", "2|1", "1/1", "2/2", "./0"]),
+        ("T", "GT", ["0", "1", ".", "0/1"]),
+        (".", "GT", ["0/0", "./."]),
+        (",".join("T" * k for k in range(1, 12)), "GT:DP", ["0/11:3", "10|1:.", "./.", "2:40"]),
+    ]
+    lines = [VCF_HEAD.partition("##FORMAT=<ID=DS")[0].partition("#CHROM")[0].rstrip()]
+    columns = ["#CHROM", "POS", "ID", "REF", "ALT", "QUAL", "FILTER", "INFO", "FORMAT"]
+    lines.append("\t".join([*columns, *(f"p{i}" for i in range(people))]))
+    for j, (alts, fields, calls) in enumerate(kinds * 2):
+        site = ["1", str(j + 1), f"rs{j}" if j else ".", "A", alts, ".", "PASS", "a b", fields]
+        lines.append("\t".join([*site, *random.choice(calls, people)]))
+    data = "\n".join(lines).encode()
+    if packing == "gzip":
+        data = gzip.compress(data, 1)
+    elif packing == "bgzip":
+        parts = [data[at : at + 60_000] for at in range(0, len(data), 60_000)] + [b""]
+        head = bytes.fromhex("1f8b08040000000000ff060042430200")
+        bodies = [gzip.compress(part, 1)[10:] for part in parts]
+        data = b"".join(head + (len(body) + 17).to_bytes(2, "little") + body for body in bodies)
+    (path := tmp_path / ("a.vcf" if packing == "plain" else "a.vcf.gz")).write_bytes(data)
+    expected = vcf._read_records(path)
+    for blocks in 1, 16:
+        monkeypatch.setattr(vcf_text, "_BLOCKS", blocks)
+        found = vcf_text.read_plain_calls(path)
+        assert_array_equal(found.bed.calls, expected.bed.calls)
+        assert found.variants.equals(expected.variants)
+        assert found.people.equals(expected.people)
+        assert found.notes == expected.notes

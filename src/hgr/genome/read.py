@@ -12,7 +12,8 @@ from hgr.base.fork import check_polars_threads
 from hgr.errors import InputError
 from hgr.genome.chromosomes import HUMAN_AUTOSOMES, numbered_after, numbered_by_calls
 from hgr.genome.filters import Listed, filtered
-from hgr.genome.formats import FileSet, read_file_set
+from hgr.genome.formats import read_file_set
+from hgr.genome.formats.shared import FileSet
 from hgr.genome.genotypes import Genotypes, Rules
 from hgr.genome.packed import PackedDesign
 from hgr.genome.people import SEX_NAMES, TableOrFile, columns_by_id, read_sex, typed_people
