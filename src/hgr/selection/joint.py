@@ -18,6 +18,7 @@ from hgr.selection.result import Evidence, Selection
 
 _DISTINCT = 0.1  # of a SNP's variance must be left by the others, or a reference's errors decide
 _LINKED = 0.05  # r²
+_UNSEEN = 0.1  # the error in a correlation that was set to 0, as a share of that in others
 _SIGNIFICANT = float(chdtri(1, GENOME_WIDE))
 
 
@@ -29,7 +30,7 @@ class _Chromosome:
         self.snps = np.arange(edges[0], edges[-1])
         self.design = summary.reference.design.keep(self.snps)
         self.z, self.shares = summary.z[self.snps], summary.shares[self.snps]
-        self.n = summary.n
+        self.n, self.blocks = summary.n, np.searchsorted(edges, self.snps, "right")
         self.levels = standardised_levels(self.design.genotype_counts)
         self.error, self.leads = summary.linkage_error, list[int]()
         self._columns: dict[int, Floats] = {}
@@ -43,13 +44,16 @@ class _Chromosome:
             own = self.levels[lead, self.design.codes([lead])[0], None]
             sums = self.design.sums(own, near, digits=4).reshape(-1, LEVELS)
             factors = overlap(self.shares[[lead]], self.shares[near])[0]
-            self._columns[lead] = np.sum(sums * self.levels[near], axis=1) * factors
+            column = np.sum(sums * self.levels[near], axis=1) * factors
+            # Past the next block, a correlation that chance could give would only add noise.
+            far = np.abs(self.blocks[near] - self.blocks[lead]) > 1
+            self._columns[lead] = np.where(far & (column**2 < 16 / self.design.n_rows), 0, column)
         inside = (snps >= near[0]) & (snps <= near[-1])
         return np.asarray(self._columns[lead].take(snps - near[0], mode="clip") * inside)
 
-    def given(self, centre: int, snps: Ints, without: int = -1) -> tuple[Floats, Floats, float]:
+    def given(self, centre: int, snps: Ints, without: int = -1) -> tuple[Floats, Floats, Floats]:
         """The z-scores of `snps` less what the leads around `centre` explain, the share of their
-        variance that is left, and the noise that errors in the linkage then add up to."""
+        variance that is left, and their noise with the errors in the linkage."""
         others = np.array(
             [j for j in self.leads if j != without and abs(j - centre) <= WINDOW], int
         )
@@ -58,7 +62,8 @@ class _Chromosome:
         across, inverse = rows[:, len(others) :], np.linalg.pinv(rows[:, : len(others)])
         effects = inverse @ self.z[others]
         lengths = 1 - np.sum(across * (inverse @ across), axis=0)
-        return self.z[snps] - effects @ across, lengths, 1 + self.error * float(effects @ effects)
+        noise = 1 + self.error * effects**2 @ np.where(across == 0, _UNSEEN, 1)
+        return self.z[snps] - effects @ across, lengths, noise
 
     def squares(self, centre: int, snps: Ints, without: int = -1) -> Floats:
         rest, lengths, noise = self.given(centre, snps, without)
@@ -91,7 +96,7 @@ class _Chromosome:
         near = self.window(lead)
         rest, lengths, noise = self.given(lead, near, lead)
         own, lengths = lead - near[0], lengths.clip(min=_DISTINCT / 2)
-        squares = rest**2 / lengths / noise
+        squares = rest**2 / lengths / noise[own]
         # Another signal nearby must not take the place of this one.
         chances = (self._linkage(lead, near) ** 2 >= _LINKED).astype(np.float64)
         members, probabilities = credible_set(
