@@ -11,6 +11,7 @@ AREAS = [
     "prediction",
     "lasso",
     "scan",
+    "polygenic",
     "common",
     "neural",
     "streaming",

@@ -61,6 +61,14 @@ def test_a_few_effects_of_any_pattern_beside_covariates_and_outliers(draw):
     model.plot_explanation(new, 0, given), model.plot()
 
 
+def test_the_carriers_of_a_rare_large_effect_are_no_outliers(draw):
+    copies = draw(N, 100)
+    copies[:, 30] = np.arange(N) % 80 == 0
+    genotypes = hgr.Genotypes.from_array(copies)
+    predicted = hgr.fit(genotypes, 1e-9 * (8 * copies[:, 30] + noise(N))).predict(genotypes)
+    assert predicted[::80].mean() == pytest.approx(8e-9, rel=0.1)
+
+
 def test_noise_predicts_nothing(draw):
     genotypes = hgr.Genotypes.from_array(draw(N, 1000))
     model = hgr.fit(genotypes[:600], noise(600))

@@ -30,6 +30,7 @@ from hgr.io.paths import Paths
 
 _FEWEST_PEOPLE, _MOST_PEOPLE = 100, 10_000
 _PAIRS, _BLOCK = 1 << 29, (512, 2048)  # pairs of SNPs that are kept, unless blocks must be longer
+MAX_SNPS, _LARGEST_Z = 4_000_000, 1e4
 _UNEVEN = 0.6  # a precision under this share of the usual one is taken to come from fewer people
 # Past these, the reference is of another population than the scan.
 _FST, _MISFIT, _CONTRADICTIONS = 0.02, 0.1, 0.03
@@ -116,6 +117,11 @@ def read_summary(path: Paths | pl.DataFrame, reference: Genotypes | Paths) -> Su
     notes = [*reference.notes, f"Of {len(table):,} SNPs with statistics: {found.tally}."]
     if not len(kept.rows):
         raise InputError(f"No SNP is left. {' '.join([notes[-1], *kept.notes])}")
+    if len(kept.rows) > MAX_SNPS:
+        raise InputError(
+            f"Linkage is kept for {MAX_SNPS:,} SNPs at most, and {len(kept.rows):,} match: take "
+            "about a million with --extract."
+        )
     beta, errors, frequencies, sizes = (table[name].to_numpy() for name in table.columns[5:])
     del table
     frequencies = np.where(found.swapped, 1 - frequencies, frequencies)
@@ -186,7 +192,8 @@ def _usable(table: pl.DataFrame, found: Alignment, reference: Genotypes) -> _Kep
     for outcome, which in found.outcomes.items():
         kept.drop(f"no match in the reference ({outcome})", which & (found.places < 0), False)
     beta, errors, sizes = table["beta", "standard_error", "n"].to_numpy().T
-    kept.drop("no estimate", ~(np.isfinite(beta + errors) & (errors > 0)) | (sizes < 1))
+    sound = (errors > 1e-100) & (errors < 1e100) & (np.abs(beta) / _LARGEST_Z < errors)
+    kept.drop("no estimate", ~sound | (sizes < 1))
     firsts = np.unique(found.places[kept.rows], return_index=True)[1]
     kept.drop("listed before", np.delete(kept.rows, firsts))
     faults, reasons = snp_faults(reference, np.zeros(reference.shape[1], np.bool_))

@@ -25,6 +25,7 @@ from hgr.prepare.targets import may_be_classes
 from hgr.regression.folds import FOLDS, folds_of
 from hgr.regression.least_squares import RowRegression, regression_of
 
+MAX_BYTES = 8e9
 _CHAINS = 8  # one for each fold, and the others on everybody
 _FEWEST_PEOPLE, _FEWEST_CASES = 20, 5
 # Small studies take more passes, since these cost little and their chains mix more slowly.
@@ -46,6 +47,11 @@ def polygenic_of(problem: Problem) -> Polygenic:
     if len(y) < _FEWEST_PEOPLE or (cases and min(y.sum(), len(y) - y.sum()) < _FEWEST_CASES):
         raise InputError(
             f"A polygenic model needs {_FEWEST_PEOPLE} people, and {_FEWEST_CASES} in each class."
+        )
+    if (size := design.n_columns * (2000 + 8 * terms.shape[1])) > MAX_BYTES:
+        raise InputError(
+            f"A polygenic model of {design.n_columns:,} SNPs needs {size / 1e9:.0f} GB, and the "
+            f"limit is {MAX_BYTES / 1e9:.0f}: take about a million with --extract or --maf."
         )
     folds, families = folds_of(regression, [1 / FOLDS] * FOLDS)
     held_out = np.zeros((_CHAINS, len(y)), np.bool_)
@@ -86,10 +92,8 @@ def polygenic_from(summary: Summary) -> Polygenic:
     levels = standardised_levels(design.genotype_counts)
     scores = design.scores((levels[:, :, None] * halves[:, None]).reshape(-1, 2))
     # The slope of the scan's trait on the score, with all the linkage that the blocks leave out.
-    slope, notes = (
-        effects @ summary.z / max(np.sum(scores.mean(axis=1) ** 2), 1e-300),
-        summary.notes,
-    )
+    slope = effects @ summary.z / max(np.sum(scores.mean(axis=1) ** 2), 1e-300)
+    notes = summary.notes
     if 0 < slope < 0.8:
         notes += (
             f"The effects are scaled by {slope:.2f}, since distant SNPs repeat each other. The "

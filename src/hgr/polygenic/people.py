@@ -29,6 +29,7 @@ _START = np.array([0.3, 0.001, 0.001, 0.001, 0.3])
 # Of the trait's variance. Where one SNP decides a class, the few exceptions are all the noise that
 # is left, and other SNPs would be fitted to those people.
 _LEAST_NOISE, _LEAST_CLASS_NOISE = 1e-3, 0.25
+_PLAIN_PASSES = 5
 _SHIFTS = np.array([0.0, 3, 15, 100])  # the variances of an outlier's shift, over the noise's
 
 
@@ -98,7 +99,7 @@ class People:
             _Group(self, trait, held_out[span], span.start) for span in spans(len(held_out), PASS)
         ]
         for done in track(range(passes), "Sampling the effects", passes):
-            thread_map(lambda group: group.sweep(done >= passes // 4), groups)  # noqa: B023
+            thread_map(lambda group: group.sweep(done, passes), groups)  # noqa: B023
         means = np.concatenate([group.chains.means() * group.scale for group in groups])
         return np.reshape(self.contrasts.mT @ means.transpose(1, 2, 0), (-1, len(means)))
 
@@ -134,9 +135,10 @@ class _Group:
         self.is_robust = np.unique(trait, return_counts=True)[1].max() < n / 2
         self.outliers = np.tile([0.9, 0.07, 0.02, 0.01], (len(rest), 1))
 
-    def sweep(self, keep: bool) -> None:
+    def sweep(self, done: int, passes: int) -> None:
         people, chains, count = self.people, self.chains, len(self.held_out)
-        noise = self._draw_noise()
+        # SNPs get the first claim, or the carriers of a rare, large effect would pass for outliers.
+        noise = self._draw_noise(self.is_robust and done >= _PLAIN_PASSES)
         along = np.zeros((count, people.loadings.shape[1]), np.float32)
         owners, totals = np.arange(count), np.empty(count, np.int64)
         steps = (np.abs(self.residuals).max(axis=(1, 2)) + noise) / 127
@@ -153,9 +155,9 @@ class _Group:
                 first, block.snps.stop, before, chains.effects, people.directions, *weights
             )
             _add(block.calls, block.rows, block.missing, values, self.residuals)
-        chains.learn(keep)
+        chains.learn(done >= passes // 4)
 
-    def _draw_noise(self) -> Floats:
+    def _draw_noise(self, with_outliers: bool) -> Floats:
         """Draw the covariates' effects and the held-out traits. Gives the residuals' spread."""
         basis, random, seen = self.people.basis, self.chains.random, ~self.held_out
         flat = self.residuals.reshape(len(seen), -1)
@@ -166,7 +168,7 @@ class _Group:
             squares.clip(min=_LEAST_NOISE if self.is_robust else _LEAST_CLASS_NOISE)
         )
         rest += noise[:, None] * random.standard_normal((len(rest), len(basis))) @ basis
-        if self.is_robust:
+        if with_outliers:
             normals = random.standard_normal(rest.shape)
             chances = random.random(rest.shape)
             _draw_shifts(rest, seen, noise, chances, normals, self.shifts, self.outliers)
@@ -264,7 +266,7 @@ def _values(
 
 @vector_kernel
 def _add(calls: Array, rows: Ints, missing: Bools, values: Array, residuals: Array) -> None:
-    """As `kernels.add_scores`, but summed in two bytes, which is three times as fast. Each change
+    """As `kernels.add_scores`, but summed in two bytes, which is over twice as fast. Each change
     of an effect is then applied to within about a thousandth."""
     sums, short = np.empty((4, _TILE), np.int16), np.int16
     s0, s1, s2, s3 = sums[0], sums[1], sums[2], sums[3]

@@ -19,7 +19,7 @@ from hgr.genome.linkage import UNIT, Blocks
 _SMALLEST = 0.25
 RARE = 0.05  # the frequency under which additive effects have a prior of their own
 _BINS, _BEND = 256, 8.0  # bins of z are 0.03 wide at 0, 0.08 at 5 and 0.7 at 30
-_STEPS, _STRIDE = 32, 0.05
+_STEPS, _STRIDE = 32, 0.05  # of EM after each pass; see `_refit`
 _SPARE = 0.005  # SNPs added to each variance, so that none dies out
 _TOP_BIN = np.float32(_BINS - 0.01)
 # Knuth's generator. One of NumPy's takes longer to pass to a kernel than a block takes to sweep.
@@ -42,7 +42,6 @@ class Chains:
         self.directions, self.classes = directions, classes
         self.random = np.random.default_rng(seed)
         self.effects, self._sums = np.zeros((2, count, *classes.shape), np.float32)
-        self._members = (kinds == np.arange(len(totals))[:, None]).astype(np.float64)
         self._kinds, self._kept = kinds, 0
         grid = _SMALLEST * 4.0 ** np.arange(np.log(max(largest, 64) / _SMALLEST) // np.log(4) + 1)
         variances = factors[:, None] * np.append(0, grid)
@@ -51,10 +50,9 @@ class Chains:
         squares = (_BEND * middles / (1 - middles))[:, None] ** 2
         logs = -(squares / (1 + variances[:, None]) + np.log1p(variances[:, None])) / 2
         self._likelihoods = np.exp(logs - logs.max(axis=2, keepdims=True))  # [class, bin, variance]
-        used = np.bincount(classes[directions.any(axis=2)], minlength=len(kinds))
-        sizes = (self._members @ used).clip(min=1)[:, None]
+        sizes = np.bincount(kinds[classes[directions.any(axis=2)]], minlength=len(totals))
         shares = grid**-0.5 / np.sum(grid**-0.5)
-        weights = totals[:, None] * shares / grid / sizes
+        weights = totals[:, None] * shares / grid / sizes.clip(min=1)[:, None]
         weights = np.column_stack([(1 - weights.sum(axis=1)).clip(min=0.1), weights])
         self._weights = np.tile(weights / weights.sum(axis=1, keepdims=True), (count, 1, 1))
         self._states = self.random.integers(1, 1 << 63, count).astype(np.uint64)
@@ -116,7 +114,7 @@ def _sweep(
                         continue
                     old, own = effects[chain, j, pattern], classes[j, pattern]
                     estimate = old + u * gradient[f] + v * gradient[g]
-                    place = np.uint32(_TOP_BIN * abs(estimate) / (abs(estimate) + bend))
+                    place = np.uint32(_TOP_BIN * abs(estimate) / (abs(estimate) + bend)) % _BINS
                     seen[chain, own, place] += 1
                     sums[chain, j, pattern] += table[chain, own, place, last] * estimate
                     state = state * _MULTIPLIER + _INCREMENT
