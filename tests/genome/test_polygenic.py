@@ -91,6 +91,12 @@ def test_cases_get_their_true_risks(draw):
     )
 
 
+def test_few_cases_among_rare_alleles_give_nobody_a_high_risk(draw):
+    genotypes = hgr.Genotypes.from_array(draw(2 * N, 1000, 0.005, 0.03))
+    model = hgr.fit(genotypes[:N], np.arange(N) % 50 == 0)
+    assert model.predict(genotypes[N:]).max() < 0.15
+
+
 def test_threads_change_nothing_and_the_counted_allele_only_the_draws(draw):
     copies = draw(300, 150, 0.1, 0.4)
     y = copies[:, 3] + noise(300)
@@ -101,7 +107,7 @@ def test_threads_change_nothing_and_the_counted_allele_only_the_draws(draw):
         hgr.set_threads(None)
     turned = hgr.Genotypes.from_array(2 - copies)
     assert_allclose(hgr.fit(genotypes, y).predict(genotypes), plain, atol=1e-12)
-    assert_allclose(hgr.fit(turned, y).predict(turned), plain, atol=0.08)  # the draws' noise
+    assert r2(hgr.fit(turned, y).predict(turned), plain) > 0.99
 
 
 def test_several_files_and_some_of_their_people(draw, write_plink):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import cast
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, ndtri
 
 from hgr.base.arrays import Bools, Floats, Ints
 from hgr.base.newton import Local, minimise
@@ -58,17 +58,18 @@ def polygenic_of(problem: Problem) -> Polygenic:
     for chain, (rows, _) in enumerate(folds):
         held_out[chain, rows] = True
     passes = _passes(design.n_columns * (len(y) + 4000))
-    values = People.of(design, terms).posterior_means(y, held_out, passes)
+    values = People.of(design, terms).posterior_means(y, cases, held_out, passes)
     scores, whole = design.scores(values), slice(len(folds), None)
 
     fixed = np.column_stack([np.ones(len(y)), terms])
     unseen, rest = _held_out(scores, y, fixed, held_out[: len(folds)])
     r2 = max(unseen @ rest, 0) ** 2 / max((unseen @ unseen) * (rest @ rest), 1e-300)
-    score, auc = scores[:, whole].mean(axis=1), None
+    chains, score, auc = scores[:, whole], scores[:, whole].mean(axis=1), None
     if cases:
         slope, slopes = _logistic(y, fixed, unseen)
         auc = _auc(fixed @ slopes + slope * unseen, y)
         slopes -= slope * _fitted(fixed, score)
+        chains = expit((fixed @ slopes)[:, None] + slope * chains)
     else:
         slope = _slope(unseen, rest, np.arange(len(y)) if families is None else families)
         slopes = _fitted(fixed, y - slope * score)
@@ -76,7 +77,7 @@ def polygenic_of(problem: Problem) -> Polygenic:
     model = problem.model(np.arange(design.n_columns), slopes[:1], values, slopes[1:, None])
     if cases:
         model = replace(model, numeric=False, classes=problem.classes, link=_LOG_ODDS)
-    converged = _settled(scores[:, whole], rest.var())
+    converged = _settled(chains, rest.var())
     notes = cast(Study, problem.study).plain_notes
     if families is not None:
         notes += ("People are related or of several populations, so whole families are held out.",)
@@ -146,9 +147,9 @@ def _slope(score: Floats, trait: Floats, families: Ints) -> float:
 
 
 def _logistic(cases: Floats, fixed: Floats, score: Floats) -> tuple[float, Floats]:
-    """The log odds for a unit of a held-out score in probability, and for each of `fixed`."""
+    """The log odds for a unit of a held-out score in liability, and for each of `fixed`."""
     basis, risk = np.linalg.qr(fixed)[0] * np.sqrt(len(cases)), cases.mean()
-    unit = 1 / (risk * (1 - risk))
+    unit = np.exp(-(ndtri(risk) ** 2) / 2) / np.sqrt(2 * np.pi) / (risk * (1 - risk))
     terms = np.column_stack([basis, unit * score])
     # The slight ridge keeps a covariate's level with no cases finite.
     precisions = np.append(np.full(basis.shape[1], 1e-2), (2 * _SLOPE_SPREAD) ** -2)

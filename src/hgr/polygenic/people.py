@@ -1,13 +1,15 @@
 """The sampler on genotypes. Gradients come from residuals, which are kept up block by block.
 
 A chain that holds people out draws their traits from its own model, as missing data. So every
-chain has the same Gram matrices, and four share each pass over the calls.
+chain has the same Gram matrices, and four share each pass over the calls. Cases are a probit
+model in the same way: each person's liability is drawn, on their side of its threshold.
 """
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.special import log_ndtr, ndtri, ndtri_exp
 
 from hgr.base.arrays import Array, Bools, Floats, Ints
 from hgr.base.jit import vector_kernel
@@ -26,9 +28,7 @@ _TILE = 2560  # bytes of calls, whose sums stay in the first-level cache
 # The first guess at the share of the trait's variance in common additive effects, in each other
 # pattern, and in rare additive effects.
 _START = np.array([0.3, 0.001, 0.001, 0.001, 0.3])
-# Of the trait's variance. Where one SNP decides a class, the few exceptions are all the noise that
-# is left, and other SNPs would be fitted to those people.
-_LEAST_NOISE, _LEAST_CLASS_NOISE = 1e-3, 0.25
+_LEAST_NOISE = 1e-3  # of the trait's variance
 _PLAIN_PASSES = 5
 _SHIFTS = np.array([0.0, 3, 15, 100])  # the variances of an outlier's shift, over the noise's
 
@@ -93,10 +93,11 @@ class People:
             directions.astype(np.float32),
         )  # fmt: skip
 
-    def posterior_means(self, trait: Floats, held_out: Bools, passes: int) -> Floats:
+    def posterior_means(self, trait: Floats, cases: bool, held_out: Bools, passes: int) -> Floats:
         """The values [SNP * level, chain] that each chain finds without its `held_out` people."""
         groups = [
-            _Group(self, trait, held_out[span], span.start) for span in spans(len(held_out), PASS)
+            _Group(self, trait, cases, held_out[span], span.start)
+            for span in spans(len(held_out), PASS)
         ]
         for done in track(range(passes), "Sampling the effects", passes):
             thread_map(lambda group: group.sweep(done, passes), groups)  # noqa: B023
@@ -107,7 +108,9 @@ class People:
 class _Group:
     """The chains that share a pass. Their residuals lie as [chain, bit pair, byte]."""
 
-    def __init__(self, people: People, trait: Floats, held_out: Bools, seed: int) -> None:
+    def __init__(
+        self, people: People, trait: Floats, cases: bool, held_out: Bools, seed: int
+    ) -> None:
         design, n = people.design, len(trait)
         self.people, self.held_out = people, held_out
         kinds = np.arange(len(_START))
@@ -124,14 +127,24 @@ class _Group:
         self.present.flat[self.places] = 1
         self.residuals: Array = np.zeros((len(held_out), 4, design.row_bytes), np.float32)
         self.layout = design.as_digits(np.zeros((PASS, n), np.int8)).layout
-        rest = np.zeros(held_out.shape)
+        self.signs = 2 * trait - 1 if cases else None
+        rest, self.scale = np.zeros(held_out.shape), 1.0
         for own, out in zip(rest, held_out, strict=True):
             basis = people.basis[:, ~out]
             own[~out] = trait[~out] - np.linalg.lstsq(basis.T, trait[~out])[0] @ basis
-        self.scale = np.sqrt(np.mean(rest[~held_out] ** 2)) or 1.0
+        if cases:  # liabilities start at their means, and are drawn before they are used
+            risks = (trait - rest).clip(trait.mean() / 5, 1 - (1 - trait.mean()) / 5)
+            self.liabilities = np.where(held_out, ndtri(trait.mean()), ndtri(risks))
+            rest = (
+                _liabilities(self.liabilities, 2 * trait - 1, self.chains.random) - self.liabilities
+            )
+            rest[held_out] = 0
+            self.liabilities += rest
+        else:
+            self.scale = np.sqrt(np.mean(rest[~held_out] ** 2)) or 1.0
         self.residuals.reshape(len(rest), -1)[:, self.places] = rest / self.scale
         self.shifts = np.zeros_like(rest)
-        # Cases are not outliers, and nor is the rarer value of a coarse scale.
+        # The rarer values of a coarse scale are no outliers.
         self.is_robust = np.unique(trait, return_counts=True)[1].max() < n / 2
         self.outliers = np.tile([0.9, 0.07, 0.02, 0.01], (len(rest), 1))
 
@@ -164,17 +177,29 @@ class _Group:
         rest = flat.take(self.places, axis=1).astype(np.float64)
         rest -= rest @ basis.T @ basis
         squares = np.sum(rest**2 * seen, axis=1) / (seen.mean(axis=1) * (len(rest.T) - len(basis)))
-        noise: Floats = np.sqrt(
-            squares.clip(min=_LEAST_NOISE if self.is_robust else _LEAST_CLASS_NOISE)
-        )
+        noise: Floats = np.sqrt(squares.clip(min=_LEAST_NOISE)) ** (self.signs is None)
         rest += noise[:, None] * random.standard_normal((len(rest), len(basis))) @ basis
         if with_outliers:
             normals = random.standard_normal(rest.shape)
             chances = random.random(rest.shape)
             _draw_shifts(rest, seen, noise, chances, normals, self.shifts, self.outliers)
-        rest[~seen] = noise[np.nonzero(~seen)[0]] * random.standard_normal(int(np.sum(~seen)))
+        drawn = noise[:, None] * random.standard_normal(rest.shape)
+        if self.signs is None:
+            rest = np.where(seen, rest, drawn)
+        else:
+            means = self.liabilities - rest
+            self.liabilities = np.where(
+                seen, _liabilities(means, self.signs, random), means + drawn
+            )
+            rest = self.liabilities - means
         flat[:, self.places] = rest - rest @ basis.T @ basis
         return noise
+
+
+def _liabilities(means: Floats, signs: Floats, random: np.random.Generator) -> Floats:
+    """Normal draws about the means, above 0 where the sign is 1 and below it elsewhere."""
+    tails = log_ndtr(signs * means) - random.standard_exponential(means.shape)
+    return np.asarray(means - signs * ndtri_exp(tails))
 
 
 @vector_kernel
