@@ -173,6 +173,11 @@ def populations(n, p, count=3, fst=0.05, seed=0):
 
 def write_copies(prefix, copies):
     """As `write_genotypes`, for given copies [person, SNP]."""
+    return write_calls(prefix, pack(copies.T), len(copies))
+
+
+def write_calls(prefix, calls, n):
+    """The same for .bed bytes [SNP, byte] of `n` people."""
     bed = Path(f"{prefix}.bed")
-    bed.write_bytes(b"\x6c\x1b\x01" + pack(copies.T).tobytes())
-    return _with_lists(bed, *copies.shape)
+    bed.write_bytes(b"\x6c\x1b\x01" + calls.tobytes())
+    return _with_lists(bed, n, len(calls))
