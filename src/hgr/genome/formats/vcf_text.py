@@ -167,7 +167,7 @@ def _fill_levels(text: Array, rows: Ints, levels: Array) -> bool:
                 at += ploidy > 0
                 number, start = 0, at
                 while _ZERO <= calls[at] < _ZERO + 10 and number <= most:
-                    number, at = 10 * number + np.int64(calls[at]) - _ZERO, at + 1
+                    number, at = 10 * number + int(calls[at]) - _ZERO, at + 1
                 if at == start and calls[at] == _DOT:
                     known, at = False, at + 1
                 if at == start or number > most:
