@@ -8,6 +8,7 @@ from scipy.stats import chi2
 from sklearn.linear_model import Lasso
 
 import hgr
+from hgr.cli.main import main
 from hgr.prepare.inputs import prepare
 from hgr.regression import descent, solver, working_set
 from hgr.regression.least_squares import regression_of
@@ -437,6 +438,15 @@ def test_the_default_path_passes_the_best_penalty_and_can_choose_it(snps, tmp_pa
     assert path.r2.max() == pytest.approx(1 - errors[path.best] / errors[0], abs=0.12)
     np.testing.assert_allclose(path.at().predict(new), predicted[:, path.best])
     np.testing.assert_allclose(path.explain(new, index=10).sum_horizontal(), predicted[:, 10])
+
+
+def test_the_command_predicts_at_a_saved_paths_best_penalty(tmp_path, capsys):
+    penguins = hgr.example().drop_nulls()
+    penguins.write_csv(table := tmp_path / "penguins.csv")
+    hgr.save(path := hgr.lasso_path(table, "body_mass_g", 10, choose=True), tmp_path / "path.hgr")
+    main(["predict", str(tmp_path / "path.hgr"), str(table), "--explain"])
+    found = pl.read_csv(capsys.readouterr().out.encode())["prediction"]
+    np.testing.assert_allclose(found, path.predict(penguins)[:, path.best])
 
 
 def test_a_path_for_classes_is_explained_and_needs_rows_to_choose():

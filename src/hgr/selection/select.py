@@ -135,8 +135,8 @@ def select_columns(
         numeric=numeric,
         classes=problem.classes if problem.has_classes or two_valued else None,
     )
-    if model.panel is not None and size:
-        sets = credible_sets(regression, ranking.columns)
+    if isinstance(regression, RowRegression) and model.panel and size:
+        sets = credible_sets(regression, ranking.columns, ranking.coefficients(size))
         model = replace(model, panel=replace(model.panel, credible_sets=sets))
     if isinstance(regression, RowRegression) and problem.study and model.classes:
         curve = curve or held_out_curve(regression, size, fair=False)
