@@ -174,7 +174,8 @@ Reference = Annotated[
     list[Path] | None,
     Parameter(
         negative="", group="Genotypes",
-        help="Genotypes that give the linkage. The input is then a file of summary statistics.",
+        help="Genotypes that give the linkage: a file, a folder or a quoted glob. The input is "
+        "then summary statistics.",
     ),
 ]  # fmt: skip
 
@@ -186,7 +187,7 @@ def open_summary(
     """Summary statistics. The options for genotypes apply to their reference."""
     study, reading = options.study, options.reading
     if not paths or is_genotypes(paths):
-        raise InputError("--reference goes with a file of summary statistics.")
+        raise InputError("The input must be summary statistics, and --reference names one path.")
     of_people = {
         "covariates": options.covariates, "pheno": study.pheno, "covar": study.covar,
         "pcs": study.pcs, "mixed": study.mixed, "groups": reading.groups,

@@ -33,7 +33,7 @@ _PAIRS, _BLOCK = 1 << 29, (512, 2048)  # pairs of SNPs that are kept, unless blo
 MAX_SNPS, _LARGEST_Z = 4_000_000, 1e4
 _UNEVEN = 0.6  # a precision under this share of the usual one is taken to come from fewer people
 # Past these, the reference is of another population than the scan.
-_FST, _MISFIT, _CONTRADICTIONS = 0.02, 0.1, 0.03
+_FST, _MISFIT, _CONTRADICTIONS = 0.01, 0.1, 0.03
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -146,7 +146,7 @@ def read_summary(path: Paths | pl.DataFrame, reference: Genotypes | Paths) -> Su
         shrink(linkage, z[~wrong]), kept.dropped(),
         (*notes, *kept.notes, f"Kept {len(kept.rows):,} SNPs."),
     )  # fmt: skip
-    signs = [f"Fst is {fst:.3f}"] * (fst > _FST)
+    signs = [f"Fst is {fst:.3f}"] * (fst > _FST + 0.25 / len(reference))
     signs += [f"the misfit of its linkage is {summary.misfit:.2f}"] * (summary.misfit > _MISFIT)
     signs += [f"{wrong.mean():.0%} of the SNPs contradict its linkage"] * bool(
         wrong.sum() > max(_CONTRADICTIONS * len(wrong), 10)
@@ -213,12 +213,16 @@ def _shares(sizes: Floats, errors: Floats, frequencies: Floats) -> tuple[Floats,
 
 
 def _odd_frequencies(theirs: Floats, ours: Floats, rows: Ints) -> tuple[Bools, float]:
-    """The SNPs whose frequencies differ far more than the others' do, and Fst from the others."""
+    """The SNPs whose frequencies differ far more than the others' do, and Fst."""
     middle = ((theirs + ours) / 2).clip(0.01, 0.99)
     squares = (theirs - ours) ** 2 / (middle * (1 - middle))
     known = squares[rows][np.isfinite(squares[rows])]
-    variance = float(np.median(known)) / 0.455 if len(known) else 0.0  # a χ²'s median
-    return (squares > 36 * variance) & (np.abs(theirs - ours) > 0.1), variance / 2
+    if not len(known):
+        return np.zeros(len(ours), np.bool_), 0.0
+    variance = np.median(known) / 0.455  # a χ²'s median
+    # Real differences have a long tail, which a median would miss. Wrong alleles make a longer one.
+    fst = float(known.clip(max=0.25).mean() / 2)
+    return (squares > 36 * variance) & (np.abs(theirs - ours) > 0.1), fst
 
 
 def _linkage(
