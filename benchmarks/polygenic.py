@@ -163,11 +163,10 @@ def mapped_traits(genotypes, count, seed):
         )
 
 
-def credible_sets(count=114, seed=10):
+def credible_sets(count=114, seed=20):
     """susieR is told the chromosome. The summary statistics' reference is the study itself."""
     genotypes = hgr.read_genotypes(MICE / "mice.bed", chromosomes="1-19")
     names, traits, causes = zip(*mapped_traits(genotypes, count, seed), strict=True)
-    theirs = peer("susie", MICE / "mice.bed", pl.DataFrame(dict(zip(names, traits, strict=True))))
     found = {"hgr": [], "hgr, summary statistics": []}
     for index, y in enumerate(traits):
         summary = hgr.read_summary(hgr.scan(genotypes, y).to_frame(), genotypes)
@@ -175,6 +174,7 @@ def credible_sets(count=114, seed=10):
             found.values(), (hgr.select(genotypes, y), hgr.select(summary)), strict=True
         ):
             sets += [(index, genotypes.places_of([*s])) for s in selection.credible_sets.values()]
+    theirs = peer("susie", MICE / "mice.bed", pl.DataFrame(dict(zip(names, traits, strict=True))))
     found["susieR"] = theirs.group_by("trait", "set").agg("snp").drop("set").rows()
     print(
         f"| Method | Sets | Hold a cause | Mean size | Median | Of {sum(map(len, causes))} causes |"

@@ -6,6 +6,7 @@ from hgr.base.arrays import Floats, Ints
 
 COVERAGE = 0.95
 WINDOW = 1000  # SNPs on each side of a lead that may be its cause, or share its signal
+LINKED = 0.25  # the r² with the lead under which a SNP would be another signal's cause
 
 
 def credible_set(

@@ -7,13 +7,13 @@ import numpy as np
 from hgr.base.arrays import Floats, Ints, offsets_of
 from hgr.base.linalg import whitener
 from hgr.base.progress import track
-from hgr.genome.credible import WINDOW, credible_set
+from hgr.genome.credible import LINKED, WINDOW, credible_set
 from hgr.genome.patterns import pattern_directions
 from hgr.genome.study import Study
 from hgr.regression.least_squares import RowRegression
 
 _PATTERNS = np.array([0.7, 0.1, 0.1, 0.1])  # the prior chance of each mode of inheritance
-_CANDIDATES = 200  # the neighbours in closest linkage
+_CANDIDATES = 500  # the neighbours in closest linkage
 
 
 def credible_sets(
@@ -66,4 +66,5 @@ def credible_sets(
 def _closest(regression: RowRegression, lead: int, window: Ints) -> Ints:
     shared = np.square(regression.gram([lead], window)).sum(axis=0)
     linked = np.add.reduceat(shared, offsets_of(regression.sizes[window])[:-1]) + (window == lead)
-    return np.sort(window[np.argsort(-linked.round(9), kind="stable")[:_CANDIDATES]])
+    count = min(np.count_nonzero(linked >= LINKED), _CANDIDATES)
+    return np.sort(window[np.argsort(-linked.round(9), kind="stable")[:count]])

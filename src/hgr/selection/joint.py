@@ -8,7 +8,7 @@ from scipy.special import chdtri
 from hgr.base.arrays import Floats, Ints
 from hgr.base.stats import GENOME_WIDE
 from hgr.base.threads import one_blas_thread, thread_map
-from hgr.genome.credible import WINDOW, credible_set
+from hgr.genome.credible import LINKED, WINDOW, credible_set
 from hgr.genome.linkage import overlap, standardised_levels
 from hgr.genome.null_model import log_chi_square_tail
 from hgr.genome.packed import LEVELS
@@ -17,7 +17,6 @@ from hgr.model.additive import panel_model
 from hgr.selection.result import Evidence, Selection
 
 _DISTINCT = 0.1  # of a SNP's variance must be left by the others, or a reference's errors decide
-_LINKED = 0.05  # r²
 _UNSEEN = 0.1  # the error in a correlation that was set to 0, as a share of that in others
 _SIGNIFICANT = float(chdtri(1, GENOME_WIDE))
 
@@ -97,8 +96,7 @@ class _Chromosome:
         rest, lengths, noise = self.given(lead, near, lead)
         own, lengths = lead - near[0], lengths.clip(min=_DISTINCT / 2)
         squares = rest**2 / lengths / noise[own]
-        # Another signal nearby must not take the place of this one.
-        chances = (self._linkage(lead, near) ** 2 >= _LINKED).astype(np.float64)
+        chances = (self._linkage(lead, near) ** 2 >= LINKED).astype(np.float64)
         members, probabilities = credible_set(
             squares[:, None], lengths[:, None], chances[:, None], squares[own] / lengths[own]
         )
