@@ -80,8 +80,8 @@ def test_nested_labels_name_only_the_next_level(rng):
     table = {"town": town, "county": county, "state": town // 20}
     table = {name: np.char.add("x", own.astype(str)) for name, own in table.items()}
     assert said(table | {"sales": rng.normal(size=N)}, "nested") == [
-        "town is nested in county: each of its values has one value of that, but for 1 row.",
-        "county is nested in state: each of its values has one value of that.",
+        "town is nested in county: each town has one county, but for 1 row.",
+        "county is nested in state: each county has one state.",
     ]
 
 

@@ -6,21 +6,23 @@ Under conditional independence what is left of x is uncorrelated with what is le
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from hgr.association.adjusted import MOST_PRODUCTS, product_sums, units_p_value
+from hgr.association.information import share_of_strip
 from hgr.association.kernel import Constants, despiked
 from hgr.base.arrays import Array, Floats, Ints
 from hgr.base.linalg import inverse_root, whitener
-from hgr.base.stats import LEVEL, pillai_p_value
+from hgr.base.stats import LEVEL, entropy, pillai_p_value
 from hgr.base.threads import spans
+from hgr.core.basis import smooth_shapes
 
-MOST_GIVEN = 300  # functions
-_MOST_TESTED = 256  # functions of x, or of y
+MOST_GIVEN = 250  # functions
+MOST_TESTED = 256  # functions of x, or of y
 _MOST_CELLS = 20_000
 _MOST_HELD = 40_000_000  # values of one side's functions
 _MOST_MODIFIERS = 24  # given functions with which a relation may change
@@ -40,6 +42,8 @@ class Variable(NamedTuple):
     codes: Array
     functions: Floats  # (codes, k), the smoothest or the commonest label's first
     numeric: bool
+    exact: bool  # each code is one value
+    line: Floats | None = None  # a number's own values, which few rows' ranks only roughly follow
 
 
 class Terms(NamedTuple):
@@ -58,14 +62,15 @@ class Terms(NamedTuple):
             orders = np.c_[orders.repeat(len(own), axis=0), np.tile(own, len(orders))]
             labels = np.array([not v.numeric for v in variables[: place + 1]])
             alone = (np.count_nonzero(orders, axis=1) == 1) & orders[:, labels].any(axis=1)
-            roughness = np.where(alone, 1, (1.0 + orders).prod(axis=1) - 1)
+            costs = np.where(labels & (orders > 0), (orders + 7) / 8, orders)  # labels are alike
+            roughness = np.where(alone, 1, (1 + costs).prod(axis=1) - 1)
             spent = ~orders[:, taken:].any(axis=1)
             kept = np.lexsort((orders.sum(axis=1), roughness))
             kept = np.r_[kept[spent[kept]][:most], kept[~spent[kept]][:most]]
             orders, roughness = orders[kept], roughness[kept]
         wanted = orders[:, taken:].any(axis=1)
         factors = [
-            np.c_[np.ones(len(v.functions)), v.functions][:, own]
+            np.c_[np.ones(len(v.functions)), v.functions].take(own, axis=1)
             for v, own in zip(variables, orders[wanted].T, strict=True)
         ]
         return cls([v.codes for v in variables], factors, roughness[wanted])
@@ -103,7 +108,7 @@ class Conditional:
     units: Ints | None = None
     effect: float = 1.0
     most_given: int = MOST_GIVEN
-    modified: bool = True  # also look for a relation that changes with the given columns
+    thorough: bool = True  # with indices, and tests of a relation that changes with the given
 
     @cached_property
     def n(self) -> float:
@@ -112,21 +117,44 @@ class Conditional:
     @cached_property
     def _cells(self) -> tuple[Ints, list[Variable], int]:
         """Each row's cell; the given variables; and how many of the first make the cells."""
-        cells, count = np.zeros(len(self.weights), np.int64), 0
-        order = sorted(self.given, key=lambda v: (v.numeric, -len(v.functions)))
-        for variable in order:
-            if variable.numeric:
-                break
-            finer = np.unique(cells * len(variable.functions) + variable.codes, return_inverse=True)
-            if count and len(finer[0]) > min(self.n / 5, _MOST_CELLS):
-                break
-            cells, count = finer[1], count + 1
-        return cells, order, count
+        cells = np.zeros(len(self.weights), np.int64)
+        inside: list[Variable] = []
+        outside: list[Variable] = []
+        for variable in sorted(self.given, key=lambda v: (v.numeric, -len(v.functions))):
+            if variable.exact:
+                finer = _joined(cells, variable)
+                if finer.max() < min(self.n / 5, _MOST_CELLS) or not (inside or variable.numeric):
+                    cells = finer
+                    inside.append(variable)
+                    continue
+            outside.append(variable)
+        return cells, inside + outside, len(inside)
 
     @cached_property
     def _sides(self) -> list[Terms]:
-        most = max(min(int(self.n / 10), _MOST_TESTED, _MOST_HELD // len(self.weights)), 1)
+        most = max(min(int(self.n / 10), MOST_TESTED, _MOST_HELD // len(self.weights)), 1)
         return [Terms.of(side, most) for side in (self.x, self.y)]
+
+    def _fit(self, side: int) -> Floats:
+        """The fit of a side's first function, by row."""
+        own = self._sides[side]
+        first = own._replace(factors=[factor[:, :1] for factor in own.factors]).at(slice(None))
+        return np.asarray(first[:, 0] - self.leading_rests[side]).round(7)
+
+    def _indices(self) -> list[Terms]:
+        """Curves in a plain fit of each side. Even if x is a sum of many given columns, its square
+        has more of their products than the rows can afford."""
+        x, y = ([own._replace(functions=own.functions[:, :1])] for own in (self.x[0], self.y[0]))
+        most = min(4 * len(self.given), int(self.n / 20))
+        plain, size = replace(self, x=x, y=y, most_given=most, thorough=False), int(self.n**0.4)
+        found = []
+        for side in (0, 1):
+            places = np.unique(plain._fit(side), return_inverse=True)[1]
+            ranks = np.bincount(places, self.weights).cumsum() / self.n
+            codes = np.unique((ranks * 499.9).astype(np.int64), return_inverse=True)[1][places]
+            shapes = smooth_shapes(np.bincount(codes, self.weights).astype(float), min(size, 40))
+            found.append(Terms([codes], [shapes], np.ones(shapes.shape[1])))
+        return found
 
     @cached_property
     def _rests(self) -> tuple[list[Floats], Floats]:
@@ -135,9 +163,18 @@ class Conditional:
 
         cells, given, count = self._cells
         weights, sizes = self.weights, np.bincount(cells, self.weights)
-        most = min(int((self.n - len(sizes)) / 6), self.most_given)
+        most = min(int((self.n - len(sizes)) / 4), self.most_given, _MOST_HELD // len(sizes))
+        numbers = sum(variable.numeric for variable in given[count:])
+        most = max(most, numbers)  # none may be left out
+        most += sum(v.functions.shape[1] for v in given[count:] if not v.numeric)
         fitted = [Terms.of(given, max(most, 1), count)] if len(given) > count else []
-        split = len(fitted[0].roughness) if fitted else 0
+        for codes, *_, line in given[count:]:
+            if line is not None and (reach := np.ptp(line[codes])):
+                fitted.append(
+                    Terms([codes], [(line[:, None] - line[codes].mean()) / reach], np.ones(1))
+                )
+        fitted += self._indices() if fitted and len(given) > 1 and self.thorough else []
+        split = sum(len(terms.roughness) for terms in fitted)
         width = split + sum(len(side.roughness) for side in self._sides)
         pieces = spans(len(cells), _CHUNK // width + 1)
 
@@ -173,7 +210,7 @@ class Conditional:
 
     def _width(self, side: int, roughness: float | None) -> int:
         """How many functions; or -1 for those that change with the given ones."""
-        if roughness is None and self.given and self.modified:
+        if roughness is None and self.given and self.thorough:
             return -1
         return int(np.count_nonzero(self._sides[side].roughness <= (roughness or 1)))
 
@@ -182,9 +219,9 @@ class Conditional:
         if (key := (side, self._width(side, roughness))) not in self._whitened:
             rest = self._rests[0][side][:, : max(key[1], 0) or max(self._width(side, 1), 1)]
             if key[1] < 0:
-                most = min(self.n / 25, _MOST_TESTED, _MOST_HELD / len(rest)) / rest.shape[1] - 1
+                most = min(self.n / 25, MOST_TESTED, _MOST_HELD / len(rest)) / rest.shape[1] - 1
                 terms = Terms.of(self.given, int(np.clip(most, 1, _MOST_MODIFIERS)))
-                count = np.count_nonzero(terms.roughness <= 3) * (most >= 1)
+                count = np.count_nonzero(terms.roughness <= 2) * (most >= 1)
                 modifiers = np.c_[np.ones(len(rest)), terms.at(slice(None))[:, :count]]
                 rest = (modifiers[:, :, None] * rest[:, None]).reshape(len(rest), -1)
             covariance = rest.T @ (rest * self.weights[:, None]) / self.n
@@ -209,6 +246,11 @@ class Conditional:
         return list(found.values())
 
     @property
+    def leading_rests(self) -> list[Floats]:
+        """What is left of each side's first function, by row."""
+        return [rest[:, 0] for rest in self._rests[0]]
+
+    @property
     def is_determined(self) -> bool:
         """Whether the given columns leave nothing of x, or nothing of y."""
         return not all(self._functions(side, np.inf).size for side in (0, 1))
@@ -219,20 +261,39 @@ class Conditional:
             return 1.0
         return pillai_p_value(trial.squares.sum(), trial.a, trial.b, rows)
 
+    @cached_property
+    def _strata(self) -> Ints:
+        """Runs of about 20 rows, in the order of the fit of x's first function."""
+        places = np.unique(self._fit(0), return_inverse=True)[1]
+        below = np.bincount(places, self.weights).cumsum() / max(self.n / len(places), 1)
+        return np.asarray(below[places] // 20, np.int64)
+
     def _by_units(self, trial: Trial) -> float:
         """With the variance that the units show, which may change with the given columns."""
         from scipy.special import chdtrc
 
         x, y = self._functions(0, trial.x), self._functions(1, trial.y)
+        of_x, of_y = np.einsum("ij,ij->i", x, x), np.einsum("ij,ij->i", y, y)
+        seen = self.weights @ (of_x * of_y)
         if (size := trial.a * trial.b) > MOST_PRODUCTS:  # Satterthwaite's law, from the mean alone
-            own = self.weights @ ((x * x).sum(axis=1) * (y * y).sum(axis=1)) / self.n / size
-            scale, statistic = max(own, 1), self.free * trial.squares.sum() / self.effect
+            scale = max(seen / self.n / size, 1)
+            statistic = self.free * trial.squares.sum() / self.effect
             return float(chdtrc(size / scale, statistic / scale**2))
-        total = self.n * self._cross(x, y).ravel()
-        y = y / np.sqrt(self._rests[1].clip(min=1e-9))[:, None]
+        # Rare events that happen never to meet hide their variance. Rows with a like fit show it.
+        sums = [np.bincount(self._strata, self.weights * own) for own in (of_x, of_y, 1)]
+        due = (sums[0] * sums[1] / sums[2].clip(min=1e-300)).sum()
+        total = self.n * self._cross(x, y).ravel() * np.sqrt(min(1.2 * seen / due, 1))
         if self.units is None:
+            y = y / np.sqrt(self._rests[1].clip(min=1e-9))[:, None]
             return units_p_value(product_sums(x, y, None), self.weights, total)
-        sums = product_sums(x, y * self.weights[:, None], self.units)
+        # A cell's mean ties different units together only if it holds several.
+        cells = self._cells[0]
+        parts = np.unique(cells * len(cells) + self.units, return_inverse=True)[1]
+        sizes = np.bincount(cells, self.weights)[cells]
+        shares = np.bincount(parts, self.weights)[parts] / sizes
+        left = self._rests[1] / (1 - 1 / sizes).clip(min=1e-9) * (1 - shares * (shares < 0.999))
+        y = y * (self.weights / np.sqrt(left.clip(min=1e-9)))[:, None]
+        sums = product_sums(x, y, self.units)
         return units_p_value(sums, np.ones(sum(map(len, sums))), total)
 
     @cached_property
@@ -243,6 +304,8 @@ class Conditional:
         total, best = sum(trial.share for trial in self._trials), 1.0
         bounds = [self._by_law(trial) * total / trial.share for trial in self._trials]
         for place in np.argsort(bounds, kind="stable"):
+            if bounds[place] > 4 * LEVEL:  # no finding, whatever the variance
+                return float(min(best, bounds[place]))
             if bounds[place] < best and best > 1e-30:
                 by_units = self._by_units(self._trials[place]) * total / self._trials[place].share
                 best = min(best, max(bounds[place], by_units))
@@ -252,29 +315,79 @@ class Conditional:
         """The top mode's σ², less what noise adds."""
         rows = max(self.free / self.effect, 2.0 * (trial.a + trial.b))
         energy = trial.squares.sum() - trial.a * trial.b / rows
-        return despiked(trial.squares[0], trial.a, trial.b, rows, energy)
+        top, gaps = despiked(trial.squares[0], trial.a, trial.b, rows, energy), trial.squares**0.5
+        if len(gaps) > 3 and gaps[0] - gaps[2] < (1 - top) * (len(gaps) / rows) ** 0.5:
+            # The largest of many like modes is large by luck. Their level is Σσ⁴/Σσ².
+            clear = np.array([despiked(own, trial.a, trial.b, rows, 0.0) for own in trial.squares])
+            return float(clear @ clear / clear.sum()) if clear.any() else top
+        return top
 
-    def estimate(self) -> tuple[float, float, float]:
-        """The largest correlation of what is left, and its 95% interval."""
+    def _mode(self, trial: Trial) -> tuple[Floats, Floats]:
+        """The f and g that correlate best, by row."""
+        x, y = self._functions(0, trial.x), self._functions(1, trial.y)
+        left, _, right = np.linalg.svd(self._cross(x, y), full_matrices=False)
+        return x @ left[:, 0], y @ right[0]
+
+    def estimate(self, p_value: float) -> tuple[float, float, float, float]:
+        """The largest correlation of what is left, its 95% interval, and the information."""
         if not self._trials:
-            return (0.0, 0.0, 0.0) if self.p_value == 1 else (np.nan,) * 3
+            return 0.0, 0.0, 0.0, 0.0
         rows, constants = self.free / self.effect, Constants()
         least = min(trial.a + trial.b for trial in self._trials)
 
-        def merit(trial: Trial) -> float:
-            deviance = -rows * np.log(1 - 0.99 * self._square(trial))
-            return float(deviance - constants.roughness * np.sqrt(trial.a + trial.b - least))
+        def merit(trial: Trial) -> tuple[bool, float]:
+            # A mode that a few extreme rows make does not stand out of its own noise.
+            products = np.multiply(*self._mode(trial))
+            evidence = (self.weights @ products) ** 2 / (self.weights @ products**2 + 1e-300)
+            clear = evidence > (trial.a**0.5 + trial.b**0.5) ** 2
+            deviance = -rows * np.log(1 - 0.9 * self._square(trial)) * clear
+            return clear, deviance - constants.roughness * np.sqrt(trial.a + trial.b - least)
 
         trial = max(self._trials, key=merit)
-        x, y = self._functions(0, trial.x), self._functions(1, trial.y)
-        left, _, right = np.linalg.svd(self._cross(x, y), full_matrices=False)
-        f, g, value = x @ left[:, 0], y @ right[0], np.sqrt(self._square(trial))
+        (f, g), value = self._mode(trial), np.sqrt(self._square(trial))
         influence = f * g - np.sqrt(trial.squares[0]) * (f * f + g * g) / 2  # the delta method
         if self.units is None:
-            variance = self.weights @ influence**2
+            variance = self.weights @ influence**2 * self.effect
         else:
             variance = (np.bincount(self.units, self.weights * influence) ** 2).sum()
-        variance = max(variance / self.n, (1 - value**2) ** 2 * self.effect) / self.free
+        variance = max(variance / self.n, (1 - value**2) ** 2) / self.free
         reach = constants.width * np.sqrt(variance) + 1 / rows
-        lower, upper = float(max(value - reach, 0)), float(min(value + reach, 1))
-        return (float(value), lower, upper) if self.p_value < LEVEL else (0.0, 0.0, upper)
+        luck = (
+            np.sqrt(trial.squares[0]) - value
+        )  # what was taken off for noise is known only roughly
+        lower, upper = (
+            float(max(value - reach - luck / 2, 0)),
+            float(min(value + reach + luck / 2, 1)),
+        )
+        if p_value >= LEVEL:
+            return 0.0, 0.0, upper, 0.0
+        return float(value), lower, upper, self._information(trial, value)
+
+    def _information(self, trial: Trial, value: float) -> float:
+        """From counts where all is cells, and else that of normal columns with these modes."""
+        cells, given, count = self._cells
+        exact = [side for side in (self.x, self.y) if all(own.exact for own in side)]
+        x, y = (_joined(np.zeros_like(cells), *side) for side in (self.x, self.y))
+        shape = x.max() + 2, cells.max() + 1, y.max() + 2  # each table has a level for missing
+        if len(exact) == 2 and count == len(given) and np.prod(shape, dtype=float) < _MOST_HELD / 4:
+            places = np.ravel_multi_index((x, cells, y), shape)
+            counts = np.bincount(places, self.weights, np.prod(shape)) / self.effect
+            starts, labels = np.arange(shape[1] + 1) * shape[2], np.zeros(shape[1], np.bool_)
+            shares = share_of_strip(counts.reshape(shape[0], -1), starts, False, labels)[:, 0]
+            return float(np.bincount(cells, self.weights) @ np.nan_to_num(shares) / self.n)
+        # Rougher functions' modes are echoes of the first ones', and labels' modes do not add up.
+        others = trial.squares[1:] * (trial.x == trial.y == 1 and not exact)
+        others = (others - (trial.a + trial.b) * self.effect / self.free).clip(min=0)
+        gain = float(-np.log1p(-np.append(others, value**2).clip(max=0.9999)).sum() / 2)
+        if not exact:
+            return gain
+        before = entropy(np.bincount(cells, self.weights))
+        most = min(entropy(np.bincount(_joined(cells, *side), self.weights)) for side in exact)
+        return float((before - most) * np.expm1(gain / (before - most)))
+
+
+def _joined(cells: Ints, *variables: Variable) -> Ints:
+    """Each row's cell, once these cells are parted by more variables."""
+    for own in variables:
+        cells = np.unique(cells * len(own.functions) + own.codes, return_inverse=True)[1]
+    return cells

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from hgr.association.conditional import Conditional, Variable
+from hgr.base.stats import entropy
 from hgr.core.design import TableDesign
-from hgr.links.families import Families, entropy, members
+from hgr.links.families import Families, members
 
 _MOST_GIVEN = 50  # functions
 _TESTED = 2  # modes
@@ -60,7 +61,7 @@ def is_exact(families: Families, link: Link) -> bool:
     return not columns & ~families.counted and not any(families.gaps[j] for j in members(columns))
 
 
-def by_rows(families: Families, link: Link, expected: float) -> float:
+def by_rows(families: Families, link: Link, expected: float, care: int = 1) -> float:
     """The p-value of the conditional test, in the rows that have all of the link's columns.
 
     A regression errs where parents act together or a spread changes, and a gap in one column lets
@@ -87,28 +88,43 @@ def by_rows(families: Families, link: Link, expected: float) -> float:
     rows = np.flatnonzero(known)
     if len(rows) < 2:
         return 1.0
-    fewest = max(_FEWEST_ROWS, 10 * sum(families.sizes[j] for j in given))
+    exact = [j for j in given if not (families.nodes[j].numeric and design.schema[j].unresolved)]
+    fewest = max(_FEWEST_ROWS, 6 * sum(design.schema[j].size for j in exact))
     a, b = families.sizes[link.parent], len(families.nodes[link.child].entropies)
-    step = max(int(min(evidence / (_ENOUGH + a + b), len(rows) / fewest)), 1)
-    rows = rows[::step]
+    step = max(int(min(evidence / care / (_ENOUGH + a + b), len(rows) / fewest)), 1)
+    # At random, since rows often come in a cycle.
+    rows = rows[np.random.default_rng(0).random(len(rows)) * step < 1]
     link = link._replace(given=sum(1 << j for j in given))
     x, y = (
-        [Variable(design.codes[j].take(rows), own, False)]
+        [Variable(design.codes[j].take(rows), own, False, False)]
         for j, own in zip(link[:2], families.directions(*link[:3], _TESTED), strict=True)
     )
     others = [
-        Variable(design.codes[j].take(rows), families.nodes[j].functions, families.nodes[j].numeric)
-        for j in given
+        Variable(design.codes[j].take(rows), node.functions, node.numeric, j in exact)
+        for j, node in ((j, families.nodes[j]) for j in given)
     ]
     most = int(min(_MOST_GIVEN, weights[rows].sum() / 30))
-    test = Conditional(x, y, others, weights[rows], None, effect, most, modified=False)
+    test = Conditional(x, y, others, weights[rows], None, effect, most, thorough=False)
     if not test.p_value < 1e-4 and families.labels(link.child, 1 << link.parent):
-        test = replace(test, modified=True)  # the search saw it in cells
+        test = replace(test, thorough=True)  # the search saw it in cells
     # The modes were chosen on these rows among others, which costs degrees of freedom.
     freedom = float(min(a, b, _TESTED) ** 2)
     statistic = chdtri(freedom, np.nan_to_num(test.p_value, nan=1).clip(1e-300))
     freedom += (min(a * b, _TESTED * (a + b)) - freedom) / step
-    return max(link.p_value, float(chdtrc(freedom, statistic)))
+    p_value = float(chdtrc(freedom, statistic))
+    if step > 1 and care == 1 and 1e-6 < p_value < 0.3:  # as when a few rare rows hold the link
+        return by_rows(families, link, expected, care=6)
+    return max(link.p_value, p_value)
+
+
+def without_gaps(families: Families, link: Link) -> Link:
+    """The link in the rows that have its numbers, whose gaps a regression takes for averages."""
+    numbers = [j for j in link[:2] if families.nodes[j].numeric and families.gaps[j]]
+    if not numbers:
+        return link
+    both = families.source.counts(numbers[:1], numbers[-1:])[:-1, :-1].sum() / families.source.n
+    square = -np.expm1(-2 * link.information) * np.prod(1 - families.gaps[numbers]) / both**2
+    return link._replace(information=max(-np.log1p(-min(square, 0.99)) / 2, link.information))
 
 
 def find_copies(families: Families) -> dict[int, list[int]]:

@@ -1,5 +1,6 @@
 """Which columns depend on each other directly."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
@@ -9,7 +10,8 @@ import polars as pl
 
 from hgr.association.information import linfoot
 from hgr.base.arrays import Floats
-from hgr.base.text import listed, printable, text_table
+from hgr.base.display import Listing, Part, Tabular, left_out_listing
+from hgr.base.text import listed, printable
 from hgr.base.threads import one_blas_thread
 from hgr.cluster import Client
 from hgr.core.design import TableDesign
@@ -27,11 +29,11 @@ if TYPE_CHECKING:
 
 MAX_COLUMNS = 1000
 _MIN_STRENGTH = 0.03
-_LINKS_A_COLUMN, _LINKS_IN_ANY_CASE = 2, 20
+_LINKS_A_COLUMN, _LINKS_IN_ANY_CASE = 3, 20
 
 
-@dataclass(frozen=True, eq=False)
-class Graph:
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph(Tabular):
     """Links have no direction, and claim no cause."""
 
     columns: list[Name]  # the nodes: no copy, and none that is left out
@@ -127,15 +129,12 @@ class Graph:
         links = "1 direct link joins" if count == 1 else f"{count:,} direct links join"
         return f"{links} {linked:,} of {len(self.columns):,} columns."
 
-    def __repr__(self) -> str:
-        lines = [self.summary(), *self.notes]
-        lines += [f"{node!r} stands also for {listed(own)}." for node, own in self.copies.items()]
+    def _parts(self) -> Iterator[Part]:
+        yield from (self.summary(), *self.notes)
+        yield from (f"{node!r} stands also for {listed(own)}." for node, own in self.copies.items())
         if self.edges:
-            lines.append(text_table(self.to_frame()))
-        if self.left_out:
-            left_out = {"left out": [*map(str, self.left_out)], "why": [*self.left_out.values()]}
-            lines.append(text_table(pl.DataFrame(left_out), 10))
-        return "\n".join(lines)
+            yield Listing(self.to_frame())
+        yield from left_out_listing(self.left_out)
 
 
 def graph(
@@ -152,7 +151,7 @@ def graph(
     Args:
         data: A frame, an array, marginals, or the paths of tables.
         min_strength: Weaker links are left out, however certain. By default it is 0.03, and only
-            the strongest are kept if there are more than two links a column.
+            the strongest are kept if there are more than three links a column.
         weights: Row weights, or their column's name. A weight of 2 is the row written twice.
         groups: Each row's independent unit. By default they are found from the data.
         types: "numeric", "categorical" or "ignore" for the columns to read otherwise.

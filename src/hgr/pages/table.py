@@ -51,7 +51,7 @@ def table_page(
     shown[np.ix_(order, order)] = shown[left[:_LISTED], right[:_LISTED]] = True
     sections = [
         Section("Findings", [_findings(findings, place)]),
-        _links(graph, place, selection.target if selection else None),
+        _links(graph, findings, place, selection.target if selection else None),
         _matrix(found, order.tolist(), values),
         *([_prediction(selection)] if selection else []),
         _strongest(found, pairs, graph),
@@ -69,13 +69,17 @@ def _findings(findings: Sequence[Finding], place: dict[Name, int]) -> Markup:
 def _marked(finding: Finding, place: dict[Name, int]) -> Iterator[tuple[str, int | None]]:
     """The sentence in pieces, each with its column if it is a name."""
     own = {str(name): place[name] for name in finding.columns if name in place and name != ""}
+    # How to overrule the units is for the section on how the table was read.
+    whole = finding.partition(". ")[0].rstrip(".") + "." if finding.kind == "rows" else finding
     names = "|".join(map(re.escape, sorted(own, key=len, reverse=True)))
-    for k, text in enumerate(re.split(rf"(?<!\w)({names})(?!\w)", finding) if own else [finding]):
+    for k, text in enumerate(re.split(rf"(?<!\w)({names})(?!\w)", whole) if own else [whole]):
         find = own.get if len(text) > 4 else own.pop  # a short name may be a word too: only once
         yield printable(text), find(text, None) if k % 2 else None
 
 
-def _links(graph: Graph | None, place: dict[Name, int], target: Name | None) -> Section:
+def _links(
+    graph: Graph | None, findings: Sequence[Finding], place: dict[Name, int], target: Name | None
+) -> Section:
     if graph is None or not graph.edges:
         why = f"They are looked for among at most {MAX_COLUMNS:,} columns."
         return Section("Direct links", [graph.summary() if graph else why])
@@ -87,6 +91,7 @@ def _links(graph: Graph | None, place: dict[Name, int], target: Name | None) -> 
             _network(graph, place, target),
             "The strength is what is left given the other columns named, on the scale of a "
             "correlation.",
+            *(note for note in graph.notes if note not in findings),
             graph.to_frame(),
         ],
     )
@@ -189,7 +194,7 @@ def _prediction(selection: Selection) -> Section:
 
 
 def _columns(found: Dependence, selection: Selection | None) -> Section:
-    source, blocks = found.source, list[Block]()
+    source, blocks = found.source, list[Block](found.notes)
     reasons = {**(selection.left_out if selection else {}), **found.left_out}
     if reasons:
         left_out = pl.DataFrame({"left out": [*map(str, reasons)], "why": list(reasons.values())})

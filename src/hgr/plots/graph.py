@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _LETTER, _PADDING, _HEIGHT = 0.62, 1.6, 2.3  # of a label's box with the gap to the next, in ems
 _STEP = 3.6  # ems from a column to one that is linked to it
+_WIDEST = 96  # ems
 _FONT = 9  # points
 
 
@@ -56,10 +57,15 @@ def layout(
         own = np.flatnonzero(part == label)
         lines = np.argwhere(lengths[np.ix_(own, own)])
         points[own] = _apart(_spread(distances[np.ix_(own, own)], boxes[own]), boxes[own], lines)
+        for _ in range(4):  # a page can grow only downward
+            if (excess := (np.ptp(points[own, 0]) + boxes[own, 0].max()) / _WIDEST) <= 1:
+                break
+            squeezed = points[own] * (0.95 / excess, excess**0.3)
+            points[own] = _apart(squeezed, boxes[own], lines[:0])
         points[own] -= (points[own] - boxes[own] / 2).min(axis=0)
         parts.append((own, (points[own] + boxes[own] / 2).max(axis=0) + 1))
     # The parts fill rows, the largest first.
-    width = max(parts[0][1][0], (2 * sum(size.prod() for _, size in parts)) ** 0.5)
+    width = max(parts[0][1][0], min((2 * sum(size.prod() for _, size in parts)) ** 0.5, _WIDEST))
     left = top = bottom = 0.0
     for own, size in parts:
         if left + size[0] > width:
