@@ -120,7 +120,7 @@ def simulations(seeds=(10, 11), n=4000):
         print(f"| {name} | " + " | ".join(f"{mean:.3f}" for mean in np.mean(row, axis=0)) + " |")
 
 
-def mice(folds=3):
+def mice(folds=3, names=MOUSE_TRAITS):
     """Each trait after sex, in mice held out at random and in whole families held out."""
     everyone = hgr.read_genotypes(MICE / "mice.bed", chromosomes="1-19")
     table = pl.read_csv(MICE / "mice_phenotypes.csv", infer_schema_length=None)
@@ -130,7 +130,7 @@ def mice(folds=3):
     splits = random.permutation(len(table)), random.permutation(family.max() + 1)[family]
     print("| Trait | hgr | GBLUP | hgr, new families | GBLUP, new families |")
     rows = []
-    for name in MOUSE_TRAITS:
+    for name in names:
         y = table[name].cast(float).to_numpy().copy()
         for sex in male, ~male:
             y[sex] -= np.nanmean(y[sex])
@@ -144,6 +144,11 @@ def mice(folds=3):
         rows.append(row.ravel())
         print(f"| {name} | " + " | ".join(f"{one:.3f}" for one in rows[-1]) + " |", flush=True)
     print("| Mean | " + " | ".join(f"{one:.3f}" for one in np.mean(rows, axis=0)) + " |")
+
+
+def quick():
+    """Two traits of the mice, which need no R."""
+    mice(names=MOUSE_TRAITS[:2])
 
 
 def mapped_traits(genotypes, count, seed):
@@ -229,4 +234,4 @@ def million(p=1_000_000):
 
 
 if __name__ == "__main__":
-    run_jobs(simulations, mice, credible_sets, speed, million)
+    run_jobs(simulations, mice, credible_sets, speed, million, *[quick] * bool(sys.argv[1:]))

@@ -95,7 +95,7 @@ def test_the_commands_do_not_import_the_slow_libraries():
 
 def test_mice_are_fitted_from_a_bed_and_scored_again(run, public_data):
     mice = public_data / "genotypes" / "mice" / "mice.bed"
-    (snp,) = json.loads(run(f"fit {mice} -o model.hgr --scores score --json"))["features"]
+    snp = json.loads(run(f"fit {mice} -o model.hgr --scores score --json"))["strongest"][0]["id"]
     assert snp in {"rs6180537", "rs6181499", "rs13479389", "rs13479390"}
     table = pl.read_csv(io.StringIO(run(f"predict model.hgr {mice}")))
     assert table["prediction"].value_counts()["count"].min() == 163
