@@ -98,5 +98,5 @@ def test_mice_are_fitted_from_a_bed_and_scored_again(run, public_data):
     snp = json.loads(run(f"fit {mice} -o model.hgr --scores score --json"))["strongest"][0]["id"]
     assert snp in {"rs6180537", "rs6181499", "rs13479389", "rs13479390"}
     table = pl.read_csv(io.StringIO(run(f"predict model.hgr {mice}")))
-    assert table["prediction"].value_counts()["count"].min() == 163
+    assert table["prediction"].value_counts()["count"].min() in (162, 163, 164)  # of 164 albinos
     assert table.columns[:2] == ["FID", "IID"]

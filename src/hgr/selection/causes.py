@@ -26,10 +26,8 @@ def credible_sets(
     fitted = regression.predict(regression, columns, coefficients)
     residuals = (regression.y - fitted) @ regression.target.whiten
     free = max(regression.n - 1 - regression.rank - len(coefficients), 1)
-    noise, gradients = (
-        max(np.mean(residuals**2), 1e-9) / free,
-        regression.features.averager(residuals),
-    )
+    noise = max(float(np.mean(residuals**2)), 1e-9) / free
+    gradients = regression.features.averager(residuals)
     owners, sets = np.repeat(columns, sizes[columns]), []
     for lead in track(columns.tolist(), "Finding credible sets", len(columns)):
         window = np.arange(max(lead - WINDOW, 0), min(lead + WINDOW + 1, len(sizes)))
