@@ -29,7 +29,8 @@ from hgr.genome.summary_file import read_statistics
 from hgr.io.paths import Paths
 
 _FEWEST_PEOPLE, _MOST_PEOPLE = 100, 10_000
-_PAIRS, _BLOCK = 1 << 29, (512, 2048)  # pairs of SNPs that are kept, unless blocks must be longer
+# So many pairs of SNPs are kept, unless that leaves blocks too short: a million SNPs fit in 2 GB.
+_PAIRS, _BLOCK = 450_000_000, (450, 2048)
 MAX_SNPS, _LARGEST_Z = 4_000_000, 1e4
 _UNEVEN = 0.6  # a precision under this share of the usual one is taken to come from fewer people
 # Past these, the reference is of another population than the scan.
