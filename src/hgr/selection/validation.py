@@ -4,25 +4,19 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import cast
 
 import numpy as np
 
-from hgr.base.arrays import Array, Floats, Ints
+from hgr.base.arrays import Floats, Ints
 from hgr.base.linalg import whitener
 from hgr.base.progress import track
 from hgr.base.threads import one_blas_thread, thread_map
-from hgr.core.design import TableDesign
-from hgr.core.folds import Fold, draw_folds, row_order
-from hgr.core.schema import Column, Schema
-from hgr.genome.packed import PackedDesign
-from hgr.genome.structure import families
+from hgr.core.folds import Fold
+from hgr.regression.folds import FOLDS, folds_of
 from hgr.regression.least_squares import CountedRegression, Regression, RowRegression
 from hgr.selection.search import Ranking, search
 
-FOLDS = 5
 _ENOUGH_ROWS = 100_000  # held out; further folds would change only the third decimal
-_TELLING_SNPS = 200  # enough to tell people apart
 _CHECKING = "Checking on held-out rows"
 _WORTH_THREADS = 5_000_000  # cells times columns chosen; under this, Python's own time is most
 _EVERY_SIZE = 50  # larger selections are scored at a spread of sizes
@@ -72,12 +66,9 @@ def held_out_curve(regression: RowRegression, size: int, fair: bool) -> Curve:
     )
     share = min(1 / FOLDS, 2 * _ENOUGH_ROWS / regression.n)
     count = min(FOLDS, math.ceil(_ENOUGH_ROWS / (share * regression.n)))
-    study, units = regression.problem.study, getattr(regression.design, "units", None)
-    if study is not None and study.kinship is not None:
-        units = families(study.kinship, cast(PackedDesign, regression.design).people)
-    folds = draw_folds(_row_order(regression), regression.weights, [share] * count, units)
+    folds, units = folds_of(regression, [share] * count)
     by_unit = []  # each unit's weight, and its sums of losses
-    folds, n, scores = [fold for fold in folds if len(fold[0])], 0.0, []
+    n, scores = 0.0, []
     fits: Iterable[tuple[RowRegression, Floats, Floats]]
     if (
         size * len(regression.y) * len(regression.sizes) < _WORTH_THREADS
@@ -188,19 +179,3 @@ def top_correlations(regression: Regression, fitted: Floats) -> Floats:
     """The top canonical correlation, given the covariates, of each of a stack of covariances."""
     whiten = whitener(regression.variance)
     return np.asarray(np.sqrt(np.linalg.eigvalsh(whiten.T @ fitted @ whiten)[:, -1].clip(0, 1)))
-
-
-def _row_order(regression: RowRegression) -> Ints:
-    """Rows by target, and within one value in an order that follows from their content."""
-    y, design = regression.y, regression.design
-    target: Array = y[:, 0]
-    if regression.problem.has_classes:
-        # Classes by frequency, so that their names do not move the rows.
-        y = np.column_stack([1 - y[:, 0], y]) if y.shape[1] == 1 else y
-        counts = y.sum(axis=0) if regression.weights is None else regression.weights @ y
-        target = (y @ np.argsort(np.argsort(-counts, kind="stable"))).astype(np.int16)
-    if isinstance(design, PackedDesign):  # as labels, which no swap of alleles changes
-        snps = np.arange(0, design.n_columns, design.n_columns // _TELLING_SNPS + 1)
-        schema = Schema((Column("", "categorical", (0, 1)),) * len(snps))
-        design = TableDesign(schema, design.codes(snps).astype(np.uint16))
-    return row_order(cast(TableDesign, design), target)
