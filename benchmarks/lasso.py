@@ -185,7 +185,7 @@ def accuracy(folder, n=10_000, p=20_000, causal=60, seeds=range(4)):
     everyone = hgr.read_genotypes(simulated(folder, 2 * n, p))
     design, (fit, pick, test) = everyone.design, np.split(np.arange(2 * n), [n, n + n // 5])
     bed = folder / "fitted.bed"
-    bed.write_bytes(b"\x6c\x1b\x01" + design.gather(np.arange(p))[:, : n // 4].tobytes())
+    bed.write_bytes(b"\x6c\x1b\x01" + design.raw_bytes(np.arange(p))[:, : n // 4].tobytes())
 
     def judge(predictions, active, y, snps):
         best = auc(predictions[pick], y[pick]).argmax()

@@ -16,7 +16,7 @@ from hgr.prepare.inputs import Data, Groups, Target, prepare, require_target
 from hgr.prepare.problem import Problem
 from hgr.prepare.targets import may_be_classes
 from hgr.selection.result import Selection
-from hgr.selection.select import is_stated, select, select_columns
+from hgr.selection.select import select, select_columns
 
 _FEW_CLASSES = 10
 
@@ -67,13 +67,13 @@ def fit(
         client=client,
         packed=True,
     )
-    return fit_model(problem, k, pairs, is_stated(target, types))
+    return fit_model(problem, k, pairs)
 
 
 def fit_model(
-    problem: Problem, k: int | None, pairs: PairChoice | None, as_stated: bool
+    problem: Problem, k: int | None, pairs: PairChoice | None
 ) -> Classifier | Regressor | Polygenic | Selection:
-    """`fit` on a prepared problem. Unless `as_stated`, a few whole numbers are classes."""
+    """`fit` on a prepared problem. A few whole numbers are classes, unless stated otherwise."""
     pairs = "auto" if pairs is None else pairs
     if problem.study is not None:
         if pairs and pairs != "auto":
@@ -83,7 +83,9 @@ def fit_model(
         return select_columns(problem, k, as_stated=True, eager=True)
     if problem.covariates is not None and problem.covariates_apart:
         raise InputError("A table's covariates must be among its columns: give their names.")
-    classes = problem.has_classes or (not as_stated and may_be_classes(problem, _FEW_CLASSES))
+    classes = problem.has_classes or (
+        not problem.target_stated and may_be_classes(problem, _FEW_CLASSES)
+    )
     problem = problem.as_classes() if classes else problem
     if k is not None:
         chosen = select_columns(problem, k, as_stated=True).columns

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hgr
-from hgr.core.frames import Numbers, factorize
 from hgr.core.marginals import count_all_pairs
+from hgr.core.values import Numbers, factorize
 from hgr.counting import count, sketches
 from hgr.counting.sketches import NumberSketch
 from hgr.io import delimited, sources

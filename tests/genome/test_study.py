@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import hgr
-from hgr.core.frames import Labels, as_labels
+from hgr.core.values import Labels, as_labels
 from hgr.genome.pca import informative_snps
 from hgr.genome.study import make_study
 

@@ -21,9 +21,10 @@ from hgr.base.linalg import fixed_signs
 from hgr.base.text import estimate_text
 from hgr.core.design import TableDesign
 from hgr.core.encoding import Types, codes_of
-from hgr.core.frames import Label, Vector, read_column, take_rows
+from hgr.core.frames import take_rows
 from hgr.core.marginals import Pairwise
 from hgr.core.schema import Column, Schema
+from hgr.core.values import Label, Vector, read_column
 from hgr.prepare.inputs import prepare
 
 if TYPE_CHECKING:

@@ -14,10 +14,11 @@ from hgr.base.text import is_margin
 from hgr.base.threads import thread_map
 from hgr.core.design import count_pairs
 from hgr.core.encoding import read_weights
-from hgr.core.frames import Label, Labels, Numbers, Vector, as_labels, as_table
+from hgr.core.frames import as_table
 from hgr.core.levels import NO_WEIGHTS, recode
 from hgr.core.marginals import Marginals
 from hgr.core.schema import MIN_ROWS, label_order
+from hgr.core.values import Label, Labels, Numbers, Vector, as_labels
 from hgr.errors import InputError
 from hgr.io.sources import names_files
 

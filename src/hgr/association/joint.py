@@ -18,8 +18,9 @@ from hgr.base.threads import one_blas_thread
 from hgr.core.basis import basis, common_labels, label_functions
 from hgr.core.design import TableDesign
 from hgr.core.encoding import Types, as_kind, codes_of, encode, read_types, read_weights
-from hgr.core.frames import Labels, Table, TableLike, Values, Vector, as_labels, as_table
+from hgr.core.frames import Table, TableLike, as_table
 from hgr.core.schema import BLANK, fit_column, tally
+from hgr.core.values import Labels, Values, Vector, as_labels
 from hgr.errors import InputError
 from hgr.prepare.drift import ENOUGH_STEPS, Series, Time
 from hgr.prepare.inputs import prepare

@@ -22,8 +22,9 @@ from hgr.base.jit import vector_kernel
 from hgr.base.linalg import fixed_signs
 from hgr.base.text import listed
 from hgr.base.threads import one_blas_thread, spans, thread_map
-from hgr.core.frames import Label, as_table
+from hgr.core.frames import as_table
 from hgr.core.marginals import Marginals
+from hgr.core.values import Label
 from hgr.errors import InputError
 from hgr.prepare.inputs import open_data
 

@@ -53,6 +53,12 @@ def as_pandas(frame: "pl.DataFrame") -> Any:
     return pandas.DataFrame({column.name: column.to_numpy() for column in frame})
 
 
+def like(data: object, frame: "pl.DataFrame") -> Any:
+    """A frame with a row for each of the data's: for a pandas frame a pandas one, on its index."""
+    given: Any = data
+    return as_pandas(frame).set_axis(given.index) if hasattr(data, "iloc") else frame
+
+
 def _line(text: str, heading: bool) -> str:
     text = "<br>".join(escape(printable(line)) for line in text.split("\n"))
     return f"<p><b>{text}</b></p>" if heading else f"<p>{text}</p>"

@@ -16,9 +16,10 @@ from hgr.bound.certificate import TOLERANCE
 from hgr.bound.programme import Solution, any_joint, check_size, least_dependent_joint
 from hgr.core.design import TableDesign
 from hgr.core.encoding import encode
-from hgr.core.frames import Label, TableLike
+from hgr.core.frames import TableLike
 from hgr.core.marginals import Pairwise
 from hgr.core.schema import Column, Schema
+from hgr.core.values import Label
 from hgr.errors import InputError
 
 MAX_ARRAY_CELLS = 50_000_000

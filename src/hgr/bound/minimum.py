@@ -19,9 +19,10 @@ from hgr.bound.certificate import Verdict, certify
 from hgr.cluster import Client
 from hgr.core.basis import Whitening
 from hgr.core.encoding import Types, Weights
-from hgr.core.frames import Label, Name
+from hgr.core.frames import Name
 from hgr.core.marginals import Pairwise
 from hgr.core.schema import MIN_ROWS, Column, Schema
+from hgr.core.values import Label
 from hgr.errors import InputError
 from hgr.model.additive import AdditiveModel, Fitted
 from hgr.prepare.inputs import Data, Target, prepare, require_target

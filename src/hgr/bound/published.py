@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 
 from hgr.base.arrays import Floats, offsets_of
-from hgr.core.frames import Label
 from hgr.core.marginals import Marginals, check_total_levels
 from hgr.core.schema import Column, Schema, label_order
+from hgr.core.values import Label
 from hgr.errors import InputError
 
 _CHECKED_CELLS = 2_000  # up to here a linear programme settles whether a joint exists

@@ -13,7 +13,7 @@ from hgr.classifier.training import train
 from hgr.cluster import Client
 from hgr.core.design import TableDesign
 from hgr.core.encoding import Types, Weights
-from hgr.core.frames import Label
+from hgr.core.values import Label
 from hgr.errors import InputError
 from hgr.glm.effects import effects_of, model_of, with_gradients
 from hgr.glm.families import class_targets, logit

@@ -61,8 +61,8 @@ def select(
         summary = open_summary(paths, reference, _outputs(output, scores), options)
         selection = select_in(summary, k=k, pairs=pairs)
     else:
-        with _prepared(paths, output, scores, options) as (problem, as_stated):
-            choose = partial(select_columns, k=k, as_stated=as_stated, eager=True)
+        with _prepared(paths, output, scores, options) as problem:
+            choose = partial(select_columns, k=k, eager=True)
             selection = select_with_pairs(problem, choose) if pairs else choose(problem)
     note(*selection.notes)
     if output is not None:
@@ -98,8 +98,8 @@ def fit(
         outputs = _outputs(output, scores)
         model = fit_to(open_summary(paths, reference, outputs, options), k=k, pairs=bool(pairs))
     else:
-        with _prepared(paths, output, scores, options) as (problem, as_stated):
-            model = fit_model(problem, k, pairs, as_stated)
+        with _prepared(paths, output, scores, options) as problem:
+            model = fit_model(problem, k, pairs)
     if isinstance(model, Selection):
         note(*model.notes)
         facts = describe_selection(model)
@@ -122,8 +122,7 @@ def fit(
 @contextmanager
 def _prepared(
     paths: Sequence[Path], output: Path | None, scores: Path | None, options: TargetOptions
-) -> Iterator[tuple[Problem, bool]]:
-    """The problem, and whether the user stated the target's kind."""
+) -> Iterator[Problem]:
     with open_source(paths, _outputs(output, scores), options) as source:
         data, target = source.data, options.target
         if not isinstance(data, Genotypes):
@@ -132,7 +131,7 @@ def _prepared(
             if target is None:
                 raise InputError("Name the column to predict with --target.")
         problem = prepare(data, target, options.adjusted_for, packed=True, **source.options)
-        yield problem, problem.target.name in (source.options["types"] or ())
+        yield problem
 
 
 def _outputs(output: Path | None, scores: Path | None) -> list[Path | None]:

@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from hgr.core.encoding import Weights, encode
-from hgr.core.frames import Table, as_labels, as_numbers
+from hgr.core.frames import Table
 from hgr.core.marginals import Marginals, check_total_levels
 from hgr.core.schema import MAX_LEVELS, Column, Schema, label_order, spelling, tally
+from hgr.core.values import as_labels, as_numbers
 from hgr.errors import InputError
 
 _SMALL_BATCH = 100  # too few rows to show that a column is an identifier

@@ -11,17 +11,10 @@ from hgr.base.arrays import Floats, blocks_of, offsets_of, stacked_indices
 from hgr.base.state import check, is_finite
 from hgr.core.basis import FEW_VALUES, Whitening, bases, default_smoothness
 from hgr.core.encoding import Types, as_kind, codes_of, encode, read_numbers
-from hgr.core.frames import (
-    Name,
-    Numbers,
-    Table,
-    TableLike,
-    Vector,
-    as_table,
-    check_same_order,
-)
+from hgr.core.frames import Name, Table, TableLike, as_table, check_same_order
 from hgr.core.marginals import Marginals, Pairwise
 from hgr.core.schema import Column, Schema, fit_column, tally
+from hgr.core.values import Numbers, Vector
 from hgr.errors import InputError
 
 MAX_COVARIATE_CELLS = 250_000_000  # 2 GB

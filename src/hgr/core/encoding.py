@@ -14,17 +14,7 @@ import polars as pl
 from hgr.base.arrays import Codes, Floats, frozen
 from hgr.base.threads import thread_map
 from hgr.core.design import TableDesign
-from hgr.core.frames import (
-    Name,
-    Numbers,
-    Table,
-    TableLike,
-    Values,
-    Vector,
-    as_labels,
-    as_numbers,
-    as_table,
-)
+from hgr.core.frames import Name, Table, TableLike, as_table
 from hgr.core.levels import bin_values, count_unusual, recode
 from hgr.core.schema import (
     BINS,
@@ -37,6 +27,7 @@ from hgr.core.schema import (
     spelling,
     tally,
 )
+from hgr.core.values import Numbers, Values, Vector, as_labels, as_numbers
 from hgr.errors import InputError, UnseenLevelWarning
 
 # How to read the named columns: "numeric", "categorical" or "ignore".

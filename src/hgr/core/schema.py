@@ -10,18 +10,9 @@ import numpy as np
 
 from hgr.base.arrays import Floats, Ints, frozen, offsets_of
 from hgr.base.state import check
-from hgr.core.frames import (
-    Label,
-    Labels,
-    Name,
-    Notation,
-    Numbers,
-    Unit,
-    Values,
-    find_name,
-    label_of,
-)
+from hgr.core.frames import Name, Notation, find_name
 from hgr.core.levels import NO_WEIGHTS, choose_bins, count_labels, merge_runs
+from hgr.core.values import Label, Labels, Numbers, Unit, Values, label_of
 
 Kind = Literal["numeric", "categorical"]
 

@@ -23,16 +23,7 @@ from hgr.core.encoding import (
     read_weights,
     write_codes,
 )
-from hgr.core.frames import (
-    Labels,
-    Numbers,
-    TableLike,
-    Values,
-    as_numbers,
-    as_table,
-    factorize,
-    read_column,
-)
+from hgr.core.frames import TableLike, as_table
 from hgr.core.marginals import (
     MAX_TOTAL_LEVELS,
     Marginals,
@@ -42,6 +33,7 @@ from hgr.core.marginals import (
     regroup,
 )
 from hgr.core.schema import BINS, MAX_REPEATED_VALUES, MIN_ROWS, Column, Schema, spelling
+from hgr.core.values import Labels, Numbers, Values, as_numbers, factorize, read_column
 from hgr.counting.privacy import Fitter, without_units
 from hgr.counting.sites import HasSchema, schema_of
 from hgr.counting.sketches import LabelSketch, NumberSketch, Sketch

@@ -15,7 +15,6 @@ import numpy as np
 from hgr.base.arrays import Array, Floats, Ints
 from hgr.base.state import UNSAVED
 from hgr.base.text import listed
-from hgr.core.frames import Labels, Values
 from hgr.core.marginals import Marginals, regroup
 from hgr.core.schema import (
     MANY_VALUES,
@@ -27,6 +26,7 @@ from hgr.core.schema import (
     fit_column,
     tally,
 )
+from hgr.core.values import Labels, Values
 from hgr.errors import InputError
 
 Shared = TypeVar("Shared", Marginals, Schema)

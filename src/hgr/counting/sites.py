@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from hgr.base.state import from_state
-from hgr.core.frames import Numbers
 from hgr.core.marginals import Marginals
 from hgr.core.schema import Column, Schema, fit_column, label_order, spelling, tally
+from hgr.core.values import Numbers
 from hgr.counting.privacy import shareable
 from hgr.errors import InputError
 from hgr.io.archive import read_archive

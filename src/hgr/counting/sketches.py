@@ -7,8 +7,8 @@ import polars as pl
 
 from hgr.base.arrays import Array, Bools, Floats, Ints
 from hgr.base.jit import kernel
-from hgr.core.frames import Numbers, Unit
 from hgr.core.schema import BINS, tally
+from hgr.core.values import Numbers, Unit
 
 MOST_CELLS = 1 << 15
 MOST_LABELS = 100_000

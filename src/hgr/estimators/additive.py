@@ -7,7 +7,9 @@ import numpy as np
 import polars as pl
 
 from hgr.base.arrays import Floats
-from hgr.core.frames import Label, Name
+from hgr.base.display import like
+from hgr.core.frames import Name
+from hgr.core.values import Label
 from hgr.errors import InputError
 from hgr.estimators.base import SupervisedEstimator
 from hgr.genome.genotypes import Genotypes
@@ -43,7 +45,7 @@ class AdditiveEstimator(SupervisedEstimator):
     def explain(self, X: Data, *, label: Label | None = None) -> pl.DataFrame:
         """What each term adds to each row's score. Of several classes, it is the score of `label`
         or else of the row's likeliest."""
-        return self._predictor.explain(self._rows(X), label=label)
+        return cast(pl.DataFrame, like(X, self._predictor.explain(self._rows(X), label=label)))
 
     def plot_explanation(self, X: Data, row: int = 0, *, label: Label | None = None) -> "Figure":
         """The largest parts of one row's score."""

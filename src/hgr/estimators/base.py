@@ -14,9 +14,10 @@ from hgr.cluster import Client
 from hgr.core.batches import add_batch, no_counts
 from hgr.core.design import TableDesign
 from hgr.core.encoding import Types, Weights, encode, read_weights
-from hgr.core.frames import Name, Table, Values, Vector, as_table, find_name, read_target
+from hgr.core.frames import Name, Table, as_table, find_name, read_target
 from hgr.core.marginals import Marginals, Pairwise
 from hgr.core.schema import Schema
+from hgr.core.values import Values, Vector
 from hgr.errors import InputError
 from hgr.genome.genotypes import Genotypes
 from hgr.io.sources import names_files, read_new

@@ -24,8 +24,8 @@ from hgr.classifier.classifier import (
 )
 from hgr.cluster import Client
 from hgr.core.encoding import Types, Weights
-from hgr.core.frames import Label, Values
 from hgr.core.schema import Schema, label_order
+from hgr.core.values import Label, Values
 from hgr.estimators.additive import AdditiveEstimator
 from hgr.glm.interactions import PairChoice
 from hgr.model.additive import label_array

@@ -9,8 +9,8 @@ from hgr.base.arrays import Floats
 from hgr.base.state import from_state, to_state
 from hgr.cluster import Client
 from hgr.core.encoding import Types, Weights
-from hgr.core.frames import Values, as_numbers
 from hgr.core.schema import Schema
+from hgr.core.values import Values, as_numbers
 from hgr.estimators.additive import AdditiveEstimator
 from hgr.glm.interactions import PairChoice
 from hgr.glm.regressor import Regressor, regressor_of

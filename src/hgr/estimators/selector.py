@@ -13,8 +13,9 @@ from hgr.base.state import check, from_state, to_state
 from hgr.cluster import Client
 from hgr.core.design import TableDesign
 from hgr.core.encoding import Types, Weights, encode
-from hgr.core.frames import Name, Values, as_labels
+from hgr.core.frames import Name
 from hgr.core.schema import Schema
+from hgr.core.values import Values, as_labels
 from hgr.errors import InputError
 from hgr.estimators.base import SupervisedEstimator
 from hgr.genome.genotypes import Genotypes

@@ -10,8 +10,9 @@ from hgr.base.arrays import Floats
 from hgr.base.stats import LEVEL
 from hgr.base.threads import thread_map
 from hgr.core.encoding import read_numbers
-from hgr.core.frames import Name, Table, label_of
+from hgr.core.frames import Name, Table
 from hgr.core.schema import Column
+from hgr.core.values import label_of
 from hgr.findings.finding import Finding, joined
 from hgr.findings.formulas import find_formulas
 from hgr.findings.gaps import find_gaps

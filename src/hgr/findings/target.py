@@ -87,7 +87,7 @@ def _interactions(problem: Problem, selection: Selection, columns: Ints) -> Iter
     if np.count_nonzero(few.target_counts) < 2:
         return
     with warnings.catch_warnings(action="ignore"):  # only its pairs are read
-        model = fit_model(replace(few, notes=()), None, "auto", selection.classes is None)
+        model = fit_model(replace(few, target_stated=selection.classes is None), None, "auto")
     assert isinstance(model, Predictor)
     strengths = model.model.strengths()
     of_pairs = strengths[len(strengths) - len(model.pairs) :]

@@ -11,7 +11,8 @@ import polars as pl
 from numpy.typing import ArrayLike, DTypeLike
 
 from hgr.base.arrays import Bools, Floats, Ints
-from hgr.core.frames import Labels, Table, take_rows
+from hgr.core.frames import Table, take_rows
+from hgr.core.values import Labels
 from hgr.errors import InputError
 from hgr.genome.chromosomes import chromosome_names
 from hgr.genome.kinship import Background

@@ -13,7 +13,8 @@ from hgr.base.arrays import Bools, Floats, Ints
 from hgr.base.fork import check_polars_threads
 from hgr.base.state import check, is_finite
 from hgr.base.text import listed
-from hgr.core.frames import Values, take_rows
+from hgr.core.frames import take_rows
+from hgr.core.values import Values
 from hgr.errors import InputError, UnseenLevelWarning
 from hgr.genome.alignment import Alignment, align
 from hgr.genome.genotypes import VARIANT_SCHEMA, Genotypes

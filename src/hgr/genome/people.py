@@ -13,7 +13,8 @@ import numpy as np
 import polars as pl
 
 from hgr.base.fork import check_polars_threads
-from hgr.core.frames import Numbers, Table, TableLike, as_labels, as_table
+from hgr.core.frames import Table, TableLike, as_table
+from hgr.core.values import Numbers, as_labels
 from hgr.errors import InputError
 from hgr.io.delimited import read_blocks
 from hgr.io.options import ReadOptions, pick

@@ -1,6 +1,6 @@
 """A genome-wide scan: each SNP's own maximal correlation with a trait, its p-value and effect."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
@@ -11,11 +11,11 @@ import polars as pl
 from scipy.special import ndtri
 
 from hgr.base.arrays import Array, Floats, Ints
+from hgr.base.display import Listing, Part, Tabular
 from hgr.base.fork import check_polars_threads
 from hgr.base.stats import GENOME_WIDE
-from hgr.base.text import text_table
 from hgr.base.threads import one_blas_thread, thread_map
-from hgr.core.frames import Labels
+from hgr.core.values import Labels
 from hgr.errors import InputError
 from hgr.genome.effects import EFFECTS, refitted
 from hgr.genome.genotypes import Genotypes
@@ -35,7 +35,7 @@ _IMPLIED = "implied by the covariates"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GenomeScan:
+class GenomeScan(Tabular):
     """Every SNP in the file's order. Arrays hold NaN for those that were dropped.
 
     `values` are maximal correlations after the covariates. `statistics` are chi-square for classes
@@ -238,8 +238,9 @@ class GenomeScan:
         shown = {name: frame[name] for name in names} | {"p_value": written}
         return pl.DataFrame(shown | {"pattern": frame["pattern"], "test": frame["test"]})
 
-    def __repr__(self) -> str:
-        return f"{self.summary()}\n{text_table(self.leaders())}"
+    def _parts(self) -> Iterator[Part]:
+        yield self.summary()
+        yield Listing(self.leaders())
 
 
 @one_blas_thread()

@@ -13,18 +13,8 @@ from hgr.base.state import check
 from hgr.base.text import listed
 from hgr.base.threads import one_blas_thread
 from hgr.core.covariates import Covariates, CovariatesLike, covariate_names, covariate_table
-from hgr.core.frames import (
-    Labels,
-    Name,
-    Numbers,
-    Table,
-    Values,
-    Vector,
-    as_table,
-    find_name,
-    read_column,
-    read_target,
-)
+from hgr.core.frames import Name, Table, as_table, find_name, read_target
+from hgr.core.values import Labels, Numbers, Values, Vector, read_column
 from hgr.errors import InputError
 from hgr.genome.filters import fails_hardy_weinberg
 from hgr.genome.genotypes import Genotypes

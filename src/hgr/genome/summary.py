@@ -6,6 +6,7 @@ They are the pairwise marginals of SNPs with the trait, and the panel has those 
 import math
 import os
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -14,6 +15,7 @@ import numpy as np
 import polars as pl
 
 from hgr.base.arrays import Bools, Floats, Ints, offsets_of
+from hgr.base.display import Part, Shown
 from hgr.base.fork import check_polars_threads
 from hgr.base.text import listed
 from hgr.base.threads import one_blas_thread, thread_map
@@ -38,7 +40,7 @@ _FST, _MISFIT, _CONTRADICTIONS = 0.01, 0.1, 0.03
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Summary:
+class Summary(Shown):
     """Summary statistics at the SNPs of `reference`, for its a1 and chromosome by chromosome.
 
     `z` is each effect over its `standard_errors`, which are those that it would have with the
@@ -84,11 +86,9 @@ class Summary:
         values *= (effects * self.standard_errors[columns])[:, None]
         return panel, values.reshape(-1, 1)
 
-    def __repr__(self) -> str:
+    def _parts(self) -> Iterator[Part]:
         title = f"Summary statistics of {self.target}: {len(self.z):,} SNPs"
-        return "\n".join(
-            [f"{title}, with linkage from {len(self.reference):,} people", *self.notes]
-        )
+        yield from (f"{title}, with linkage from {len(self.reference):,} people", *self.notes)
 
 
 @one_blas_thread()

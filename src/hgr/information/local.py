@@ -19,9 +19,10 @@ from hgr.base.linalg import fixed_signs
 from hgr.base.text import unit_name
 from hgr.core.basis import basis
 from hgr.core.encoding import Types, Weights
-from hgr.core.frames import Label, as_table
+from hgr.core.frames import as_table
 from hgr.core.marginals import Marginals
 from hgr.core.schema import MAX_REPEATED_VALUES, MIN_ROWS, Column
+from hgr.core.values import Label
 from hgr.errors import ConvergenceWarning, InputError
 from hgr.information.completion import Completion, least_trace
 from hgr.information.denoise import Estimate, estimate_blocks, sample_blocks

@@ -16,9 +16,10 @@ from hgr.association.crosstab import holds_rows
 from hgr.base.arrays import Floats, Ints
 from hgr.base.display import Part, Tabular
 from hgr.base.text import unit_name
-from hgr.core.frames import Label, as_labels, as_table
+from hgr.core.frames import as_table
 from hgr.core.marginals import Marginals
 from hgr.core.schema import label_order
+from hgr.core.values import Label, as_labels
 from hgr.errors import ConvergenceWarning, InputError
 from hgr.information.distributions import as_joint, entropy, marginal, nats_per_unit, unfold
 from hgr.information.exchange import Exchange

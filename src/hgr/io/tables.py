@@ -14,8 +14,9 @@ import polars as pl
 from hgr.base.progress import track
 from hgr.base.text import is_margin
 from hgr.base.threads import read_ahead
-from hgr.core.frames import Labels, Notation, Numbers, Table, as_table
+from hgr.core.frames import Notation, Table, as_table
 from hgr.core.schema import Schema
+from hgr.core.values import Labels, Numbers
 from hgr.errors import InputError
 from hgr.io.delimited import Block, read_blocks
 from hgr.io.options import ReadKeywords, ReadOptions, note

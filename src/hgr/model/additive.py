@@ -10,12 +10,14 @@ import numpy as np
 import polars as pl
 
 from hgr.base.arrays import Array, Floats, Ints, blocks_of, stacked_indices
+from hgr.base.display import like
 from hgr.base.state import check, is_finite
 from hgr.core.covariates import Covariates, CovariatesLike, covariate_table
 from hgr.core.design import TableDesign
 from hgr.core.encoding import encode_new, read_numbers
-from hgr.core.frames import Label, Name, Table, TableLike, as_table, take_rows
+from hgr.core.frames import Name, Table, TableLike, as_table, take_rows
 from hgr.core.schema import Schema
+from hgr.core.values import Label
 from hgr.errors import InputError, UnseenLevelWarning
 from hgr.genome.genotypes import Genotypes
 from hgr.genome.packed import COPIES, LEVELS
@@ -370,9 +372,10 @@ class Fitted:
     ) -> pl.DataFrame:
         """A column for the intercept and for each term, which add up to each row's score.
 
-        Of several classes it is the score of `label`, or else of the row's likeliest.
+        Of several classes it is the score of `label`, or else of the row's likeliest. A pandas
+        frame gets a pandas frame.
         """
-        return self.model.explain(data, covariates, label)
+        return cast(pl.DataFrame, like(data, self.model.explain(data, covariates, label)))
 
     def plot_explanation(
         self, data: NewData, row: int = 0, covariates: StudyCovariates = None,
@@ -381,7 +384,8 @@ class Fitted:
         """The largest parts of one row's score."""
         from hgr.plots.effects import plot_contributions
 
-        parts = self.explain(data, covariates, label=label)
+        rows = as_table(cast(TableLike, data)) if hasattr(data, "iloc") else data
+        parts = self.explain(rows, covariates, label=label)
         if not -parts.height <= row < parts.height:
             raise InputError(f"There is no row {row} among {parts.height:,}.")
         title = str(self.target)

@@ -14,9 +14,10 @@ from hgr.base.threads import spans, thread_map
 from hgr.core.basis import Whitening, basis
 from hgr.core.design import TableDesign
 from hgr.core.encoding import Types, Weights, as_kind, encode, read_types, read_weights
-from hgr.core.frames import Name, Numbers, Table, Vector
+from hgr.core.frames import Name, Table
 from hgr.core.marginals import Marginals, Pairwise
 from hgr.core.schema import MIN_ROWS, Column, Schema, tally
+from hgr.core.values import Numbers, Vector
 from hgr.errors import InputError
 from hgr.multiview.linear import ArrayTable, LinearColumn, LinearFeatures, centre, whole_array
 from hgr.prepare.inputs import Groups, as_counts, is_given, prepare

@@ -9,8 +9,9 @@ import numpy as np
 
 from hgr.base.arrays import Bools, Floats, Ints
 from hgr.base.threads import spans, thread_map
-from hgr.core.frames import Notation, Numbers, Table, Unit
+from hgr.core.frames import Notation, Table
 from hgr.core.schema import Column
+from hgr.core.values import Numbers, Unit
 from hgr.errors import InputError
 
 

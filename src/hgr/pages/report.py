@@ -26,7 +26,7 @@ from hgr.io.archive import atomic_write
 from hgr.links.graph import MAX_COLUMNS, Graph, graph_of
 from hgr.prepare.inputs import Data, Groups, Target, open_data, prepare
 from hgr.selection.result import Selection
-from hgr.selection.select import is_stated, select, select_columns
+from hgr.selection.select import select, select_columns
 
 if TYPE_CHECKING:
     from hgr.genome.scan import GenomeScan
@@ -125,7 +125,7 @@ def report(
     findings, chosen = list[Finding](), None
     if target is not None:
         predicting = prepared(target, covariates)
-        chosen = select_columns(predicting, k, as_stated=is_stated(target, types), eager=True)
+        chosen = select_columns(predicting, k, eager=True)
         findings += find_predictors(predicting, chosen)
         del predicting  # and its codes
     problem = prepared(min_count=0)

@@ -9,8 +9,8 @@ from matplotlib.ticker import MaxNLocator
 
 from hgr.base.arrays import Array, Floats
 from hgr.base.text import shorten, unit_name
-from hgr.core.frames import Labels, as_labels, read_column
 from hgr.core.schema import label_order
+from hgr.core.values import Labels, as_labels, read_column
 from hgr.errors import InputError
 from hgr.plots.charts import BLUE, GREY, new_figure
 

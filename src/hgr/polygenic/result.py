@@ -1,6 +1,7 @@
 """What `fit` gives for genotypes or summary statistics."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, cast
 
@@ -8,9 +9,11 @@ import numpy as np
 import polars as pl
 
 from hgr.base.arrays import Floats
+from hgr.base.display import Listing, Part, Tabular
 from hgr.base.state import check
-from hgr.base.text import shorten, text_table
-from hgr.core.frames import Label, take_rows
+from hgr.base.text import shorten
+from hgr.core.frames import take_rows
+from hgr.core.values import Label
 from hgr.errors import InputError
 from hgr.genome.genotypes import Genotypes
 from hgr.genome.packed import LEVELS
@@ -23,7 +26,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Polygenic(Fitted):
+class Polygenic(Fitted, Tabular):
     """A `model` on every usable SNP. Its score is on the trait's scale, or in log odds for cases.
 
     `r2` is the squared correlation of the SNPs' score with the trait, after the covariates. `auc`
@@ -96,8 +99,9 @@ class Polygenic(Fitted):
         text += "" if self.auc is None else f", AUC {self.auc:.3f}"
         return text + "; not converged" * (not self.converged)
 
-    def __repr__(self) -> str:
-        return "\n".join([self.summary(), *self.notes, text_table(self.to_frame(10))])
+    def _parts(self) -> Iterator[Part]:
+        yield from (self.summary(), *self.notes)
+        yield Listing(self.to_frame(10))
 
     def validate(self) -> None:
         sound = self.model.panel is not None and self.n_snps and len(self.model.intercept) == 1

@@ -14,7 +14,8 @@ from hgr.base.stats import LEVEL
 from hgr.core.basis import basis
 from hgr.core.design import TableDesign
 from hgr.core.folds import row_order
-from hgr.core.frames import Numbers, Table
+from hgr.core.frames import Table
+from hgr.core.values import Numbers
 from hgr.prepare.profiles import Profiled
 
 ENOUGH_STEPS = 150  # independent ones, for Bartlett's formula to hold

@@ -17,18 +17,10 @@ from hgr.cluster import Client
 from hgr.core.covariates import Covariates, CovariatesLike, covariate_names, covariate_table
 from hgr.core.design import TableDesign
 from hgr.core.encoding import Types, Weights, as_kind, encode, read_types, read_weights
-from hgr.core.frames import (
-    Name,
-    Numbers,
-    Table,
-    TableLike,
-    Values,
-    Vector,
-    as_table,
-    read_target,
-)
+from hgr.core.frames import Name, Table, TableLike, as_table, read_target
 from hgr.core.marginals import Marginals
 from hgr.core.schema import MAX_LEVELS, Column, fit_column, label_order, min_rows, tally
+from hgr.core.values import Numbers, Values, Vector
 from hgr.errors import InputError
 from hgr.genome.genotypes import Genotypes
 from hgr.genome.shards import ShardedDesign
@@ -202,16 +194,16 @@ def _read_rows(
         rows = rows.beside({f"\0{name}": given.column(name) for name in given.names})
     if row_weights is not None:
         kept = row_weights > 0
-    values = None
+    values, stated = None, isinstance(target, Name) and table.find(target) in kinds
     if target is not None:
         name, values = read_target(table, target)
-        values = as_kind(values, kinds.get(name) if isinstance(target, Name) else None, name)
+        values = as_kind(values, kinds[name] if stated else None, name)
         values = blank_as_class(as_classes(values, name) if classes else values, row_weights)
         if not (present := values.present).all():
             lacking = ~present @ (np.ones(len(present)) if row_weights is None else row_weights)
             notes.append(f"{lacking:,.10g} rows with no {name!r} are left out.")
             kept = present if kept is None else kept & present
-        if isinstance(values, Numbers) and not (isinstance(target, Name) and name in kinds):
+        if isinstance(values, Numbers) and not stated:
             typos, note = find_typos(values, name, kept)
             if note:
                 notes.append(note)
@@ -263,6 +255,7 @@ def _read_rows(
         values is not None,
         amounts,
         covariates_apart=named is None,
+        target_stated=stated,
         sampling=sampling,
         notes=(*notes, *sampling.notes),
         left_out=left_out,

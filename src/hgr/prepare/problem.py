@@ -11,9 +11,10 @@ from hgr.core.covariates import Covariates
 from hgr.core.design import Columns, TableDesign
 from hgr.core.encoding import codes_of
 from hgr.core.folds import draw_folds, row_order
-from hgr.core.frames import Label, Name
+from hgr.core.frames import Name
 from hgr.core.marginals import Pairwise
 from hgr.core.schema import Column, Schema
+from hgr.core.values import Label
 from hgr.errors import InputError
 from hgr.genome.panel import Panel
 from hgr.genome.study import Study
@@ -41,6 +42,7 @@ class Problem:
     terms: Floats | None = None  # [row, term] of the covariates
     covariates_apart: bool = False  # they were given beside the data, not as its columns
     study: Study | None = None
+    target_stated: bool = False  # the user gave its kind
     is_population: bool = False  # the weights are probabilities, in which nothing is chance
     min_rows: float = 0  # labels with fewer are pooled
     # The share of rows that had no target, and that marginals still hold between other columns.

@@ -8,9 +8,9 @@ import numpy as np
 from hgr.base.arrays import Array, Floats, Ints, frozen
 from hgr.base.jit import kernel
 from hgr.base.state import UNSAVED
-from hgr.core.frames import Labels, Values
 from hgr.core.marginals import Pairwise
 from hgr.core.schema import Column, Tally
+from hgr.core.values import Labels, Values
 
 FEWEST_UNITS = 8
 TIES = 32  # pairs of rows: a fair coin agrees in them all once in four billion times

@@ -11,9 +11,10 @@ import numpy as np
 from hgr.base.arrays import Array, Bools, Floats, Ints
 from hgr.core.design import TableDesign
 from hgr.core.folds import mixed, row_hashes
-from hgr.core.frames import Numbers, Table
+from hgr.core.frames import Table
 from hgr.core.marginals import Marginals
 from hgr.core.schema import MIN_ROWS
+from hgr.core.values import Numbers
 from hgr.prepare.profiles import Profiled, agreement_by_chance, exact_codes
 
 _FEWEST_DISTINCT = 20  # so few rows, however often they come, are a table of counts

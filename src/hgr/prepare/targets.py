@@ -5,9 +5,9 @@ import numpy as np
 from hgr.base.arrays import Bools, Floats, blocks_of
 from hgr.base.stats import LEVEL, pillai_p_value
 from hgr.base.text import listed
-from hgr.core.frames import Labels, Numbers, Values, as_labels, label_of
 from hgr.core.marginals import Marginals
 from hgr.core.schema import BLANK, MAX_LEVELS, MIN_ROWS, min_rows, tally
+from hgr.core.values import Labels, Numbers, Values, as_labels, label_of
 from hgr.errors import InputError
 from hgr.prepare.problem import Problem
 

@@ -1,5 +1,6 @@
 """The group-lasso path: which columns enter as the penalty falls, and what they predict."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import TYPE_CHECKING
@@ -9,11 +10,13 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from hgr.base.arrays import Floats, Ints
+from hgr.base.display import Part, Tabular
 from hgr.base.progress import track
 from hgr.base.state import check, is_finite
 from hgr.cluster import Client
 from hgr.core.encoding import Types, Weights
-from hgr.core.frames import Label, Name
+from hgr.core.frames import Name
+from hgr.core.values import Label
 from hgr.errors import InputError
 from hgr.genome.genotypes import Genotypes
 from hgr.genome.study import StudyCovariates
@@ -50,7 +53,7 @@ class LassoFit(Fitted):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LassoPath:
+class LassoPath(Tabular):
     """Solutions at falling `penalties`, each with its relative duality gap over all columns.
 
     `weights` has w_j for each candidate column, and 0 for one that could not be used. `columns`
@@ -141,12 +144,12 @@ class LassoPath:
 
         return plot_path(self, named)
 
-    def __repr__(self) -> str:
+    def _parts(self) -> Iterator[Part]:
         first = ", ".join(map(str, self.columns[:5])) + (", ..." if len(self.columns) > 5 else "")
         state = "" if self.converged else "NOT CONVERGED, "
         if self.r2 is not None:
             state += f"held-out r² {self.r2.max():.3f} with {self.n_active[self.best]:,}, "
-        return (
+        yield (
             f"LassoPath(target {self.target!r}, {len(self.penalties)} penalties from "
             f"{self.penalties[0]:.3g} to {self.penalties[-1]:.3g}, {self.n_active[-1]:,} of "
             f"{len(self.weights):,} columns active at the end, {state}largest gap "

@@ -1,7 +1,7 @@
 """The result of `select`: the chosen columns, their model, and the evidence for them."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -9,9 +9,10 @@ import numpy as np
 import polars as pl
 
 from hgr.base.arrays import Floats
+from hgr.base.display import Listing, Part, Tabular
 from hgr.base.state import check, from_state, to_state
 from hgr.base.stats import GENOME_WIDE
-from hgr.base.text import shorten, text_table
+from hgr.base.text import shorten
 from hgr.core.frames import Name
 from hgr.genome.panel import Panel
 from hgr.genome.study import StudyCovariates
@@ -51,7 +52,7 @@ class Evidence:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Selection(Fitted):
+class Selection(Fitted, Tabular):
     """The selected columns and their least-squares `model`.
 
     `lower_bound` is the set's in-sample correlation; the others are `held_out` when there were
@@ -169,15 +170,14 @@ class Selection(Fitted):
         figure = f"{self._measure} {self.correlation:.3f} (n = {self.n:,.0f})"
         return f"{count} selected for {target}: {figure}{state}"
 
-    def __repr__(self) -> str:
-        heading = "\n".join([self.summary(), *self.notes])
-        if not self.columns:
-            return heading
-        frame = self.to_frame()
-        if self.panel is not None:
-            few = [re.sub(r"^((?:[^,]*, ){2}).*", r"\1…", text) for text in frame[:, -1]]
-            frame.replace_column(-1, pl.Series(frame.columns[-1], few))
-        return f"{heading}\n{text_table(frame, 30)}"
+    def _parts(self) -> Iterator[Part]:
+        yield from (self.summary(), *self.notes)
+        if self.columns:
+            frame = self.to_frame()
+            if self.panel is not None:
+                few = [re.sub(r"^((?:[^,]*, ){2}).*", r"\1…", text) for text in frame[:, -1]]
+                frame.replace_column(-1, pl.Series(frame.columns[-1], few))
+            yield Listing(frame, 30)
 
     def validate(self) -> None:
         outputs = len(self.classes) if self.classes and len(self.classes) > 2 else 1

@@ -80,8 +80,7 @@ def select(
         packed=True,
     )
     # A cluster may be gone by the time that the figures are read.
-    stated, eager = is_stated(target, types), client is not None
-    chosen = partial(select_columns, k=k, smooth=smooth, as_stated=stated, eager=eager)
+    chosen = partial(select_columns, k=k, smooth=smooth, eager=client is not None)
     return select_with_pairs(problem, chosen) if pairs else chosen(problem)
 
 
@@ -91,26 +90,21 @@ def checked_size(k: int | None) -> int | None:
     return k
 
 
-def is_stated(target: Target, types: Types | None) -> bool:
-    """Whether the user gave the target's kind."""
-    named = (str(name).casefold() for name in types or ())
-    return isinstance(target, Name) and str(target).casefold() in named
-
-
 def select_columns(
     problem: Problem,
     k: int | None,
     smooth: int | None = None,
     *,
-    as_stated: bool,
+    as_stated: bool = False,
     eager: bool = False,
 ) -> Selection:
-    """`select` on a prepared problem. Unless the target's kind is `as_stated`, whole numbers whose
-    order means nothing are classes."""
+    """`select` on a prepared problem. Whole numbers whose order means nothing are classes, unless
+    the user gave the target's kind or it is to stay `as_stated`."""
     checked_size(k)
     if problem.is_population and k is None:
         raise InputError("These weights sum to 1, and choosing k needs them as counts of rows.")
     numeric, notes, name = not problem.has_classes, list(problem.notes), problem.target.key
+    as_stated |= problem.target_stated
     if not as_stated and may_be_classes(problem) and order_means_nothing(problem):
         problem = problem.as_classes()
         notes.append(
