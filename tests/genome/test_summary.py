@@ -228,3 +228,20 @@ def test_credible_sets_hold_the_cause_of_any_pattern():
             sizes.append(len(members))
     assert np.mean(held) >= 0.93
     assert np.mean(sizes) < 10  # some 20 SNPs have r² over 0.8 with each cause
+
+
+def test_the_lasso_from_summary_statistics_is_that_of_the_blocks(tests, reference, tmp_path):
+    from sklearn.linear_model import Lasso
+
+    summary = hgr.read_summary(tests, reference)
+    path, linkage = hgr.lasso_path(summary, tolerance=1e-8), np.zeros((len(summary.z),) * 2)
+    for span, square in (block for part in summary.linkage for block in part):
+        linkage[span, span] = square / 32767
+    root, count = np.linalg.cholesky(linkage), len(linkage)
+    y = np.linalg.solve(root, summary.z / np.sqrt(N))
+    oracle = Lasso(path.penalties[40] * path.weights[0] / count, fit_intercept=False, tol=1e-10)
+    expected = oracle.set_params(max_iter=100_000).fit(root.T, y).coef_
+    assert_allclose(path.norms[40], np.abs(expected)[path.positions], atol=1e-4)
+    hgr.save(path, tmp_path / "path.hgr")
+    predicted = hgr.load(tmp_path / "path.hgr").predict(reference)[:, 60]
+    assert np.polyfit(predicted, genetic(linked(800, 2)), 1)[0] == pytest.approx(1, abs=0.2)

@@ -76,7 +76,9 @@ class Summary(Shown):
             raise InputError(f"Summary statistics take no {given[0]}: the scan has settled that.")
 
     def __hgr_table__(self) -> NoReturn:
-        raise InputError("Summary statistics hold no rows: they are for `fit` and `select`.")
+        raise InputError(
+            "Summary statistics hold no rows: they are for `fit`, `select` and `lasso_path`."
+        )
 
     def panel(self, columns: Ints, effects: Floats) -> tuple[Panel, Floats]:
         """These SNPs, and their values [level, 1] for `effects` in standard errors."""

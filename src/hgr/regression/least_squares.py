@@ -47,7 +47,7 @@ class WhitenedTarget:
 
 
 @dataclass(frozen=True, eq=False)
-class _Fit:
+class TargetFit:
     """The target's regression on the covariates' terms."""
 
     target: WhitenedTarget
@@ -58,7 +58,7 @@ class _Fit:
     transform: Floats
 
     @classmethod
-    def of(cls, n_terms: int, means: Floats, covariance: Floats) -> "_Fit":
+    def of(cls, n_terms: int, means: Floats, covariance: Floats) -> "TargetFit":
         terms, y = slice(n_terms), slice(n_terms, None)
         whiten_terms = _own_whitener(covariance[terms, terms], means[terms])
         whiten = _own_whitener(covariance[y, y], means[y])
@@ -186,7 +186,7 @@ class Regression(ABC):
         """The intercept, the values of the levels and the covariates' slopes."""
         fit, stack = self._fit, coefficients[None] if coefficients.ndim == 2 else coefficients
         slopes = fit.whiten @ (fit.loadings - self._loadings(columns).T @ stack)
-        slopes, by_feature = (_side_by_side(part @ fit.target.colour) for part in (slopes, stack))
+        slopes, by_feature = (side_by_side(part @ fit.target.colour) for part in (slopes, stack))
         intercept = np.tile(fit.target.mean, len(stack)) - fit.means @ slopes
         return intercept, self.features.expand(by_feature, columns), slopes
 
@@ -202,7 +202,7 @@ class Regression(ABC):
 
     @property
     @abstractmethod
-    def _fit(self) -> _Fit: ...
+    def _fit(self) -> TargetFit: ...
 
     @abstractmethod
     def _moments(self, columns: Ints) -> Floats:
@@ -292,11 +292,11 @@ class RowRegression(Regression):
         return joined, means
 
     @cached_property
-    def _fit(self) -> _Fit:
+    def _fit(self) -> TargetFit:
         centred, means = self._centred()
         if self.weights is not None:
             centred *= np.sqrt(self.weights)
-        return _Fit.of(self.terms.shape[1], means, centred @ centred.T / self.n)
+        return TargetFit.of(self.terms.shape[1], means, centred @ centred.T / self.n)
 
     @cached_property
     def _directions(self) -> Floats:
@@ -349,7 +349,7 @@ class RowRegression(Regression):
     def check(
         self, columns: Ints, coefficients: Floats, weights: Floats, limits: Floats, count: int
     ) -> Check:
-        batch, flat = len(coefficients), _side_by_side(coefficients)
+        batch, flat = len(coefficients), side_by_side(coefficients)
         directions, rest = self._directions[: self.rank], self._directions[self.rank :]
         fitted = self.design.scores(self.features.expand(flat, columns), columns).T
         if self.rank:
@@ -397,13 +397,15 @@ class CountedRegression(Regression):
         covariance[-1, -1] /= 1 - target.unresolved
         self.features, self.n = features, problem.n
         self.problem = replace(problem, covariates=coding if len(terms) else None)
-        self._fitted = _Fit.of(terms.shape[1], np.concatenate([coding.means, mean]), covariance)
+        self._fitted = TargetFit.of(
+            terms.shape[1], np.concatenate([coding.means, mean]), covariance
+        )
         sums = features.whitening.project(source.counts(np.arange(count), own) @ values / self.n)
         self._all_moments = sums @ self._fitted.transform
         self.by_code = values[len(terms) :, terms.shape[1] :] @ self.target.whiten
 
     @property
-    def _fit(self) -> _Fit:
+    def _fit(self) -> TargetFit:
         return self._fitted
 
     @property
@@ -417,7 +419,7 @@ class CountedRegression(Regression):
     def check(
         self, columns: Ints, coefficients: Floats, weights: Floats, limits: Floats, count: int
     ) -> Check:
-        batch, flat = len(coefficients), _side_by_side(coefficients)
+        batch, flat = len(coefficients), side_by_side(coefficients)
         every = np.arange(len(self.sizes))
         gradients = np.tile(self.cross(every), batch) - self.gram_times(every, columns, flat)
         products = self.variance.trace() - (coefficients * self.cross(columns)).sum(axis=(1, 2))
@@ -427,7 +429,7 @@ class CountedRegression(Regression):
         return Check(found, self.norms(gradients, found, batch), squares, products)
 
 
-def _side_by_side(stack: Floats) -> Floats:
+def side_by_side(stack: Floats) -> Floats:
     """[k, row, column] as [row, k * column]."""
     return stack.transpose(1, 0, 2).reshape(stack.shape[1], len(stack) * stack.shape[2])
 

@@ -20,11 +20,13 @@ from hgr.core.values import Label
 from hgr.errors import InputError
 from hgr.genome.genotypes import Genotypes
 from hgr.genome.study import StudyCovariates
+from hgr.genome.summary import Summary
 from hgr.model.additive import AdditiveModel, Fitted, NewData
 from hgr.prepare.inputs import Data, Groups, Target, prepare, require_target
 from hgr.regression.folds import FOLDS, folds_of
 from hgr.regression.least_squares import Regression, RowRegression, regression_of
 from hgr.regression.solver import TOLERANCE, solve_path
+from hgr.regression.summary import SummaryRegression
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -171,7 +173,7 @@ class LassoPath(Tabular):
 
 
 def lasso_path(
-    data: Data,
+    data: Data | Summary,
     target: Target = None,
     n_penalties: int = 100,
     min_ratio: float | None = None,
@@ -190,7 +192,7 @@ def lasso_path(
     """Minimise `mean((y - b - covariates·c - Σ f_j(x_j))²) / 2 + λ Σ w_j sd(f_j)` for falling λ.
 
     Args:
-        data: A table, marginals, genotypes, or the paths of tables.
+        data: A table, marginals, genotypes, summary statistics, or the paths of tables.
         target: A column's name or one value a row. Rows without one are left out. Over two
             classes are fitted as their whitened indicators.
         n_penalties: How many values of λ, evenly spaced in the logarithm from the least that
@@ -209,42 +211,46 @@ def lasso_path(
             growing with the rows.
         client: A Dask client, whose workers read the files or share out the SNPs.
     """
-    require_target(data, target)
-    if isinstance(data, Genotypes) and not choose:  # a kinship serves only to find families
-        data = data.with_rules(mixed=False)
-    # The objective is that of the table's own levels, and the penalty shrinks the rare ones.
-    problem = prepare(
-        data,
-        target,
-        covariates,
-        weights=weights,
-        groups=groups,
-        types=types,
-        client=client,
-        min_count=0,
-        packed=True,
-    )
-    regression = regression_of(problem, smooth)
+    regression: Regression
+    problem = None
+    if isinstance(data, Summary):
+        data.refuse(
+            target=target, covariates=covariates, weights=weights, groups=groups, types=types,
+            smooth=smooth, client=client,
+        )  # fmt: skip
+        regression, notes = SummaryRegression(data), data.notes
+    else:
+        require_target(data, target)
+        if isinstance(data, Genotypes) and not choose:  # a kinship serves only to find families
+            data = data.with_rules(mixed=False)
+        # The objective is that of the table's own levels, and the penalty shrinks the rare ones.
+        problem = prepare(
+            data, target, covariates, weights=weights, groups=groups, types=types, client=client,
+            min_count=0, packed=True,
+        )  # fmt: skip
+        regression = regression_of(problem, smooth)
+        notes = problem.notes if problem.study is None else problem.study.plain_notes
     if choose and not isinstance(regression, RowRegression):
         raise InputError("Choosing a penalty needs rows to hold out, and marginals hold none.")
     given = None if penalties is None else np.asarray(penalties, np.float64)
     path = solve_path(regression, given, n_penalties, min_ratio, max_active, tolerance)
     column_weights, positions = path.weights, path.columns
-    if (study := problem.study) is not None:
+    if problem and (study := problem.study) is not None:
         column_weights, positions = np.zeros(len(study.faults)), study.columns[positions]
         column_weights[study.columns] = path.weights
+    model = regression.model(path.columns, path.coefficients)
     return LassoPath(
-        target=problem.target.key,
-        classes=problem.classes if problem.has_classes else None,
+        target=model.target,
+        classes=problem.classes if problem and problem.has_classes else None,
         penalties=path.penalties,
         weights=column_weights,
         norms=path.norms * regression.target.scale,
         gaps=path.gaps,
         converged=bool(path.gaps.max() <= tolerance),
-        model=regression.model(path.columns, path.coefficients),
+        model=model,
         positions=positions,
-        left_out=problem.left_out,
-        notes=problem.notes if study is None else study.plain_notes,
+        left_out=problem.left_out if problem else {},
+        notes=notes,
         r2=_held_out_r2(regression, path.penalties, tolerance) if choose else None,
     )
 

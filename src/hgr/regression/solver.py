@@ -22,6 +22,7 @@ from hgr.base.progress import track
 from hgr.base.threads import one_blas_thread
 from hgr.errors import ConvergenceWarning, InputError
 from hgr.genome.features import SnpFeatures
+from hgr.regression.features import TableFeatures
 from hgr.regression.least_squares import Check, Regression, RowRegression
 from hgr.regression.working_set import MAX_GRAM_BYTES, Solution, WorkingSet
 
@@ -124,7 +125,7 @@ def _default_ratio(solver: "_PathSolver", max_active: int | None) -> float:
     """Well past the penalty that predicts best. Unless the whole path is cheap, a rough one finds
     that by generalised cross-validation."""
     regression, weights = solver.regression, solver.weights
-    snps = isinstance(regression.features, SnpFeatures)
+    snps = not isinstance(regression.features, TableFeatures)
     if regression.offsets[-1] < regression.n and (not snps or solver.usable <= 1000):
         return _LEAST_RATIO
     ratios = np.geomspace(1, _LEAST_RATIO, 40)
