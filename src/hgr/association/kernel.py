@@ -858,12 +858,8 @@ def gram_of(block: Floats) -> Floats:
 def top_vectors(block: Floats, square: float) -> tuple[Floats, Floats]:
     """The directions of the first left and right singular vectors, given σ² or else 0."""
     # One step of inverse iteration costs a tenth of all the eigenvectors.
-    shifted, start = gram_of(block), np.zeros(min(block.shape))
-    square = square if square else np.linalg.eigvalsh(shifted)[-1]
-    for a in range(len(start)):
-        shifted[a, a] -= square * (1 + 1e-13) + 1e-18
-        start[a] = math.sin(1.0 + a * a)  # in no pattern that a table could share
-    top, wide = np.linalg.solve(shifted, start), block.shape[0] <= block.shape[1]
+    gram, wide = gram_of(block), block.shape[0] <= block.shape[1]
+    top = _inverse_step(gram, square if square else np.linalg.eigvalsh(gram)[-1])
     left, right = np.zeros(block.shape[0]), np.zeros(block.shape[1])
     for a in range(len(left)):
         for b in range(len(right)):
@@ -872,3 +868,24 @@ def top_vectors(block: Floats, square: float) -> tuple[Floats, Floats]:
             else:
                 left[a], right[b] = left[a] + block[a, b] * top[b], top[b]
     return left, right
+
+
+@subroutine
+def _inverse_step(gram: Floats, largest: float) -> Floats:
+    """Solve with just over the `largest` eigenvalue less `gram`, which becomes its Cholesky factor.
+
+    `np.linalg.solve` takes two seconds to compile.
+    """
+    margin, x = largest * 1e-12 + 1e-18, np.zeros(len(gram))
+    for a in range(len(x)):
+        row = gram[a]
+        for b in range(a):
+            row[b] = -(row[b] + dot(row[:b], gram[b])) / gram[b, b]
+        row[a] = math.sqrt(max(largest - row[a] - dot(row[:a], row), 0.0) + margin)
+        # The right side has no pattern that a table could share.
+        x[a] = (math.sin(1.0 + a * a) - dot(row[:a], x)) / row[a]
+    for a in range(len(x) - 1, -1, -1):
+        x[a] /= gram[a, a]
+        for b in range(a):
+            x[b] -= gram[a, b] * x[a]
+    return x

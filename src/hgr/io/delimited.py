@@ -25,7 +25,7 @@ from hgr.io.paths import COMPRESSED, LABELLED, WORKBOOKS, is_json
 from hgr.io.spellings import form_of
 
 BLOCK_CHARACTERS = 16 << 20
-_HEAD_LINES = 200
+_HEAD_LINES, _ROWS_A_PIECE = 200, 2000
 _HEAD_CHARACTERS = 1 << 17
 _BLANK_LINE = re.compile(r"\n *\n")  # it has no cells, unlike a row of empty ones
 _TOTAL = re.compile(r"(grand |column )?totals?:?|(sum(me)?|gesamt|mean|average):?", re.IGNORECASE)
@@ -64,35 +64,34 @@ def read_blocks(
         notes, line = list(layout.notes), layout.skip + 1
         if layout.numbered and not counts:
             notes.append(f"{path}: the unnamed first column holds row numbers and is left out.")
-        block = _whole_records("".join(head[layout.skip :]), text)
-        while True:
-            following = _whole_records("", text)
-            if not (following or records):
-                block, footer = split_footer(block, layout, every_row)
+        # Pieces that stay in cache are decoded and parsed twice as fast, and then gathered.
+        size = min(max(BLOCK_CHARACTERS // 8, _ROWS_A_PIECE * len(head[-1])), BLOCK_CHARACTERS)
+        parsed: list[pl.DataFrame] = []
+        for piece, last in _pieces("".join(head[layout.skip :]), text, size):
+            if last and not records:
+                piece, footer = split_footer(piece, layout, every_row)
                 if remark := footer.strip(f"`\x1a\n {layout.separator}"):
                     start = shorten(remark.splitlines()[0].strip(layout.separator), 40)
                     notes.append(f"{path}: the remarks from {start!r} on are left out.")
-            cells, after = parse(block, layout.separator, layout.padded, names, str(path), line)
-            if (
-                every_row
-                and len(names) > 1
-                and cells[:, 1].has_nulls()
-                and _BLANK_LINE.search("\n" + block)
-            ):
-                block = re.sub(r'(?m)("[^"]*")|^ *\n', r"\1", block)
-                cells, _ = parse(block, layout.separator, layout.padded, names, str(path), line)
-            cells, repeats = _rows_of_data(cells, () if records else layout.header, every_row)
+            cells, after = parse(piece, layout.separator, layout.padded, names, str(path), line)
+            may_be_blank = every_row and len(names) > 1 and cells[:, 1].has_nulls()
+            if may_be_blank and _BLANK_LINE.search("\n" + piece):
+                piece = re.sub(r'(?m)("[^"]*")|^ *\n', r"\1", piece)
+                cells, _ = parse(piece, layout.separator, layout.padded, names, str(path), line)
+            parsed, line = [*parsed, cells], after
+            if not last and len(parsed) * size < BLOCK_CHARACTERS:
+                continue
+            header = () if records else layout.header
+            cells, repeats = _rows_of_data(pl.concat(parsed), header, every_row)
             if repeats:
                 notes.append(f"{path}: rows that repeat the header are left out ({repeats}).")
-            while not (following or every_row) and (word := _totals_label(cells)):
+            while last and not every_row and (word := _totals_label(cells)):
                 cells = cells.head(-1)
                 notes.append(f"{path}: the row {word!r} sums up the others and is left out.")
             if layout.numbered and not counts:
                 cells = cells.drop(names[0])
             yield Block(cells, str(path), layout.separator, unnamed, tuple(notes))
-            if not following:
-                return
-            block, notes, line = following, [], after
+            parsed, notes = [], []
 
 
 @contextmanager
@@ -141,9 +140,19 @@ def _spare_name(position: int, layout: Layout) -> str:
     return name
 
 
-def _whole_records(start: str, text: TextIO) -> str:
-    """About a block of text that ends at a line end outside quotes."""
-    block = "".join([start, text.read(BLOCK_CHARACTERS), text.readline()])
+def _pieces(start: str, text: TextIO, size: int) -> Iterator[tuple[str, bool]]:
+    """The text in pieces, and whether each is the last. That one is never short, so that a row of
+    totals or a remark is judged beside the rows above it."""
+    piece = _whole_records(start, text, size)
+    while len(following := _whole_records("", text, size)) >= size:
+        yield piece, False
+        piece = following
+    yield piece + following, True
+
+
+def _whole_records(start: str, text: TextIO, size: int) -> str:
+    """At least `size` characters, if there are so many, up to a line end outside quotes."""
+    block = "".join([start, text.read(size), text.readline()])
     inside = '"' in block and _count(block, '"') % 2
     more: list[str] = []
     # A lone quote, as in 5'10", never closes: give up after more lines than any cell has.
@@ -162,10 +171,8 @@ def _rows_of_data(
     cells: pl.DataFrame, header: tuple[str, ...], every_row: bool
 ) -> tuple[pl.DataFrame, int]:
     """Without empty rows and the header where joined files repeat it, and how often they do."""
-    first = (
-        cells.to_series().alias("first").str.strip_chars().str.strip_prefix("\ufeff").fill_null("")
-    )
-    suspects = first.is_in(["", *header[:1]]).arg_true()
+    first = cells.to_series().alias("first").str.strip_chars().str.strip_prefix("\ufeff")
+    suspects = first.is_in(["", *header[:1]]).fill_null(True).arg_true()
     if suspects.is_empty():
         return cells, 0
     joined = pl.concat_str(pl.all().str.strip_chars(), ignore_nulls=True).str.strip_prefix("\ufeff")

@@ -7,6 +7,7 @@ and the block above it gives the names. Rows at the end that do not fit are rema
 import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -147,6 +148,7 @@ def _is_gap(cell: str) -> bool:
     return form_of(cell).kind == "gap"
 
 
+@lru_cache(maxsize=4096)
 def _shape(cell: str) -> str:
     return re.sub(r"\d+", "9", cell)
 

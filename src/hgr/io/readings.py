@@ -36,6 +36,7 @@ MOST_LABELS = 2000  # a column with more is not searched for two spellings of on
 _ONE_BY_ONE = 200  # more distinct cells than this are judged by one cell of each shape
 _MOST_SHAPES = 2000
 _STACKED_CELLS = 200_000
+_STACKED_ROWS = 20_000
 _PROBES = 8
 _PLAIN = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})((?P<mark>[.,])[0-9]+([eE][-+]?[0-9]+)?)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
@@ -92,7 +93,7 @@ def survey(cells: pl.DataFrame) -> tuple[dict[str, Survey], Tried]:
     stacks = [
         (guess, columns[span])
         for guess, columns in alike.items()
-        for span in spans(len(columns), 1 + _STACKED_CELLS // height)
+        for span in spans(len(columns), 1 + _STACKED_CELLS // height * (height < _STACKED_ROWS))
     ]
     parallel = height * cells.width > _STACKED_CELLS
     tried = thread_map(lambda stack: _survey_stack(*stack, found), stacks, parallel=parallel)
@@ -152,16 +153,14 @@ def _survey_stack(
 
 def _survey_cells(text: pl.Series, chosen: pl.Series | None, found: list[Survey]) -> None:
     """Look at the distinct cells of each stacked column, or at the chosen ones."""
-    rows = text.to_frame().lazy()
-    if len(found) > 1:
-        rows = rows.with_columns(
-            column=pl.int_range(len(text), dtype=pl.UInt32) // (len(text) // len(found))
-        )
+    if len(found) == 1:
+        cells = text if chosen is None else text.filter(chosen)
+        _survey_distinct(cells.value_counts(name="len").drop_nulls(), found[0])
+        return
+    column = pl.int_range(len(text), dtype=pl.UInt32) // (len(text) // len(found))
+    rows = text.to_frame().lazy().with_columns(column=column)
     rows = rows if chosen is None else rows.filter(chosen)
     counts = rows.group_by(pl.all()).len().drop_nulls().collect(engine="in-memory")
-    if len(found) == 1:
-        _survey_distinct(counts, found[0])
-        return
     for (j,), own in counts.partition_by("column", as_dict=True, include_key=False).items():
         _survey_distinct(own, found[j])
 
