@@ -24,7 +24,7 @@ from hgr.association.kernel import (
     judge_pairs,
     side_of,
 )
-from hgr.base.arrays import Array, Codes, Floats, Ints, blocks_of, offsets_of
+from hgr.base.arrays import Array, Codes, Floats, Ints, aligned_zeros, blocks_of, offsets_of
 from hgr.base.jit import kernel, subroutine
 from hgr.base.threads import spans, thread_map
 from hgr.core.design import TableDesign
@@ -90,10 +90,8 @@ def _lay_out(design: TableDesign) -> tuple[_Rows, Resolutions]:
         ends.append(np.append(side.counts.cumsum(), design.n_rows).astype(np.int64))
         shares.append(np.append(side.counts / max(totals[j], 1), 0))
     order = np.argsort(groups, axis=1, kind="stable").astype(np.uint32)
-    # Vectors that straddle cache lines take twice as long to load.
     offsets = offsets_of([*map(len, vectors)])
-    memory = np.empty(offsets[-1] * _WIDTH + _LANES, np.float32)
-    aligned = memory[-memory.ctypes.data % 64 // 4 :][: offsets[-1] * _WIDTH].reshape(-1, _WIDTH)
+    aligned = aligned_zeros((offsets[-1], _WIDTH), np.float32)
     np.concatenate(vectors, out=aligned)
     stacked = np.concatenate(ends), np.concatenate(shares), aligned
     rows = _Rows(groups, order, offsets, *stacked, sizes, ranks, max(map(len, vectors)))

@@ -1,5 +1,6 @@
 """The array types in signatures, and arrays that stack one block for each column."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -20,6 +21,13 @@ def frozen(array: Array, dtype: type[np.generic]) -> Array:
     view = np.ascontiguousarray(array, dtype).view()
     view.setflags(write=False)
     return view
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type[np.generic] = np.float64) -> Array:
+    """Zeros that start at a cache line. Vectors that straddle two take twice as long."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def offsets_of(widths: Sequence[int] | Ints) -> Ints:

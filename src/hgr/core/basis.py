@@ -13,13 +13,14 @@ import numpy as np
 
 from hgr.base.arrays import Floats, Ints, offsets_of
 from hgr.base.jit import vector_kernel
+from hgr.base.simd import add_row
 from hgr.core.design import Columns
 from hgr.core.marginals import Pairwise
 from hgr.core.schema import BINS, Column, min_rows
 
 FEW_VALUES = 16  # up to here a number can have an effect for each value
 MANY_LEVELS = 64  # from here on, a matrix of a label's contrasts costs more than it saves
-_MANY_COLUMNS, _MANY_VECTORS = 80, 16
+_MANY_COLUMNS, _SMALL_WORK = 80, 16_000
 _TILE_LEVELS = 2500  # counts are projected a tile at a time, 50 MB at most
 
 
@@ -213,7 +214,7 @@ class Whitening:
 
     def _apply(self, columns: Columns | None, stacked: Floats, transposed: bool) -> Floats:
         chosen = np.arange(len(self.bases)) if columns is None else np.asarray(columns, np.int64)
-        if len(chosen) > _MANY_COLUMNS and stacked[:1].size < _MANY_VECTORS and self._flat:
+        if len(chosen) > _MANY_COLUMNS and self._flat and self._are_small(stacked):
             given = np.require(
                 stacked[:, None] if stacked.ndim == 1 else stacked, np.float64, ["C", "W"]
             )
@@ -227,6 +228,11 @@ class Whitening:
             out[written : written + height] = matrix @ stacked[read : read + width]
             read, written = read + width, written + height
         return out
+
+    def _are_small(self, stacked: Floats) -> bool:
+        """Whether a call for each matrix would cost more than its product."""
+        assert self._flat
+        return len(self._flat[0]) * stacked[:1].size < _SMALL_WORK * len(self.bases)
 
     @cached_property
     def _flat(self) -> tuple[Floats, Ints, Ints] | None:
@@ -253,8 +259,7 @@ def _multiply_blocks(
                 read, written = (
                     (levels + a, features + b) if transposed else (features + b, levels + a)
                 )
-                for k in range(given.shape[1]):
-                    out[written, k] += value * given[read, k]
+                add_row(out, written, given, read, value)
         levels, features = levels + shapes[j, 0], features + shapes[j, 1]
     return out
 

@@ -8,8 +8,18 @@ from typing import Protocol
 
 import numpy as np
 
-from hgr.base.arrays import Array, Codes, Floats, Ints, blocks_of, offsets_of, stacked_indices
+from hgr.base.arrays import (
+    Array,
+    Codes,
+    Floats,
+    Ints,
+    aligned_zeros,
+    blocks_of,
+    offsets_of,
+    stacked_indices,
+)
 from hgr.base.jit import kernel
+from hgr.base.simd import add_row
 from hgr.base.threads import spans, thread_map
 from hgr.core.levels import NO_WEIGHTS
 from hgr.core.schema import Schema
@@ -19,6 +29,7 @@ Columns = Sequence[int] | Ints
 # Cell visits in one kernel call: enough to hide its overhead, few enough for Ctrl-C.
 _TASK = 20_000_000
 _WORTH_THREADS = 500_000
+_FEW_LEVELS = 16
 
 
 class Design(Protocol):
@@ -128,7 +139,7 @@ class TableDesign:
         if self.weights is not None:
             vectors = vectors * self.weights[:, None]
         vectors = np.require(vectors, np.float64, ["C", "W"])
-        out = np.zeros((starts[-1], vectors.shape[1]))
+        out = aligned_zeros((starts[-1], vectors.shape[1]))
         thread_map(
             lambda s: sum_by_level(self.codes, chosen[s], starts[s.start :], vectors, out),
             spans(len(chosen), 1 + _TASK // 10 // max(vectors.size, 1)),
@@ -247,15 +258,22 @@ def regroup_codes(codes: Codes, groups: Codes) -> None:
 @kernel
 def sum_by_level(codes: Codes, columns: Ints, starts: Ints, vectors: Floats, out: Floats) -> None:
     """Add each row of `vectors` (n, k) to the row of `out` for its level in each column."""
+    copies = np.zeros(4 * _FEW_LEVELS)
     for j in range(len(columns)):
         x, sums = codes[columns[j]], out[starts[j] : starts[j + 1]]
-        if vectors.shape[1] == 1:
+        if vectors.shape[1] == 1 and len(sums) <= _FEW_LEVELS:
+            # Rows in one level would wait for each other, so they take turns among four copies.
+            copies[:] = 0
+            for i in range(len(x)):
+                copies[x[i] * np.uint64(4) + np.uint64(i & 3)] += vectors[i, 0]
+            for cell in range(4 * len(sums)):
+                sums[cell // 4, 0] += copies[cell]
+        elif vectors.shape[1] == 1:
             for i in range(len(x)):
                 sums[x[i], 0] += vectors[i, 0]
         else:
             for i in range(len(x)):
-                for k in range(vectors.shape[1]):
-                    sums[x[i], k] += vectors[i, k]
+                add_row(sums, x[i], vectors, i, 1.0)
 
 
 @kernel
@@ -271,5 +289,4 @@ def add_scores(
                 out[i, 0] += effects[x[i], 0]
         else:
             for i in range(len(x)):
-                for k in range(out.shape[1]):
-                    out[i, k] += effects[x[i], k]
+                add_row(out, i, effects, x[i], 1.0)

@@ -119,7 +119,9 @@ class TableFeatures:
         codes = codes if len(rows) == self.design.n_rows else codes.take(rows, axis=1)
         between = (self, rest.design) if isinstance(rest, TableFeatures) else None
         units = None if self.design.units is None else self.design.units[rows]
-        source = TableDesign(self.source.schema, codes, weights, units=units)
+        whole = between and weights is None and self.weights is None  # so the difference is exact
+        counts = self.design.level_counts - between[1].level_counts if between and whole else None
+        source = TableDesign(self.source.schema, codes, weights, counts, units)
         return replace(self, source=source, between=between)
 
     def gram(self, left: Ints, right: Ints | None = None) -> Floats:

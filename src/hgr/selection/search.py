@@ -155,7 +155,9 @@ def _likeliest(
     regression: Regression, ranking: Ranking, weights: Floats, allowed: Bools, size: int
 ) -> Ints:
     """The other columns that go best with the residual, best first: enough for a set of `size`."""
-    count = size + (16 if len(weights) < 5000 else 400 + size)
+    # A pass over a genome costs more than a large pool does, and each signal brings its neighbours.
+    genome = regression.problem.study is not None and len(weights) >= 5000
+    count = size + (400 + size if genome else 16)
     fit = ranking.coefficients(len(ranking.columns))[None]
     check = regression.check(ranking.columns, fit, weights, np.array([np.inf]), count + size)
     # Rounded, so that equal columns stay in their own order.
