@@ -1,6 +1,8 @@
-"""Progress bars: silent unless a caller asks for them, and shown only once work turns out long."""
+"""Progress bars: only where someone waits, and only once work turns out long."""
 
+import multiprocessing
 import sys
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -9,14 +11,14 @@ from typing import TypeVar
 
 Item = TypeVar("Item")
 
-_PATIENCE_SECONDS = 0.5
-_wanted: ContextVar[bool] = ContextVar("progress", default=False)
+_PATIENCE_SECONDS = 1.0
+_wanted: ContextVar[bool] = ContextVar("progress", default=True)
 _announced: set[str] = set()
 
 
 @contextmanager
-def show_progress(wanted: bool = True) -> Iterator[None]:
-    """Draw bars on standard error for long work inside this block."""
+def show_progress(wanted: bool) -> Iterator[None]:
+    """Allow bars inside this block, or not."""
     token = _wanted.set(wanted)
     try:
         yield
@@ -25,35 +27,51 @@ def show_progress(wanted: bool = True) -> Iterator[None]:
 
 
 def _watched() -> bool:
-    return _wanted.get() and sys.stderr.isatty()
+    """Whether standard error is a terminal or a notebook's, and this is no worker process."""
+    stream = sys.stderr  # None in a program with no console
+    shown = stream is not None and (stream.isatty() or "ipykernel" in type(stream).__module__)
+    return shown and _wanted.get() and multiprocessing.parent_process() is None
 
 
 def announce(remark: str) -> None:
-    """Tell someone who waits at a terminal, once, inside `show_progress`."""
-    if _watched() and remark not in _announced:
+    """Tell someone who waits, once."""
+    if remark not in _announced and _watched():
         _announced.add(remark)
         print(remark, file=sys.stderr)
 
 
 def track(items: Iterable[Item], description: str | None, total: int | None) -> Iterable[Item]:
-    """The items, counted on a bar named `description` inside `show_progress`."""
-    if description is None or not _watched():
+    """The items, counted on a bar named `description`."""
+    in_pool = threading.current_thread() is not threading.main_thread()
+    if description is None or in_pool or not _watched():
         return items
     return _with_bar(iter(items), description, total)
 
 
 def _with_bar(items: Iterator[Item], description: str, total: int | None) -> Iterator[Item]:
     started = time.monotonic()
-    done = 0
-    for item in items:
+    for done, item in enumerate(items, 1):
         yield item
-        done += 1
-        if time.monotonic() - started > _PATIENCE_SECONDS:
+        if time.monotonic() - started > _PATIENCE_SECONDS and done != total:
             break
     else:
         return
-    from rich.console import Console
-    from rich.progress import Progress
+    from tqdm import tqdm
 
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        yield from bar.track(items, total=total, completed=done, description=description)
+    class Bar(tqdm):  # type: ignore[misc]
+        # tqdm's own watcher and lock would outlive the call, and be inherited by a fork.
+        monitor_interval = 0
+        _lock = threading.RLock()
+
+    layout = "{desc} |{bar:30}| {percentage:.0f}%, {remaining} left" if total else "{desc}: {n}"
+    # Nested bars take turns on one line, since a notebook cannot move its cursor up.
+    yield from Bar(
+        items,
+        description,
+        total,
+        leave=False,
+        miniters=1,
+        initial=done,
+        position=0,
+        bar_format=layout,
+    )

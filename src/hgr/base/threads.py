@@ -60,7 +60,7 @@ def thread_map(
     """`function` of each item, in order. Keep each call short: Ctrl-C acts between them.
 
     Pass `parallel=False` for work too small to repay starting threads (about 0.2 ms), and
-    `progress` to name the work on the command line's progress bar.
+    `progress` to name the work on a progress bar.
     """
     work = list(items)
     workers = min(thread_count(), len(work)) if parallel else 1

@@ -12,7 +12,6 @@ from cyclopts import App, CycloptsError, Parameter
 from threadpoolctl import threadpool_limits
 
 from hgr import __version__
-from hgr.base.progress import show_progress
 from hgr.base.threads import set_threads
 from hgr.cli.output import note
 from hgr.errors import InputError, MissingExtraError
@@ -48,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _use_threads(sys.argv[1:] if arguments is None else arguments)
-        with warnings.catch_warnings(), show_progress():
+        with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: note(str(message))
             app(arguments, exit_on_error=False, print_error=False)
             sys.stdout.flush()
