@@ -44,3 +44,13 @@ def test_holm_among_many_follows_its_definition():
     ordered = np.sort(p_values)
     expected = np.maximum.accumulate(ordered * np.arange(500, 0, -1)).clip(max=1)
     np.testing.assert_allclose(np.sort(holm(np.append(p_values, np.nan)))[:-1], expected)
+
+
+def test_the_screen_keeps_its_precision_on_many_rows(monkeypatch):
+    rng = np.random.default_rng(0)
+    columns = {f"flag{j}": rng.random(300_000) < 0.3 for j in range(6)}
+    plain = hgr.dependence(columns, groups=False)
+    monkeypatch.setattr(all_pairs, "_is_worth_screening", lambda design: True)
+    np.testing.assert_allclose(
+        hgr.dependence(columns, groups=False).p_values, plain.p_values, rtol=0.03
+    )

@@ -471,7 +471,10 @@ def judge_pairs(
                     energy, part = own[0, i, j], own[1, i, j]
                     statistic, variance = _statistic(sides, n, energy * scale, part * scale)
                     scores[i, j, 0], scores[i, j, 1] = statistic, variance
-                    if _may_count(statistic, variance, prior):
+                    # A tail is costly, and one that is over its prior as a normal's cannot count.
+                    if _may_count(statistic, variance, prior) and (
+                        prior > 0.1 or math.erfc(statistic / math.sqrt(2 * variance)) < 2 * prior
+                    ):
                         weighted = _tail(sides, n, statistic, variance) / prior
                         p_value, best = (
                             (weighted, (i, j)) if weighted < p_value else (p_value, best)

@@ -25,7 +25,7 @@ from hgr.association.kernel import (
     side_of,
 )
 from hgr.base.arrays import Array, Codes, Floats, Ints, aligned_zeros, blocks_of, offsets_of
-from hgr.base.jit import kernel, subroutine
+from hgr.base.jit import inlined, kernel
 from hgr.base.threads import spans, thread_map
 from hgr.core.design import TableDesign
 
@@ -41,9 +41,10 @@ class _Rows(NamedTuple):
 
     groups: Codes  # (columns, rows)
     order: Array  # (columns, rows), sorted by group
-    offsets: Ints  # of each column's groups in the next three
+    offsets: Ints  # of each column's groups in the next four
     ends: Ints  # in `order`
-    shares: Floats
+    inverses: Floats  # of the groups' shares
+    weights: Array  # the same, in single precision
     vectors: Array
     sizes: Ints  # (columns, resolutions): the number of indicators, or 0 for smooth functions
     ranks: Ints
@@ -54,7 +55,8 @@ def screen_all(design: TableDesign) -> Floats:
     """(fields, columns, columns) results, with each value 0 whatever its p-value."""
     rows, resolutions = _lay_out(design)
     count = len(design.schema)
-    out = np.full((ROWS + 1, count, count), np.nan)
+    out = np.empty((ROWS + 1, count, count))
+    thread_map(lambda field: field.fill(np.nan), out[:ROWS])  # new pages are slow to touch
 
     def fill(tile: tuple[slice, slice]) -> None:
         left, right = tile
@@ -76,7 +78,7 @@ def _lay_out(design: TableDesign) -> tuple[_Rows, Resolutions]:
     sizes, ranks = np.zeros((2, count, MOST_RESOLUTIONS), np.int64)
     priors, powers = np.zeros(ranks.shape), np.zeros((*ranks.shape, 2))
     numeric = np.array([column.kind == "numeric" for column in design.schema])
-    ends, shares, vectors, totals = [], [], [], np.zeros(count)
+    ends, inverses, vectors, totals = [], [], [], np.zeros(count)
     for j, counts in enumerate(blocks_of(design.level_counts, design.offsets)):
         side = side_of(counts[:-1], shapes_of(design, j)[:-1], numeric[j])
         m, r, totals[j] = len(side.counts), len(side.prior), side.counts.sum()
@@ -88,18 +90,26 @@ def _lay_out(design: TableDesign) -> tuple[_Rows, Resolutions]:
         own[:m, SHAPES : SHAPES + r] = side.leverage.T * totals[j]
         vectors.append(own)
         ends.append(np.append(side.counts.cumsum(), design.n_rows).astype(np.int64))
-        shares.append(np.append(side.counts / max(totals[j], 1), 0))
+        inverses.append(np.append(totals[j] / side.counts, 0))
     order = np.argsort(groups, axis=1, kind="stable").astype(np.uint32)
     offsets = offsets_of([*map(len, vectors)])
     aligned = aligned_zeros((offsets[-1], _WIDTH), np.float32)
     np.concatenate(vectors, out=aligned)
-    stacked = np.concatenate(ends), np.concatenate(shares), aligned
+    inverse = np.concatenate(inverses)
+    stacked = np.concatenate(ends), inverse, inverse.astype(np.float32), aligned
     rows = _Rows(groups, order, offsets, *stacked, sizes, ranks, max(map(len, vectors)))
     return rows, Resolutions(ranks, priors, powers, numeric, totals)
 
 
 def _at(builder: Any, address: Any, place: Any, kind: Any = _VECTOR) -> Any:
     return builder.gep(builder.inttoptr(address, kind.as_pointer()), [place])
+
+
+def _spread(builder: Any, address: Any, place: Any) -> Any:
+    """One number in every lane."""
+    number = builder.load(_at(builder, address, place, ir.FloatType()))
+    one = builder.insert_element(_VECTOR(None), number, _I64(0))
+    return builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), _LANES)(None))
 
 
 def _summed(
@@ -115,19 +125,44 @@ def _summed(
         builder.store(builder.load(total), _at(builder, out, _I64(k * step)), align=4)
 
 
+def _row(builder: Any, table: Any, row: Any, parts: int = _PARTS) -> list[Any]:
+    first = _at(builder, table, builder.mul(row, _I64(_PARTS)))
+    return [builder.load(builder.gep(first, [_I64(k)]), align=4) for k in range(parts)]
+
+
 @intrinsic  # type: ignore[untyped-decorator]
-def _add_rows(typing: Any, table: Any, codes: Any, count: Any, out: Any) -> Any:
-    """Sum the rows of a table that `count` codes name. Arrays come as addresses."""
+def _add_rows(
+    typing: Any, table: Any, codes: Any, order: Any, seen: Any, count: Any, out: Any
+) -> Any:
+    """Sum the rows of a table that the codes at `count` places of `order` name, and note those
+    codes in `seen`. Arrays come as addresses."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        table, codes, count, out = arguments
+        table, codes, order, seen, count, out = arguments
 
         def row(i: Any) -> list[Any]:
-            code = builder.zext(builder.load(_at(builder, codes, i, ir.IntType(16))), _I64)
-            places = [builder.add(builder.mul(code, _I64(_PARTS)), _I64(k)) for k in range(_PARTS)]
-            return [builder.load(_at(builder, table, place), align=4) for place in places]
+            place = builder.zext(builder.load(_at(builder, order, i, ir.IntType(32))), _I64)
+            code = builder.load(_at(builder, codes, place, ir.IntType(16)))
+            builder.store(code, _at(builder, seen, i, ir.IntType(16)))
+            return _row(builder, table, builder.zext(code, _I64))
 
         _summed(builder, count, row, _PARTS, out, 1)
+
+    return types.void(*[types.int64] * 6), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _add_squares(typing: Any, table: Any, weights: Any, count: Any, out: Any) -> Any:
+    """Over `count` rows, the smooth functions' weighted sums of squares, and then their sums."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        table, weights, count, out = arguments
+
+        def terms(i: Any) -> list[Any]:
+            weight, row = _spread(builder, weights, i), _row(builder, table, i, _PARTS - 1)
+            return [builder.fmul(builder.fmul(v, weight), v, flags=["contract"]) for v in row] + row
+
+        _summed(builder, count, terms, 2 * (_PARTS - 1), out, 1)
 
     return types.void(*[types.int64] * 4), generate
 
@@ -139,18 +174,11 @@ def _multiply(typing: Any, left: Any, right: Any, count: Any, out: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         left, right, count, out = arguments
-        everywhere = ir.VectorType(ir.IntType(32), _LANES)(None)
 
         def products(i: Any) -> list[Any]:
-            vector = builder.load(_at(builder, right, builder.mul(i, _I64(_PARTS))), align=4)
-            found = []
-            for k in range(_BLOCK):
-                place = builder.add(builder.mul(i, _I64(_WIDTH)), _I64(k))
-                factor = builder.load(_at(builder, left, place, ir.FloatType()))
-                one = builder.insert_element(_VECTOR(None), factor, _I64(0))
-                spread = builder.shuffle_vector(one, one, everywhere)
-                found.append(builder.fmul(spread, vector, flags=["contract"]))
-            return found
+            (vector,), first = _row(builder, right, i, 1), builder.mul(i, _I64(_WIDTH))
+            factors = [_spread(builder, left, builder.add(first, _I64(k))) for k in range(_BLOCK)]
+            return [builder.fmul(factor, vector, flags=["contract"]) for factor in factors]
 
         _summed(builder, count, products, _BLOCK, out, _PARTS)
 
@@ -164,11 +192,11 @@ def _sum_tile(rows: _Rows, top: int, bottom: int, first: int, last: int) -> tupl
         (bottom - top, last - first, 2, MOST_RESOLUTIONS, MOST_RESOLUTIONS), np.float32
     )
     present, margins = np.zeros((bottom - top, last - first)), np.zeros((2, MOST_RESOLUTIONS))
-    sums, products = (
-        np.zeros((rows.most, _WIDTH), np.float32),
-        np.zeros((_WIDTH, _WIDTH), np.float32),
-    )
-    lanes, cells = np.zeros((3, SHAPES), np.float32), np.zeros((2, rows.most), np.float32)
+    space = np.zeros((rows.most + _WIDTH + 1) * _WIDTH, np.float32)
+    skip = (64 - np.int64(space.ctypes.data) % 64) // 4  # no vector then straddles two cache lines
+    work = space[skip : skip + len(space) - _WIDTH].reshape(-1, _WIDTH)
+    sums, products = work[: rows.most], work[rows.most :]
+    lanes, cells = np.zeros((4, SHAPES), np.float32), np.zeros((2, rows.most))
     seen = np.zeros(rows.order.shape[1], np.uint16)
     for x in range(top, bottom):
         for y in range(max(first, x + 1), last):
@@ -188,50 +216,61 @@ def _sum_tile(rows: _Rows, top: int, bottom: int, first: int, last: int) -> tupl
     return totals, present
 
 
-@subroutine
+@inlined
 def _sum_within(rows: _Rows, x: int, y: int, seen: Codes, sums: Array) -> None:
     """Sum y's vectors within each of x's groups. `seen` gets y's groups in x's order."""
-    for i in range(len(seen)):
-        seen[i] = rows.groups[y, rows.order[x, i]]
     start, table, out = 0, rows.vectors[rows.offsets[y] :].ctypes.data, sums.ctypes.data
+    codes, order = rows.groups[y].ctypes.data, rows.order[x].ctypes.data
     for g in range(rows.offsets[x], rows.offsets[x + 1] - 1):
-        _add_rows(table, seen.ctypes.data + 2 * start, rows.ends[g] - start, out)
+        count = rows.ends[g] - start
+        _add_rows(table, codes, order + 4 * start, seen.ctypes.data + 2 * start, count, out)
         start, out = rows.ends[g], out + 4 * _WIDTH
 
 
-@subroutine
+@inlined
 def _with_levels(
     rows: _Rows, x: int, y: int, sums: Array, lanes: Array, margins: Floats, energy: Array
 ) -> float:
     """The energies of x's indicators with y's smooth functions; and in `margins`, what these rows'
     own margin of x adds to that with y's indicators. Gives the number of rows."""
-    n = 0.0
+    n, first, count = 0.0, rows.offsets[x], rows.offsets[x + 1] - rows.offsets[x] - 1
     for i in range(MOST_RESOLUTIONS):
         if not rows.sizes[x, i]:
             continue
-        lanes[:] = 0  # sums of squares, the sums of the pooled groups, and those of all
-        n, margin, pooled, pooled_share = 0.0, 0.0, 0.0, 0.0
-        for g in range(rows.offsets[x + 1] - rows.offsets[x] - 1):
-            count, alone = sums[g, _PRESENT], g < rows.sizes[x, i] - 1
-            share = rows.shares[rows.offsets[x] + g]
-            inverse, rest = np.float32(alone / share), np.float32(not alone)
-            n, margin = n + count, margin + count * count * inverse
-            pooled, pooled_share = pooled + count * rest, pooled_share + share * rest
-            for lane in range(0 if rows.sizes[y, 0] else SHAPES):
-                value = sums[g, lane]
-                lanes[0, lane] += value * value * inverse
-                lanes[1, lane] += value * rest
-                lanes[2, lane] += value
-        margins[i], total, done = margin + pooled**2 / pooled_share, 0.0, 0
-        for j in range(MOST_RESOLUTIONS):
-            while done < rows.ranks[y, j] and not rows.sizes[y, j]:
-                total += lanes[0, done] + lanes[1, done] ** 2 / pooled_share - lanes[2, done] ** 2
-                done += 1
-            energy[i, j] = total
+        alone, inverses = rows.sizes[x, i] - 1, rows.inverses[first:]
+        n, margin, pooled, scale = 0.0, 0.0, 0.0, _pooled_inverse(rows, x, alone + 1)
+        for g in range(np.uint64(alone)):
+            present = float(sums[g, _PRESENT])
+            n, margin = n + present, margin + present * present * inverses[g]
+        for g in range(alone, count):
+            pooled += sums[g, _PRESENT]
+        n, margins[i] = n + pooled, margin + pooled**2 * scale
+        if rows.sizes[y, 0]:
+            continue
+        # The sums of squares and the sums of the groups that stand alone, then of the pooled ones.
+        weights = rows.weights[first:].ctypes.data
+        _add_squares(sums.ctypes.data, weights, alone, lanes.ctypes.data)
+        _add_squares(sums[alone:].ctypes.data, weights, count - alone, lanes[2:].ctypes.data)
+        for lane in range(SHAPES):
+            rest = lanes[3, lane]
+            lanes[0, lane] += rest * rest * np.float32(scale) - (lanes[1, lane] + rest) ** 2
+        _cumulate(rows, y, lanes, energy[i])
     return n
 
 
-@subroutine
+@inlined
+def _cumulate(rows: _Rows, y: int, lanes: Array, energy: Array) -> None:
+    """The energy of each smooth resolution of y, from that of each function in the first row."""
+    total, done = np.float32(0), 0
+    for j in range(MOST_RESOLUTIONS):
+        if rows.sizes[y, j] or not rows.ranks[y, j]:
+            break
+        for lane in range(np.uint64(done), np.uint64(rows.ranks[y, j])):
+            total += lanes[0, lane]
+        energy[j], done = total, rows.ranks[y, j]
+
+
+@inlined
 def _with_smooth(
     rows: _Rows, x: int, y: int, sums: Array, products: Array, lanes: Array, energy: Array
 ) -> None:
@@ -257,39 +296,46 @@ def _with_smooth(
                 )
             for lane in range(SHAPES):
                 lanes[0, lane] += products[feature, lane] * products[feature, lane]
-        done, total, added = rows.ranks[x, i], 0.0, 0
-        for j in range(MOST_RESOLUTIONS):
-            if rows.sizes[y, j] or not rows.ranks[y, j]:
-                break
-            while added < rows.ranks[y, j]:
-                total, added = total + lanes[0, added], added + 1
-            energy[i, j] = total
+        done = rows.ranks[x, i]
+        _cumulate(rows, y, lanes, energy[i])
 
 
-@subroutine
+@inlined
 def _cell_squares(rows: _Rows, x: int, i: int, y: int, j: int, seen: Codes, cells: Array) -> float:
     """The sum of each cell's squared count over its two shares, at these resolutions.
 
     A cell's rows add 1, 3, 5 and so on. `cells` holds the next such term, and the first.
     """
     height, width = rows.sizes[x, i], rows.sizes[y, j]
-    gap, rest = rows.offsets[y + 1] - rows.offsets[y] - 1, 1.0
-    for b in range(width):
-        share = rows.shares[rows.offsets[y] + b] if b < width - 1 else rest
-        cells[0, b] = cells[1, b] = 1 / share
-        rest -= share
+    gap, inverses = rows.offsets[y + 1] - rows.offsets[y] - 1, rows.inverses[rows.offsets[y] :]
+    for b in range(np.uint64(width)):
+        cells[0, b] = cells[1, b] = inverses[b]
+    cells[0, width - 1] = cells[1, width - 1] = _pooled_inverse(rows, y, width)
     cells[0, width] = cells[1, width] = 0
-    total, start, rest, last = 0.0, np.uint64(0), 1.0, np.uint16(width - 1)
+    total, start, last = 0.0, np.uint64(0), np.uint16(width - 1)
     for g in range(rows.offsets[x], rows.offsets[x] + height):
         pooled = g == rows.offsets[x] + height - 1
-        stop = np.uint64(rows.ends[rows.offsets[x + 1] - 2 if pooled else g])
-        share, part = rest if pooled else rows.shares[g], np.float32(0)
+        stop, part = np.uint64(rows.ends[rows.offsets[x + 1] - 2 if pooled else g]), 0.0
         for row in range(start, stop):
             k = seen[row] if width == gap else np.uint16(min(seen[row], last) + (seen[row] == gap))
             part += cells[0, k]
-            cells[0, k] += cells[1, k] + cells[1, k]
-        for row in range(start, stop):
-            k = seen[row] if width == gap else min(seen[row], last)
-            cells[0, k] = cells[1, k]
-        total, start, rest = total + float(part) / share, stop, rest - share
+            cells[0, k] += 2 * cells[1, k]
+        if width < 8 * (stop - start):  # whole vectors are quicker than single cells
+            for b in range(np.uint64(width)):
+                cells[0, b] = cells[1, b]
+        else:
+            for row in range(start, stop):
+                k = min(seen[row], last)
+                cells[0, k] = cells[1, k]
+        total += part * (_pooled_inverse(rows, x, height) if pooled else rows.inverses[g])
+        start = stop
     return total
+
+
+@inlined
+def _pooled_inverse(rows: _Rows, x: int, size: int) -> float:
+    """One over the share of the last of `size` indicators."""
+    share = 0.0
+    for g in range(rows.offsets[x] + size - 1, rows.offsets[x + 1] - 1):
+        share += 1 / rows.inverses[g]
+    return 1 / share

@@ -59,7 +59,12 @@ def vector_kernel(function: Function) -> Function:
     return _compile(function, fastmath=_REORDER)
 
 
-def subroutine(function: Function) -> Function:
+def subroutine(function: Function, **options: Any) -> Function:
     """A `vector_kernel` that only other kernels may call, which spares much compile time."""
-    options = _COMMON | {"fastmath": _REORDER, "no_cpython_wrapper": True}
+    options |= _COMMON | {"fastmath": _REORDER, "no_cpython_wrapper": True}
     return cast(Function, numba.njit(**options)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A `subroutine` so short-lived that counting references to its arrays would show."""
+    return subroutine(function, forceinline=True)
