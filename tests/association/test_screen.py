@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import hgr
-from hgr.association import all_pairs
+from hgr.association import all_pairs, screen
+from hgr.association.kernel import P_VALUE
 from hgr.base.stats import holm
 
 
@@ -54,3 +55,11 @@ def test_the_screen_keeps_its_precision_on_many_rows(monkeypatch):
     np.testing.assert_allclose(
         hgr.dependence(columns, groups=False).p_values, plain.p_values, rtol=0.03
     )
+
+
+def test_the_screen_clears_the_pairs_of_few_rows_too():
+    rows = np.random.default_rng(0).normal(size=(60, 30))
+    plain = hgr.dependence(rows).p_values
+    screened = screen.screen_all(hgr.dependence(rows).source)[P_VALUE]
+    above = np.triu_indices(30, 1)
+    np.testing.assert_allclose(screened[above], plain[above], atol=1e-3)

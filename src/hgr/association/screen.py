@@ -204,9 +204,11 @@ def _sum_tile(rows: _Rows, top: int, bottom: int, first: int, last: int) -> tupl
             _sum_within(rows, y, x, seen, sums)
             _with_levels(rows, y, x, sums, lanes, margins[1], energy.T)
             _sum_within(rows, x, y, seen, sums)
-            n = _with_levels(rows, x, y, sums, lanes, margins[0], energy)
+            _with_levels(rows, x, y, sums, lanes, margins[0], energy)
             _with_smooth(rows, x, y, sums, products, lanes, energy)
-            present[x - top, y - first] = n
+            present[x - top, y - first] = n = _rows_in(
+                sums, rows.offsets[x + 1] - rows.offsets[x] - 1
+            )
             for i in range(MOST_RESOLUTIONS):
                 for j in range(MOST_RESOLUTIONS):
                     own[i, j] = products[SHAPES + i, SHAPES + j]
@@ -230,21 +232,18 @@ def _sum_within(rows: _Rows, x: int, y: int, seen: Codes, sums: Array) -> None:
 @inlined
 def _with_levels(
     rows: _Rows, x: int, y: int, sums: Array, lanes: Array, margins: Floats, energy: Array
-) -> float:
+) -> None:
     """The energies of x's indicators with y's smooth functions; and in `margins`, what these rows'
-    own margin of x adds to that with y's indicators. Gives the number of rows."""
-    n, first, count = 0.0, rows.offsets[x], rows.offsets[x + 1] - rows.offsets[x] - 1
+    own margin of x adds to that with y's indicators."""
+    first, count = rows.offsets[x], rows.offsets[x + 1] - rows.offsets[x] - 1
     for i in range(MOST_RESOLUTIONS):
         if not rows.sizes[x, i]:
             continue
         alone, inverses = rows.sizes[x, i] - 1, rows.inverses[first:]
-        n, margin, pooled, scale = 0.0, 0.0, 0.0, _pooled_inverse(rows, x, alone + 1)
+        margin, scale = 0.0, _pooled_inverse(rows, x, alone + 1)
         for g in range(np.uint64(alone)):
-            present = float(sums[g, _PRESENT])
-            n, margin = n + present, margin + present * present * inverses[g]
-        for g in range(alone, count):
-            pooled += sums[g, _PRESENT]
-        n, margins[i] = n + pooled, margin + pooled**2 * scale
+            margin += inverses[g] * sums[g, _PRESENT] * sums[g, _PRESENT]
+        margins[i] = margin + _rows_in(sums[alone:], count - alone) ** 2 * scale
         if rows.sizes[y, 0]:
             continue
         # The sums of squares and the sums of the groups that stand alone, then of the pooled ones.
@@ -255,7 +254,14 @@ def _with_levels(
             rest = lanes[3, lane]
             lanes[0, lane] += rest * rest * np.float32(scale) - (lanes[1, lane] + rest) ** 2
         _cumulate(rows, y, lanes, energy[i])
-    return n
+
+
+@inlined
+def _rows_in(sums: Array, groups: int) -> float:
+    total = 0.0
+    for g in range(np.uint64(groups)):
+        total += sums[g, _PRESENT]
+    return total
 
 
 @inlined
