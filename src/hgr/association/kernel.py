@@ -632,6 +632,15 @@ def despiked(top: float, a: int, b: int, n: float, energy: float) -> float:
 
 
 @subroutine
+def _sample_square(square: float, a: int, b: int, n: float) -> float:
+    """The inverse of `despiked`, or -1 for a σ² within the noise."""
+    c, d = (a - 1) / n, (b - 1) / n
+    if square <= 0 or square**2 * (1 - c) * (1 - d) <= c * d:
+        return -1.0
+    return (square * (1 - c) + c) * (square * (1 - d) + d) / square
+
+
+@subroutine
 def cycle_moments(block: Floats, rows: Floats, columns: Floats, n: float) -> tuple[float, float]:
     """Σσ² and Σσ⁴, from cycles through distinct rows only.
 
@@ -706,9 +715,12 @@ def choose(
             bound = tests.energies[i, j]
             if leader.value and x.numeric and y.numeric and i >= best[0] and j >= best[1]:
                 bound += leader.sample_square - tests.energies[best]
-            if _deviance(despiked(min(bound, 1.0), a, b, n, 1.0), n) - penalty <= record:
+            needed = _sample_square(-math.expm1(-(record + penalty) / n) / _DAMPING, a, b, n)
+            if min(bound, 1.0) <= needed:
                 continue
             block = block_of(matrix, x, i, y, j)
+            if needed > 0 and _factorise(gram_of(block), needed):  # a tenth of eigenvalues' cost
+                continue
             found = denoise(block, x, i, y, j, n, tests.unbiased[i, j], constants)
             discounted = found.value - constants.rare_level * (_rarity(x, i) + _rarity(y, j))
             score = _deviance(max(discounted, 0.0) ** 2, n) - penalty
@@ -874,19 +886,32 @@ def top_vectors(block: Floats, square: float) -> tuple[Floats, Floats]:
 
 
 @subroutine
-def _inverse_step(gram: Floats, largest: float) -> Floats:
-    """Solve with just over the `largest` eigenvalue less `gram`, which becomes its Cholesky factor.
+def _factorise(gram: Floats, shift: float) -> bool:
+    """Make `gram` the Cholesky factor of `shift` less itself. Whether its eigenvalues are under that.
 
     `np.linalg.solve` takes two seconds to compile.
     """
-    margin, x = largest * 1e-12 + 1e-18, np.zeros(len(gram))
-    for a in range(len(x)):
-        row = gram[a]
-        for b in range(a):
-            row[b] = -(row[b] + dot(row[:b], gram[b])) / gram[b, b]
-        row[a] = math.sqrt(max(largest - row[a] - dot(row[:a], row), 0.0) + margin)
-        # The right side has no pattern that a table could share.
-        x[a] = (math.sin(1.0 + a * a) - dot(row[:a], x)) / row[a]
+    under = True
+    for a in range(len(gram)):
+        for b in range(a + 1):
+            total = gram[a, b]
+            for k in range(np.uint64(b)):
+                total += gram[a, k] * gram[b, k]
+            if b < a:
+                gram[a, b] = -total / gram[b, b]
+            else:
+                under &= total < shift
+                gram[a, a] = math.sqrt(max(shift - total, 0.0) + shift * 1e-12 + 1e-18)
+    return under
+
+
+@subroutine
+def _inverse_step(gram: Floats, largest: float) -> Floats:
+    """Solve with just over the `largest` eigenvalue less `gram`, which is overwritten."""
+    _factorise(gram, largest)
+    x = np.zeros(len(gram))
+    for a in range(len(x)):  # the right side has no pattern that a table could share
+        x[a] = (math.sin(1.0 + a * a) - dot(gram[a, :a], x)) / gram[a, a]
     for a in range(len(x) - 1, -1, -1):
         x[a] /= gram[a, a]
         for b in range(a):
