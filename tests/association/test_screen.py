@@ -51,7 +51,7 @@ def test_the_screen_keeps_its_precision_on_many_rows(monkeypatch):
     rng = np.random.default_rng(0)
     columns = {f"flag{j}": rng.random(300_000) < 0.3 for j in range(6)}
     plain = hgr.dependence(columns, groups=False)
-    monkeypatch.setattr(all_pairs, "_is_worth_screening", lambda design: True)
+    monkeypatch.setattr(all_pairs, "_is_worth_screening", lambda *_: True)
     np.testing.assert_allclose(
         hgr.dependence(columns, groups=False).p_values, plain.p_values, rtol=0.03
     )
@@ -63,3 +63,25 @@ def test_the_screen_clears_the_pairs_of_few_rows_too():
     screened = screen.screen_all(hgr.dependence(rows).source)[P_VALUE]
     above = np.triu_indices(30, 1)
     np.testing.assert_allclose(screened[above], plain[above], atol=1e-3)
+
+
+@pytest.mark.parametrize("rows", ["repeated", "weighted", "weighted by a pair"])
+def test_the_screen_changes_no_finding_among_repeats_or_weights(monkeypatch, rows):
+    rng = np.random.default_rng(0)
+    data, weights = rng.normal(size=(1000, 20)), None
+    data[:, 1] += data[:, 0] ** 2
+    data[rng.random(data.shape) < 0.02] = np.nan
+    if rows == "repeated":
+        data = data[rng.permutation(np.append(np.arange(1000), np.arange(150)))]
+    else:
+        weights = rng.uniform(0.5, 1.5, 1000)
+        weights *= 1 + 4 * (rows != "weighted") * (data[:, 2] * data[:, 3] > 0)
+    plain = hgr.dependence(data, weights=weights)
+    monkeypatch.setattr(all_pairs, "_FEWEST_CELLS", 0)
+    screened = hgr.dependence(data, weights=weights)
+    assert screened._pairs._waiting is not None
+    found = screened.to_frame(significant=True).drop("n")
+    assert found.equals(plain.to_frame(significant=True).drop("n"))
+    assert found.height == 1 + (rows == "weighted by a pair")
+    np.testing.assert_allclose(screened.n, plain.n)
+    np.testing.assert_allclose(screened.values, plain.values, atol=1e-9)

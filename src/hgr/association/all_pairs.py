@@ -23,23 +23,30 @@ class AllPairs:
     def __init__(self, source: Pairwise, evidence: PairEvidence | None) -> None:
         self.source, self.evidence = source, evidence
         self._waiting: tuple[Ints, Ints] | None = None
-        if evidence or not isinstance(source, TableDesign) or not _is_worth_screening(source):
+        cases = evidence.cases if evidence else source
+        if not isinstance(cases, TableDesign) or not _is_worth_screening(cases, bool(evidence)):
             self.results = estimate_all(source, range(len(source.schema)), None, evidence)
             return
-        from hgr.association.screen import screen_all
+        from hgr.association.screen import count_shared_rows, screen_all
 
-        self.results = screen_all(source)
+        self.results = screen_all(cases)
+        count_shared_rows(evidence.design if evidence else cases, self.results[ROWS])
         # The screen is exact but for rounding where no row is left out of a pair.
-        whole = (self.results[ROWS] == source.n_rows).all()
-        i, j = np.nonzero(np.triu(self.results[P_VALUE] < LEVEL * (1.02 if whole else 3), 1))
-        # Holm's method multiplies by at least the number of the others.
-        others = len(source.schema) * (len(source.schema) - 1) / 2 - len(i)
+        exact = not evidence and (self.results[ROWS] == cases.n_rows).all()
+        wanted = self.results[P_VALUE] < LEVEL * (1.02 if exact else 3)
+        if evidence:
+            singly, jointly = evidence.informative(*[np.arange(len(wanted))] * 2)
+            self.results[P_VALUE][jointly] = 0  # the cases alone say nothing of such a pair
+            wanted |= singly
+        # Holm's method multiplies by at least the number of the pairs that the screen cleared.
+        others = np.count_nonzero(self.results[P_VALUE] >= LEVEL * 3) / 2
+        i, j = np.nonzero(np.triu(wanted, 1))
         urgent = self.results[P_VALUE, i, j] * others < 5
         self._estimate(i[urgent], j[urgent])
         self._waiting = i[~urgent], j[~urgent]
 
     def _estimate(self, i: Ints, j: Ints) -> None:
-        found = estimate_listed(self.source, i, j)[:ROWS]
+        found = estimate_listed(self.source, i, j, self.evidence)[:ROWS]
         self.results[:ROWS, i, j] = self.results[:ROWS, j, i] = found
 
     def finished(self) -> Floats:
@@ -63,8 +70,8 @@ class AllPairs:
         return np.full(self.results.shape[1:], np.nan)
 
 
-def _is_worth_screening(design: TableDesign) -> bool:
+def _is_worth_screening(design: TableDesign, rescaled: bool) -> bool:
     widths = np.diff(design.offsets).astype(np.float64)
-    cells = (widths.sum() ** 2 - widths @ widths) / 2
+    cells = (widths.sum() ** 2 - widths @ widths) / 2 * (6 if rescaled else 1)  # as they cost
     visits = design.n_rows * len(widths) ** 2 / 2
     return design.weights is None and cells > max(_FEWEST_CELLS, visits / 2)

@@ -38,14 +38,7 @@ def estimate_all(
 
     def fill(task: tuple[int, int]) -> None:
         i, j = task
-        run = partial(
-            _estimate_tile, source, shapes, rows[i], columns[j], np.empty(0), bool(evidence)
-        )
-        if evidence:
-            tile = evidence.estimate(rows[i], columns[j], run)
-        else:
-            tile = run(source.counts(rows[i], None if rows[i] is columns[j] else columns[j]))
-        tile = tile.transpose(2, 0, 1)
+        tile = _tile(source, shapes, rows[i], columns[j], evidence).transpose(2, 0, 1)
         here, there = slice(*row_at[i : i + 2]), slice(*column_at[j : j + 2])
         if rows[i] is columns[j]:
             tile = np.fmax(tile, tile.mT)
@@ -102,6 +95,19 @@ def _tiles(source: Pairwise, columns: Columns) -> list[Ints]:
     return np.split(chosen, np.flatnonzero(np.diff(tile)) + 1)
 
 
+def _tile(
+    source: Pairwise,
+    shapes: dict[int, Floats],
+    left: Ints,
+    right: Ints,
+    evidence: PairEvidence | None,
+) -> Floats:
+    run = partial(_estimate_tile, source, shapes, left, right, np.empty(0), bool(evidence))
+    if evidence:
+        return evidence.estimate(left, right, run)
+    return run(source.counts(left, None if left is right else right))
+
+
 def _estimate_tile(
     source: Pairwise,
     shapes: dict[int, Floats],
@@ -130,17 +136,15 @@ def _estimate_tile(
     return out
 
 
-def estimate_listed(source: Pairwise, left: Ints, right: Ints) -> Floats:
-    """(fields, pairs) results for a list of pairs of independent rows."""
+def estimate_listed(
+    source: Pairwise, left: Ints, right: Ints, evidence: PairEvidence | None
+) -> Floats:
+    """(fields, pairs) results for a list of pairs."""
     shapes = {j: shapes_of(source, j) for j in np.union1d(left, right).tolist()}
     out = np.empty((ROWS + 1, len(left)))
 
     def fill(places: Ints) -> None:
-        i, partners = left[places[:1]], right[places]
-        counts = source.counts(i, partners)
-        out[:, places] = _estimate_tile(source, shapes, i, partners, np.empty(0), False, counts)[
-            0
-        ].T
+        out[:, places] = _tile(source, shapes, left[places[:1]], right[places], evidence)[0].T
 
     with one_blas_thread():
         thread_map(fill, strips(source, left, right), progress="Estimating pairs")

@@ -13,6 +13,7 @@ import numpy as np
 from hgr.association.kernel import LOWER, P_VALUE, ROWS, UPPER, VALUE
 from hgr.base.arrays import Array, Bools, Floats, Ints, offsets_of
 from hgr.base.stats import LEVEL
+from hgr.base.threads import spans
 from hgr.core.basis import Whitening
 from hgr.core.design import TableDesign
 from hgr.prepare.drift import ENOUGH_STEPS
@@ -22,7 +23,7 @@ from hgr.prepare.sampling import DesignEffects
 Estimator = Callable[[Floats], Floats]  # from a tile's counts to its (left, right, fields) results
 
 _RELATED = 1e-3  # the p-value at which the weights are taken to depend on a column
-_MOST_CASES = 50_000  # with which to see if they depend on a pair
+_MOST_CASES, _MOST_CELLS = 50_000, 25_000_000  # with which to see if they depend on a pair
 _NEGLIGIBLE = 1.03  # a design effect that is no more than chance gives
 
 
@@ -39,6 +40,14 @@ class PairEvidence:
     def design(self) -> TableDesign:
         return self.effects.design
 
+    @property
+    def cases(self) -> TableDesign | None:
+        """One row of each case and no weights, if such rows are independent."""
+        sampling = self.effects.sampling
+        if sampling.copies is None or sampling.clusters or sampling.time:
+            return None
+        return self.effects.with_weights(None).take(self._first_rows)
+
     def of_groups(self, left: Ints, right: Ints) -> Floats:
         """[left, right] design effects of the weights and the groups."""
         return self.effects.of_groups(left, right, self.design.weights)
@@ -48,6 +57,8 @@ class PairEvidence:
         widths = [np.diff(self.design.offsets)[side] for side in (left, right)]
 
         def spread(by_pair: Array) -> Array:
+            if (by_pair == by_pair[0, 0]).all():
+                return by_pair[:1, :1]
             return by_pair.repeat(widths[0], axis=0).repeat(widths[1], axis=1)
 
         def scaled(design: TableDesign) -> tuple[Floats, Floats]:
@@ -59,7 +70,7 @@ class PairEvidence:
         rows = _present(counts, widths)
         table = guard = counts / spread(effects)
         # Weights that say nothing of a pair only add noise, and each case then counts once.
-        singly, jointly = self._informative(left, right)
+        singly, jointly = self.informative(left, right)
         for plain, applies in self._plain(left, right):
             if (applies := applies & ~jointly).any():
                 counts, effects = scaled(plain)
@@ -144,38 +155,36 @@ class PairEvidence:
             for cluster in self.effects.sampling.clusters
         ]
 
-    def _informative(self, left: Ints, right: Ints) -> tuple[Bools, Bools]:
+    def informative(self, left: Ints, right: Ints) -> tuple[Bools, Bools]:
         """For which pairs the weights depend on a column or both together; and only the latter."""
         if self._weighting is None:
             return (none := np.zeros((len(left), len(right)), np.bool_)), none
-        related, cases, features, logs = self._weighting
-
-        def leading(columns: Ints) -> Floats:
-            padded = [np.pad(features.bases[j], ((0, 0), (0, 2)))[:, :2] for j in columns]
-            return np.vstack(
-                [own.T[:, cases.codes[j]] for own, j in zip(padded, columns, strict=True)]
-            )
-
-        x, y = leading(left) * logs, leading(right)
-        scores = (x @ y.T) ** 2 / ((x * x) @ (y * y).T).clip(min=1e-300)
-        jointly = scores.reshape(len(left), 2, len(right), 2).max(axis=(1, 3)) > 20  # p = 1e-5
+        related, leading, logs = self._weighting
+        y = leading[right].reshape(-1, len(logs))
+        jointly, squares = np.empty((len(left), len(right)), np.bool_), (y * y).T
+        for span in spans(len(left), 256):
+            x = leading[left[span]].reshape(-1, len(logs)) * logs
+            far = (x @ y.T) ** 2 > 20 * (x * x) @ squares  # p = 1e-5
+            jointly[span] = far.reshape(-1, 2, len(right), 2).any(axis=(1, 3))
         return jointly | related[left, None] | related[right], jointly
 
     @cached_property
-    def _weighting(self) -> tuple[Bools, TableDesign, Whitening, Floats] | None:
-        """The columns that the weights depend on; and some cases, with their features and the
-        logarithms of their weights."""
+    def _first_rows(self) -> Ints:
+        assert self.effects.sampling.copies is not None
+        return np.unique(self.effects.sampling.copies, return_index=True)[1]
+
+    @cached_property
+    def _weighting(self) -> tuple[Bools, Array, Array] | None:
+        """The columns that the weights depend on; and of some cases, each column's first two
+        features and the logarithms of their weights."""
         from scipy.special import chdtrc
 
         if (copies := self.effects.sampling.copies) is None:
             return None
-        logs, first = (
-            np.log(np.bincount(copies, self.design.weights)),
-            np.unique(copies, return_index=True)[1],
-        )
+        logs, first = np.log(np.bincount(copies, self.design.weights)), self._first_rows
         if np.ptp(logs) < 1e-9:
             return None
-        step = 1 + len(first) // _MOST_CASES
+        step = 1 + len(first) // min(_MOST_CASES, _MOST_CELLS // len(self.design.schema))
         cases = self.effects.with_weights(None).take(first[::step])
         logs = (logs - logs.mean())[::step] / logs.std()
         features = Whitening.of(cases, 4)
@@ -183,7 +192,11 @@ class PairEvidence:
             np.cumsum(np.append(0, features.project(cases.sums(logs[:, None])) ** 2)) / cases.n
         )
         sizes = np.diff(features.offsets).clip(min=1)
-        return chdtrc(sizes, np.diff(squares[features.offsets])) < _RELATED, cases, features, logs
+        leading = np.zeros((len(sizes), 2, len(logs)), np.float32)
+        for own, basis, codes in zip(leading, features.bases, cases.codes, strict=True):
+            own[: basis.shape[1]] = basis[:, :2].T[:, codes]
+        related = chdtrc(sizes, np.diff(squares[features.offsets])) < _RELATED
+        return related, leading, logs.astype(np.float32)
 
 
 def _present(counts: Floats, widths: list[Ints]) -> Floats:

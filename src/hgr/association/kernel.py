@@ -887,7 +887,7 @@ def top_vectors(block: Floats, square: float) -> tuple[Floats, Floats]:
 
 @subroutine
 def _factorise(gram: Floats, shift: float) -> bool:
-    """Make `gram` the Cholesky factor of `shift` less itself. Whether its eigenvalues are under that.
+    """Whether all eigenvalues are under `shift`. `gram` becomes the Cholesky factor of the gap.
 
     `np.linalg.solve` takes two seconds to compile.
     """

@@ -52,7 +52,8 @@ class _Rows(NamedTuple):
 
 
 def screen_all(design: TableDesign) -> Floats:
-    """(fields, columns, columns) results, with each value 0 whatever its p-value."""
+    """(fields, columns, columns) results, with each value 0 whatever its p-value, and the rows
+    left to `count_shared_rows`."""
     rows, resolutions = _lay_out(design)
     count = len(design.schema)
     out = np.empty((ROWS + 1, count, count))
@@ -65,12 +66,16 @@ def screen_all(design: TableDesign) -> Floats:
 
     tiles = [(a, b) for b in spans(count, _RIGHT) for a in spans(b.stop, _LEFT)]
     thread_map(fill, tiles, progress="Testing pairs")
-    gaps = design.codes == np.array([column.size for column in design.schema])[:, None]
-    lacking, some = gaps.sum(axis=1), np.flatnonzero(gaps.any(axis=1))
-    np.subtract(design.n_rows - lacking[:, None], lacking, out=out[ROWS])
-    own = gaps[some].astype(np.float32)
-    out[ROWS][np.ix_(some, some)] += own @ own.T
     return out
+
+
+def count_shared_rows(design: TableDesign, out: Floats) -> None:
+    """The weight of the rows that have both columns of each pair."""
+    gaps = design.codes == np.array([column.size for column in design.schema])[:, None]
+    lacking, some = design.level_counts[design.offsets[1:] - 1], np.flatnonzero(gaps.any(axis=1))
+    np.subtract(design.n - lacking[:, None], lacking, out=out)
+    own = gaps[some] * (np.float32(1) if design.weights is None else np.sqrt(design.weights))
+    out[np.ix_(some, some)] += own @ own.T
 
 
 def _lay_out(design: TableDesign) -> tuple[_Rows, Resolutions]:
