@@ -2,7 +2,7 @@
 more than two columns drifting."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 
@@ -24,6 +24,7 @@ _HEAD = 20_000  # rows in order, which show whether a column drifts
 _MOST_STEPS = 1 << 15  # longer series are thinned for their spectra
 _BINNED_STEPS = 1024  # in a longer walk a step is smaller than a bin
 _FEWEST_BLOCKS = 10
+_MOST_RECENT = 128  # columns' whiteners, of 0.6 MB each
 # The deviance by which another kind of drift fits better by chance: Akaike's, for two parameters.
 _OTHER_DRIFT = 4
 _SIZES = (1, 4, 12)  # of the sets of functions with which one column explains another
@@ -89,6 +90,8 @@ class Series:
 
     design: TableDesign
     time: Time
+    _known: dict[int, Floats] = field(default_factory=dict, init=False)  # cosines, by column
+    _recent: dict[int, Floats] = field(default_factory=dict, init=False)  # whiteners
 
     def _functions(self, j: int, size: int, rows: Ints) -> Floats:
         """[row, function] of a column: a number's smoothest first, and labels' most lasting."""
@@ -158,7 +161,7 @@ class Series:
             response = dct(np.nan_to_num(values - np.nanmean(values)), norm="ortho")[1:, None]
         # A smooth curve leaves the quicker changes to its noise, which is white.
         late = self._bands[:-1] >= len(self._steps) / 6
-        squares = self._precisions @ (self._by_band(response, response)[:, 0, 0] * late)
+        squares = self._precisions @ (self._by_band(response * response)[:, 0] * late)
         deviances, (power, back, noise) = self._deviances(squares + 1e-300, late), self._models.T
         best = np.flatnonzero((power <= 1) & (back == 0))
         best = best[deviances[best].argmin()]
@@ -181,30 +184,29 @@ class Series:
         from scipy.fft import idct
         from scipy.special import chdtrc
 
-        both, width = (
-            np.hstack([self._cosines(x), self._cosines(y)[:, :1]]),
-            self._cosines(x).shape[1],
-        )
-        if not width or both.shape[1] == width:
+        given, response = self._cosines(x), self._cosines(y)[:, :1]
+        (count, width), p_value = given.shape, 1.0
+        if not width or not response.size:
             return 1.0
-        moments = np.tensordot(self._precisions, self._by_band(both, both), 1)
-        moments += 1e-9 * moments[:, -1:, -1:] * np.eye(width + 1)
-        total = moments[:, -1, -1]
-        left = total[:, None] - np.cumsum(np.linalg.cholesky(moments)[:, -1, :-1] ** 2, axis=1)
-        sizes, p_value = np.unique(np.minimum(_SIZES, min(width, len(both) // 8))).tolist(), 1.0
+        whiteners = self._whiteners(x)
+        total = self._precisions @ self._by_band(response * response)[:, 0] * (1 + 1e-9)
+        cross = self._precisions @ self._by_band(given * response)
+        parts = np.einsum("mab,mb->ma", whiteners, cross)
+        left = (total[:, None] - np.cumsum(parts**2, axis=1)).clip(min=1e-9 * total[:, None])
+        sizes = sorted({min(size, width, count // 8) for size in _SIZES})
         alone = self._deviances(total)
         for k in sizes:
             deviances = self._deviances(left[:, k - 1])
             deviances += _OTHER_DRIFT * (alone > alone.min())
             best = deviances.argmin()
             # With Bartlett's correction for few rows.
-            gain = max(alone.min() - deviances[best], 0) * (1 - (k + 8) / len(both))
+            gain = max(alone.min() - deviances[best], 0) * (1 - (k + 8) / count)
             if chdtrc(k, gain) < LEVEL:
                 # Columns that jump, or are restless at the same times, agree more by chance.
-                fit = both[:, :k] @ np.linalg.solve(moments[best, :k, :k], moments[best, :k, -1])
+                fit = given[:, :k] @ (parts[best, :k] @ whiteners[best, :k, :k])
                 scales = np.sqrt(self._precisions[best]).repeat(np.diff(self._bands))
                 steps = idct(
-                    np.pad(np.array([fit, both[:, -1] - fit]) * scales, ((0, 0), (1, 0))),
+                    np.pad(np.array([fit, response[:, 0] - fit]) * scales, ((0, 0), (1, 0))),
                     norm="ortho",
                 )
                 squares = steps**2
@@ -214,10 +216,27 @@ class Series:
 
     def _deviances(self, squares: Floats, bands: Bools | bool = True) -> Floats:
         widths = np.diff(self._bands) * bands
-        return np.asarray(widths.sum() * np.log(squares) - np.log(self._precisions) @ widths)
+        return np.asarray(widths.sum() * np.log(squares) - self._log_precisions @ widths)
 
-    def _by_band(self, left: Floats, right: Floats) -> Floats:
-        return np.array([left[a:b].T @ right[a:b] for a, b in pairwise(self._bands)])
+    def _by_band(self, terms: Floats) -> Floats:
+        return np.add.reduceat(terms, self._bands[:-1])
+
+    def _whiteners(self, j: int) -> Floats:
+        """[model, function, function] inverse Cholesky factors of a column's moments. They are most
+        of a test's work, and pairs come in tiles, so the last few are kept."""
+        if (found := self._recent.get(j)) is None:
+            own = self._cosines(j)
+            products = np.array([own[a:b].T @ own[a:b] for a, b in pairwise(self._bands)])
+            moments = np.tensordot(self._precisions, products, 1)
+            moments += 1e-9 * moments[:, :1, :1].clip(min=1e-30) * np.eye(own.shape[1])
+            if len(self._recent) >= _MOST_RECENT:
+                self._recent.clear()
+            found = self._recent[j] = np.linalg.inv(np.linalg.cholesky(moments))
+        return found
+
+    @cached_property
+    def _log_precisions(self) -> Floats:
+        return np.log(self._precisions)
 
     def _cosines(self, j: int) -> Floats:
         """[frequency from 1, function]."""
@@ -234,10 +253,6 @@ class Series:
         return Series(
             self.design, Time(self._steps[:: 1 + len(self._steps) // _BINNED_STEPS], None)
         )
-
-    @cached_property
-    def _known(self) -> dict[int, Floats]:
-        return {}
 
     @cached_property
     def _steps(self) -> Ints:
