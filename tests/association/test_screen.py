@@ -22,6 +22,8 @@ def table(gaps):
     # These two share few rows.
     columns["early"] = np.where(np.arange(n) < 320, columns["c5"], np.nan)
     columns["late"] = np.where(np.arange(n) > 280, columns["c5"], np.nan)
+    columns["only late"] = np.where(np.arange(n) < 500, 0, 1.0)  # constant where the next is known
+    columns["not late"] = np.where(np.arange(n) < 500, columns["c10"], np.nan)
     return columns, {f"c{j}": "categorical" for j in range(40) if j % 5 > 1}
 
 

@@ -456,7 +456,7 @@ def judge_pairs(
             n, own = rows[x - top, y - first], sums[x - top, y - first]
             if not (ranks[x, 0] and ranks[y, 0]):
                 continue
-            if n < max(totals[x], totals[y], 8) / 2:  # then only the pair's own table can tell
+            if n < 0.6 * max(totals[x], totals[y], 7):  # then only the pair's own table can tell
                 out[P_VALUE, x, y] = out[P_VALUE, y, x] = 0
                 continue
             for k in range(len(moments)):

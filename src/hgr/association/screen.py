@@ -208,12 +208,13 @@ def _sum_tile(rows: _Rows, top: int, bottom: int, first: int, last: int) -> tupl
             energy, own = totals[x - top, y - first, 0], totals[x - top, y - first, 1]
             _sum_within(rows, y, x, seen, sums)
             _with_levels(rows, y, x, sums, lanes, margins[1], energy.T)
+            varies = _varies(rows, y, sums)
             _sum_within(rows, x, y, seen, sums)
             _with_levels(rows, x, y, sums, lanes, margins[0], energy)
             _with_smooth(rows, x, y, sums, products, lanes, energy)
-            present[x - top, y - first] = n = _rows_in(
-                sums, rows.offsets[x + 1] - rows.offsets[x] - 1
-            )
+            n = _rows_in(sums, rows.offsets[x + 1] - rows.offsets[x] - 1)
+            # A column can be constant on the shared rows, as the pair's own table will say.
+            present[x - top, y - first] = n if varies and _varies(rows, x, sums) else 0
             for i in range(MOST_RESOLUTIONS):
                 for j in range(MOST_RESOLUTIONS):
                     own[i, j] = products[SHAPES + i, SHAPES + j]
@@ -259,6 +260,16 @@ def _with_levels(
             rest = lanes[3, lane]
             lanes[0, lane] += rest * rest * np.float32(scale) - (lanes[1, lane] + rest) ** 2
         _cumulate(rows, y, lanes, energy[i])
+
+
+@inlined
+def _varies(rows: _Rows, x: int, sums: Array) -> bool:
+    used = 0
+    for g in range(rows.offsets[x + 1] - rows.offsets[x] - 1):
+        used += sums[g, _PRESENT] > 0
+        if used > 1:
+            break
+    return used > 1
 
 
 @inlined
