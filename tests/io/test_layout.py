@@ -205,3 +205,13 @@ def samples(public_data):
     if not (folder := public_data.parent / "inputs").is_dir():
         pytest.skip("needs the sample exports beside the public data sets")
     return folder
+
+
+def test_totals_are_left_out_wherever_a_block_ends(read, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 100)
+    for rows in range(220, 240):
+        body = "".join(f"shop{i},{i % 7}\n" for i in range(rows))
+        with pytest.warns(ReadingNote, match="'Total'"):
+            assert (
+                read(f"shop,sales\n{body}Total,{sum(i % 7 for i in range(rows))}\n").height == rows
+            )

@@ -33,6 +33,11 @@ def test_every_result_shows_what_it_prints_and_converts():
         assert ([*converted.columns], len(converted)) == (frame.columns, frame.height), name
 
 
+def test_marginals_list_their_columns():
+    texts = Cells(hgr.marginals(hgr.example())._repr_html_()).texts
+    assert texts[texts.index("species") :][:4] == ["species", "categorical", "3", "0"]
+
+
 def test_names_stay_text():
     table = hgr.example().rename({"species": "<img src=x>"})
     cells = Cells(

@@ -123,6 +123,11 @@ def test_sparse_input_is_its_dense_form(random):
     assert_allclose(kept.toarray(), X.toarray()[:, [2]])
 
 
+def test_a_sparse_table_that_would_fill_the_disk_is_refused():
+    with pytest.raises(InputError, match="not 200,000 x 200,000"):
+        hgr.scan(sparse.eye_array(200_000), np.arange(200_000))
+
+
 def test_marginals_take_names():
     counts = hgr.marginals(hgr.example())
     table = hgr.crosstab(hgr.example()["species"], hgr.example()["island"]).counts

@@ -18,6 +18,8 @@ from hgr.errors import InputError
 
 Name = str | int  # pandas may number its columns
 
+_MOST_SPARSE_CELLS = 4_000_000_000  # 8 GB of codes
+
 
 class Sparse(Protocol):
     """SciPy's sparse arrays and matrices."""
@@ -171,6 +173,12 @@ def as_table(source: TableLike) -> Table:
         return _of_columns(list(data), list(data.values()))
     fetch: Callable[[int], Vector]
     if hasattr(data, "tocsc") and data.ndim == 2:
+        if data.shape[0] * data.shape[1] > _MOST_SPARSE_CELLS:
+            raise InputError(
+                f"A sparse table's zeros are read like any other value, so it can have "
+                f"{_MOST_SPARSE_CELLS:,} cells at most, not {data.shape[0]:,} x {data.shape[1]:,}: "
+                "leave out its rarest columns."
+            )
         array = data.tocsc()
         fetch = partial(_sparse_column, array)
     else:

@@ -1,13 +1,15 @@
 """Pairwise counts: all that most methods need, and they add across chunks, folds and sites."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 
-from hgr.base.arrays import Array, Codes, Floats, Ints, offsets_of, stacked_indices
+from hgr.base.arrays import Array, Codes, Floats, Ints, blocks_of, offsets_of, stacked_indices
+from hgr.base.display import Listing, Part, Shown
 from hgr.base.jit import kernel
 from hgr.base.state import check, is_finite
 from hgr.base.threads import thread_map
@@ -20,7 +22,7 @@ MAX_TOTAL_LEVELS = 20_000  # 3.2 GB of counts
 
 
 @dataclass(frozen=True, eq=False)
-class Marginals:
+class Marginals(Shown):
     """The count of every pair of levels. `matrix` is symmetric, in blocks at `schema.offsets`."""
 
     schema: Schema
@@ -112,6 +114,14 @@ class Marginals:
 
     def __repr__(self) -> str:
         return f"Marginals({len(self.schema)} columns, {len(self.matrix)} levels, n={self.n:,.0f})"
+
+    def _parts(self) -> Iterable[Part]:
+        columns = {
+            "column": self.names, "kind": [column.kind for column in self.schema],
+            "levels": [np.count_nonzero(c[:-1]) for c in blocks_of(self.level_counts, self.offsets)],
+            "missing": self.level_counts[self.offsets[1:] - 1].round().astype(np.int64),
+        }  # fmt: skip
+        return repr(self), Listing(pl.DataFrame(columns))
 
     def validate(self) -> None:
         levels = self.offsets[-1]

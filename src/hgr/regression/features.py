@@ -8,6 +8,7 @@ from typing import Any, Protocol, cast
 import numpy as np
 
 from hgr.base.arrays import Bools, Floats, Ints, blocks_of
+from hgr.base.threads import thread_map
 from hgr.core.basis import FEW_VALUES, MANY_LEVELS, Contrasts, Whitening, bases, default_smoothness
 from hgr.core.design import Design, TableDesign
 from hgr.core.marginals import Marginals, Pairwise
@@ -16,6 +17,8 @@ from hgr.core.marginals import Marginals, Pairwise
 _FEW_COLUMNS, _FEW_LEVELS = 64, 4000
 # With few rows, multiplying out the features beats filling tables that are mostly empty.
 _FEW_ROWS, _DENSE_CELLS = 10_000, 1 << 24
+
+_SUMS = 1 << 18  # by level, at a time
 
 
 class Features(Protocol):
@@ -148,10 +151,19 @@ class TableFeatures:
         return out
 
     def averager(self, vectors: Floats) -> Callable[[Ints], Floats]:
-        design = self.design
-        return lambda columns: self.whitening.project(
-            design.sums(vectors, columns) / design.n, columns
-        )
+        design, whitening, means = self.design, self.whitening, vectors / self.design.n
+        means, widths = np.ascontiguousarray(means), np.diff(design.offsets)
+
+        def of_part(columns: Ints) -> Floats:
+            return whitening.project(design.sums(means, columns), columns)
+
+        def average(columns: Ints) -> Floats:
+            # A number has many more bins than features, so sums are projected while in cache.
+            part = widths[columns].cumsum() // max(_SUMS // means.shape[1], len(means))
+            parts = np.split(columns, np.flatnonzero(np.diff(part)) + 1)
+            return np.concatenate(thread_map(of_part, parts))
+
+        return average
 
     def expand(self, coefficients: Floats, columns: Ints) -> Floats:
         return self.whitening.expand(coefficients, columns)
