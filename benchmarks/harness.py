@@ -26,7 +26,9 @@ def seconds(job: Callable[[], object], budget: float = 1.0) -> float:
 def command_seconds(*command: object, budget: float = 3.0) -> float:
     """The best time of a whole process."""
     words = [str(word) for word in command]
-    return seconds(lambda: subprocess.run(words, check=True, capture_output=True), budget)
+    # An installed package has its bytecode, and a clone must be free to write it.
+    free = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    return seconds(lambda: subprocess.run(words, check=True, capture_output=True, env=free), budget)
 
 
 def extra_megabytes(job: Callable[[], object]) -> float:

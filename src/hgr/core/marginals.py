@@ -116,10 +116,11 @@ class Marginals(Shown):
         return f"Marginals({len(self.schema)} columns, {len(self.matrix)} levels, n={self.n:,.0f})"
 
     def _parts(self) -> Iterable[Part]:
+        counts = blocks_of(self.level_counts, self.offsets)
         columns = {
             "column": self.names, "kind": [column.kind for column in self.schema],
-            "levels": [np.count_nonzero(c[:-1]) for c in blocks_of(self.level_counts, self.offsets)],
-            "missing": self.level_counts[self.offsets[1:] - 1].round().astype(np.int64),
+            "levels": [np.count_nonzero(c[:-1]) for c in counts],
+            "missing": [round(c[-1]) for c in counts],
         }  # fmt: skip
         return repr(self), Listing(pl.DataFrame(columns))
 
