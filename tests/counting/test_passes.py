@@ -180,7 +180,9 @@ def test_bundles_count_as_a_dense_one_hot_matrix_does(widths):
     random = np.random.default_rng(0)
     codes = np.array([random.integers(0, width, 20_000) for width in widths], dtype=np.uint16)
     one_hot = np.hstack([np.eye(width)[row] for row, width in zip(codes, widths, strict=True)])
-    np.testing.assert_array_equal(count_all_pairs(codes, widths, None), one_hot.T @ one_hot)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("hgr.core.marginals._FEWEST_SPARED", 1)
+        np.testing.assert_array_equal(count_all_pairs(codes, widths, None), one_hot.T @ one_hot)
 
 
 @given(st.lists(st.none() | st.text("ab", max_size=3), min_size=1), st.integers(1, 20))
