@@ -9,6 +9,7 @@ import hgr
 from hgr.classifier import clipping, training
 from hgr.core.encoding import encode
 from hgr.glm import penalties, ridge
+from hgr.glm import rows as products
 from hgr.plots.charts import to_svg
 
 
@@ -70,7 +71,7 @@ def test_clipped_h_is_the_least_dependent_conditional_with_the_marginals():
 @pytest.mark.parametrize("clip", [False, True])
 @pytest.mark.parametrize(
     ("module", "name", "value", "n"),
-    [(ridge, "_DENSE_WORK", 0, 1500), (training, "_is_wide", lambda *_: True, 400)],
+    [(products, "_DENSE_WORK", 0, 1500), (training, "_is_wide", lambda *_: True, 400)],
     ids=["counted", "dual"],
 )
 def test_every_factorised_route_gives_the_same_fit(monkeypatch, module, name, value, n, clip):

@@ -6,7 +6,8 @@ from hgr.core.basis import Whitening
 from hgr.core.encoding import encode
 from hgr.glm import penalties
 from hgr.glm.penalties import MAIN, SMOOTH, tune
-from hgr.glm.ridge import Dual, Primal, Rows
+from hgr.glm.ridge import Dual, Primal
+from hgr.glm.rows import Rows
 
 
 def regression(n, sizes, scales):

@@ -11,7 +11,8 @@ import numpy as np
 from hgr.base.arrays import Floats
 from hgr.base.progress import track
 from hgr.glm.penalties import Tuned
-from hgr.glm.ridge import Ridge, Rows
+from hgr.glm.ridge import Ridge
+from hgr.glm.rows import Rows
 
 _MAX_STEPS = 50
 _SETTLED = 3e-3  # the relative fall in the loss at which Newton's method stops

@@ -21,9 +21,9 @@ from hgr.glm.ridge import (
     Iterative,
     Primal,
     Ridge,
-    Rows,
     check_counted,
 )
+from hgr.glm.rows import Rows
 from hgr.glm.search import Found
 from hgr.glm.solver import Task
 from hgr.glm.terms import Term, main_terms, most_features, stacked
@@ -149,7 +149,7 @@ def _from_rows(
     elif rows.matrix is not None and _is_wide(*rows.matrix.shape):
         ridge = Dual(rows.matrix, weights, targets, everyone)
     else:
-        ridge = Primal(rows.gram(np.arange(design.n_rows)), cross)
+        ridge = Primal(rows.gram(weights), cross)
     squares = n * _solved_for(shares * (1 - shares)).sum()
     inflation = Task(design, targets, terms, factorises=False).design_effects(targets)
     tuned = tune(ridge, cross, squares, n, groups, kinds, fixed, inflation)

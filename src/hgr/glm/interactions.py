@@ -7,13 +7,13 @@ from typing import Literal
 import numpy as np
 
 from hgr.base.arrays import Floats, Ints, blocks_of, offsets_of
-from hgr.core.basis import coarse_groups, places
+from hgr.core.basis import Whitening, coarse_groups, places
 from hgr.core.design import TableDesign
-from hgr.core.folds import Fold
 from hgr.core.marginals import Marginals, Pairwise
 from hgr.core.schema import Column, Schema
 from hgr.errors import InputError
 from hgr.glm.penalties import PAIR
+from hgr.glm.rows import Rows
 from hgr.glm.terms import Term, indicators, principal, walk
 from hgr.model.pairs import GROUPS, Pairs, no_pairs
 
@@ -115,26 +115,22 @@ class Screen:
         self.columns = np.sort(order[np.cumsum(sizes[order]) <= _MOST_SCREENED])
         self.starts = offsets_of(sizes[self.columns])[:-1]
         groups = blocks_of(coarse.pairs.groups, design.offsets)
-        parts = [bases[j][groups[j]][design.codes[j]] for j in self.columns.tolist()]
-        self.features = np.hstack([np.empty((design.n_rows, 0)), *parts])
+        features = Whitening([bases[j][groups[j]] for j in self.columns.tolist()])
+        self.rows = Rows.for_factorising(design.select(self.columns), features)
         self.first, self.second = np.triu_indices(len(self.columns), 1)
         self.pairs = np.column_stack([self.columns[self.first], self.columns[self.second]])
 
-    def sums(self, residuals: Floats, variances: Floats, fold: Fold | None = None) -> Floats:
+    def sums(self, residuals: Floats, variances: Floats) -> Floats:
         """Each product's score and its variance (2, outputs, features, features)."""
-        x = self.features if fold is None else self.features[fold[0]]
-        if fold is not None:
-            shares = 1.0 if fold[1] is None else fold[1][:, None]
-            residuals, variances = residuals[fold[0]] * shares, variances[fold[0]] * shares
-        parts = ((x, residuals), (x**2, variances))
-        return np.array([[own.T * r @ own for r in by_row.T] for own, by_row in parts])
+        parts = (self.rows, residuals), (self.rows.squared(), variances)
+        return np.array([list(map(rows.gram, by_row.T)) for rows, by_row in parts])
 
     def evidence(self, sums: Floats, inflation: Floats) -> tuple[Floats, Floats]:
         """Each pair's log Bayes factor at its likeliest prior variance, and that variance.
 
         `inflation` holds the columns' design effects. A product has about the smaller of two.
         """
-        widths = np.diff(self.starts, append=self.features.shape[1])
+        widths = np.diff(self.starts, append=sums.shape[-1])
         own = inflation[self.columns].repeat(widths)
         squares, variances = sums[0] ** 2 / np.minimum.outer(own, own), sums[1].clip(min=0)
 

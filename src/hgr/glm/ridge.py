@@ -11,12 +11,10 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
-from hgr.base.arrays import Bools, Floats, Ints
+from hgr.base.arrays import Bools, Floats
 from hgr.base.linalg import cholesky, invert_lower
-from hgr.base.threads import spans
-from hgr.core.basis import Whitening
-from hgr.core.design import TableDesign
 from hgr.errors import InputError
+from hgr.glm.rows import Rows
 
 # In a small table each row's own leverage is worth finding: with the mean in its place, the error
 # on promoters rises from 11.5% to 12.0%. On 2,000 rows it makes no difference.
@@ -24,11 +22,6 @@ FEW_ROWS = 1000
 MOST_LEVERAGE = 0.99
 _MAX_GRADIENT_STEPS = 1000
 MAX_FACTORISED = 10_000
-
-
-# Rows x features², up to which a matrix beats counting: 9 ms against 15 on kr-vs-kp.
-_DENSE_WORK = 200_000_000
-_CHUNK_ENTRIES = 500_000  # ten million took three times as long
 
 
 def check_counted(n: float, features: int) -> None:
@@ -40,68 +33,6 @@ def check_counted(n: float, features: int) -> None:
             f"From marginals a fit takes {MAX_FACTORISED:,} features, and these columns make "
             f"{features:,}: select some first."
         )
-
-
-@dataclass(frozen=True)
-class Rows:
-    """Products with the (rows, features) matrix X and the row weights W."""
-
-    design: TableDesign
-    features: Whitening
-    matrix: Floats | None = None
-
-    @classmethod
-    def for_factorising(cls, design: TableDesign, features: Whitening) -> "Rows":
-        """With X itself, if it is small or not much larger than XᵀWX."""
-        size = int(features.offsets[-1])
-        if design.n_rows * size**2 < _DENSE_WORK or design.n_rows < 4 * size:
-            return cls.dense(design, features)
-        return cls(design, features)
-
-    @classmethod
-    def dense(cls, design: TableDesign, features: Whitening) -> "Rows":
-        return cls(design, features, _matrix(design, features))
-
-    @property
-    def weights(self) -> Floats:
-        return np.ones(self.design.n_rows) if self.design.weights is None else self.design.weights
-
-    def sums(self, vectors: Floats) -> Floats:
-        """XᵀW vectors."""
-        if self.matrix is None:
-            return self.features.project(self.design.sums(vectors))
-        return self.matrix.T @ (vectors * self.weights[:, None])
-
-    def scores(self, coefficients: Floats) -> Floats:
-        """X coefficients."""
-        if self.matrix is None:
-            return self.design.scores(self.features.expand(coefficients))
-        return self.matrix @ coefficients
-
-    def gram(self, rows: Ints) -> Floats:
-        """XᵀWX over these rows."""
-        design, size = self.design, int(self.features.offsets[-1])
-        # Counting pays once the rows outnumber the cells of the tables that it fills.
-        if self.matrix is None and len(rows) * size >= design.offsets[-1] ** 2:
-            part = design if len(rows) == design.n_rows else design.take(rows)
-            return self.features.gram(part, range(len(part.names))) * part.n
-        gram = np.zeros((size, size))
-        for span in spans(len(rows), max(_CHUNK_ENTRIES // size, 2 * size)):
-            if self.matrix is None:
-                scaled = _matrix(design.take(rows[span]), self.features)
-            else:
-                scaled = self.matrix.take(rows[span], axis=0)
-            if design.weights is not None:
-                scaled *= np.sqrt(design.weights[rows[span], None])
-            gram += scaled.T @ scaled
-        return gram
-
-
-def _matrix(design: TableDesign, features: Whitening) -> Floats:
-    matrix = np.empty((design.n_rows, features.offsets[-1]), order="F")
-    for basis, codes, start in zip(features.bases, design.codes, features.offsets, strict=False):
-        basis.T.take(codes, 1, matrix.T[start : start + basis.shape[1]], "clip")
-    return np.ascontiguousarray(matrix) if design.n_rows > matrix.shape[1] else matrix
 
 
 class Ridge(ABC):
@@ -172,12 +103,11 @@ class Primal(Ridge):
         return np.asarray(((rows.matrix[counted] @ self._factor.inverse.T) ** 2).sum(axis=1))
 
     def on(self, rows: Rows, counted: Bools, targets: Floats, guess: Floats) -> Ridge:
-        changed = np.flatnonzero(counted != self.counted)
-        if 2 * len(changed) > np.count_nonzero(counted):
-            gram = rows.gram(np.flatnonzero(counted))
+        changes = counted.astype(np.int8) - self.counted
+        if 2 * np.count_nonzero(changes) > np.count_nonzero(counted):
+            gram = rows.gram(rows.weights * counted)
         else:
-            come = counted[changed]
-            gram = self.gram + rows.gram(changed[come]) - rows.gram(changed[~come])
+            gram = self.gram + rows.gram(rows.weights * changes)
         return Primal(gram, rows.sums(targets * counted[:, None]), counted)
 
 
@@ -226,8 +156,7 @@ class Iterative(Ridge):
 
     @cached_property
     def _diagonal(self) -> Floats:
-        squares = Whitening([basis**2 for basis in self.rows.features.bases])
-        return Rows(self.rows.design, squares).sums(self.counted[:, None].astype(np.float64))[:, 0]
+        return self.rows.squared().sums(self.counted[:, None].astype(np.float64))[:, 0]
 
     def solve(self, penalties: Floats) -> Floats:
         from scipy.sparse.linalg import LinearOperator, cg

@@ -10,7 +10,7 @@ import numpy as np
 from hgr.base.arrays import Bools, Floats, Ints, blocks_of
 from hgr.base.threads import one_blas_thread
 from hgr.core.design import TableDesign
-from hgr.core.folds import Fold, draw_folds, row_order
+from hgr.core.folds import draw_folds, row_order
 from hgr.errors import ConvergenceWarning
 from hgr.glm.families import Family, identity, logit
 from hgr.glm.interactions import MOST_CLASSES, Coarse, PairChoice, Screen, named_pairs
@@ -68,35 +68,32 @@ class _Candidate:
     task: Task
     fit: Fit
     inflation: Floats
-    folds: Sequence[Fold]
+    folds: Floats  # (folds, rows): each row's weight in each
     # For each fold, the last groups that would not have been chosen without its rows.
     unchosen: Bools | None = None
 
     @cached_property
     def held_out(self) -> HeldOut:
-        task, fit, scores, shares = self.task, self.fit, [], []
+        task, fit, scores = self.task, self.fit, []
         assert fit.hessian is not None
-        for place, (rows, held) in enumerate(self.folds):
-            shares.append(task.weights[rows] if held is None else held)
-            weights, penalties = task.weights.copy(), fit.penalties.copy()
-            weights[rows] -= shares[-1]
+        for place, held in enumerate(self.folds):
+            penalties = fit.penalties.copy()
             if self.unchosen is not None:
                 penalties[-self.unchosen.shape[1] :][self.unchosen[place]] = MOST
-            hessian = fit.hessian.without(task, rows, shares[-1] / task.weights[rows])
+            hessian = fit.hessian.without(task, held / task.weights)
             coefficients = fit.coefficients * (penalties < MOST)[task.groups, None]
             start = replace(fit, coefficients=coefficients, penalties=penalties, hessian=hessian)
-            own = solve(task, start, 1, self.inflation, weights, refresh=False)
-            scores.append(task.rows.scores(own.coefficients)[rows])
-        rows = np.concatenate([rows for rows, _ in self.folds])
+            own = solve(task, start, 1, self.inflation, task.weights - held, refresh=False)
+            scores.append(task.rows.scores(own.coefficients)[held > 0])
+        rows = self.folds.nonzero()[1]
         found, y, units = np.vstack(scores), task.y[rows], task.design.units
         if fit.family is logit:
             losses = logit(found, y)[0]
         else:
             means = found if fit.family is identity else np.exp(found.clip(max=30))
             losses = (y - means)[:, 0] ** 2
-        return HeldOut(
-            rows, found, y, np.concatenate(shares), None if units is None else units[rows], losses
-        )
+        weights = self.folds[self.folds > 0]
+        return HeldOut(rows, found, y, weights, None if units is None else units[rows], losses)
 
 
 @one_blas_thread()
@@ -141,7 +138,7 @@ def search(source: TableDesign, y: Floats, families: Sequence[Family], pairs: Pa
     return Found(whole, fit, chosen, effects, lambda: best.held_out, sample is design)
 
 
-def _sampled(design: TableDesign, y: Floats, order: Ints) -> tuple[TableDesign, Floats, list[Fold]]:
+def _sampled(design: TableDesign, y: Floats, order: Ints) -> tuple[TableDesign, Floats, Floats]:
     """At most about `SAMPLE` rows, their targets, and as many of their folds as hold enough."""
     if design.n > 1.25 * SAMPLE:
         [(rows, weights)] = draw_folds(order, design.weights, [SAMPLE / design.n], design.units)
@@ -154,7 +151,8 @@ def _sampled(design: TableDesign, y: Floats, order: Ints) -> tuple[TableDesign, 
     folds = draw_folds(order, design.weights, [1 / _FOLDS] * _FOLDS, design.units)
     if design.units is None:
         folds = folds[: int(np.ceil(_FOLDS * _ENOUGH_HELD_OUT / design.n))]
-    return design, y, [fold for fold in folds if len(fold[0])]
+    held = np.array([np.bincount(*fold, design.n_rows) for fold in folds], np.float64)
+    return design, y, held[held.any(axis=1)]
 
 
 def _best(candidates: Sequence[_Candidate]) -> _Candidate:
@@ -243,8 +241,10 @@ def _with_found_pairs(
         if not len(new):
             break
         without = [
-            screen.evidence(sums - screen.sums(residuals, variances, fold), by_column)[0][new]
-            for fold in plain.folds
+            screen.evidence(sums - screen.sums(residuals * held, variances * held), by_column)[0][
+                new
+            ]
+            for held in plain.folds[:, :, None]
         ]
         taken, unchosen = np.append(taken, new), np.hstack([unchosen, np.array(without) < least])
         effects = by_column[screen.pairs[new]].min(axis=1)

@@ -17,7 +17,8 @@ from hgr.core.basis import Whitening
 from hgr.core.design import TableDesign
 from hgr.glm.families import Family, logit, null_scores
 from hgr.glm.penalties import CONSTANT, MAIN, MOST, next_penalties, pull_of
-from hgr.glm.ridge import Factor, Rows, independent_shares
+from hgr.glm.ridge import Factor, independent_shares
+from hgr.glm.rows import Rows
 from hgr.glm.terms import Term, stacked
 
 _MAX_STEPS = 500
@@ -26,7 +27,6 @@ _SETTLED = 0.03  # the share of the degrees of freedom that may still move betwe
 _STALE = 0.15  # the share of the rows' curvature that may move before the Hessian is made anew
 _ON_CONSTANT = 1e-4
 _MOST_WORK, _MOST_FACTORISED = 4e10, 1600  # multiplications and features, for a Hessian
-_DENSE_ENTRIES = 2_000_000
 
 
 def most_factorised(n: float, outputs: int) -> float:
@@ -63,18 +63,7 @@ class Task:
     def rows(self) -> Rows:
         """Without weights."""
         design, features = replace(self.design, weights=None, counted=None), self._stacked[0]
-        dense = self.factorises and design.n_rows * len(self.groups) < _DENSE_ENTRIES
-        return Rows.dense(design, features) if dense else Rows(design, features)
-
-    def products(self, curvatures: Floats, rows: Ints) -> Floats:
-        """For each output, the features' products over these rows, weighted by its curvatures."""
-        designs = (replace(self.rows.design, weights=own.copy()) for own in curvatures.T)
-        return np.array([replace(self.rows, design=design).gram(rows) for design in designs])
-
-    @cached_property
-    def squares(self) -> Rows:
-        """The same for the features' squares."""
-        return Rows(self.rows.design, Whitening([b**2 for b in self.rows.features.bases]))
+        return (Rows.for_factorising if self.factorises else Rows)(design, features)
 
     def design_effects(self, residuals: Floats) -> Floats:
         """How many times too sure of each group a fit is that takes the rows for independent: the
@@ -88,7 +77,7 @@ class Task:
             shape = (units.max() + 1, basis.shape[0])
             by_unit = (csr_array((self.weights * r, (units, codes)), shape) for r in residuals.T)
             between.append(sum(((sums @ basis) ** 2).sum(axis=0) for sums in by_unit))
-        within = self.squares.sums((self.weights * (residuals**2).sum(axis=1))[:, None])[:, 0]
+        within = rows.squared().sums((self.weights * (residuals**2).sum(axis=1))[:, None])[:, 0]
         total = np.bincount(self.groups, np.concatenate(between))
         return np.asarray((total / np.bincount(self.groups, within).clip(min=1e-300)).clip(min=1))
 
@@ -111,16 +100,15 @@ class Hessian:
     @classmethod
     def of(cls, task: Task, curvatures: Floats) -> "Hessian":
         if not task.factorises:
-            return cls(task.squares.sums(curvatures).T, curvatures)
-        return cls(task.products(curvatures, np.arange(len(curvatures))), curvatures)
+            return cls(task.rows.squared().sums(curvatures).T, curvatures)
+        return cls(np.array(list(map(task.rows.gram, curvatures.T))), curvatures)
 
-    def without(self, task: Task, rows: Ints, shares: Floats) -> "Hessian":
-        """Less these shares of these rows."""
-        gone = np.zeros(self.curvatures.shape)
-        gone[rows] = self.curvatures[rows] * shares[:, None]
+    def without(self, task: Task, shares: Floats) -> "Hessian":
+        """Less this share of each row."""
+        gone = self.curvatures * shares[:, None]
         if not task.factorises:
             return Hessian.of(task, self.curvatures - gone)
-        return Hessian(self.products - task.products(gone, rows), self.curvatures - gone)
+        return Hessian(self.products - Hessian.of(task, gone).products, self.curvatures - gone)
 
 
 class Posterior:
