@@ -55,6 +55,16 @@ def test_gradients_are_true_and_always_finite():
     assert penalty(x * torch.inf, y).isnan()
 
 
+def test_wide_sides_have_the_same_value_either_way_round_and_true_gradients():
+    wide, narrow = normals(30, 400).double().T.split([24, 6], 1)
+    narrow = (narrow + wide[:, :6]).requires_grad_()
+    value = penalty(wide, narrow.detach())
+    assert value > 0.5 and not value.requires_grad
+    assert penalty(narrow, wide).item() == pytest.approx(value.item())
+    for inputs in (wide, narrow), (wide.clone().requires_grad_(), narrow):
+        assert torch.autograd.gradcheck(penalty, inputs, fast_mode=True)
+
+
 def test_training_drops_the_input_that_leaks():
     fair, attribute, noise = normals(3)
     inputs = torch.stack([fair, attribute**2 - 1 + 0.1 * noise], 1)

@@ -1,14 +1,13 @@
 """A penalty on the dependence between a model's output and a protected attribute."""
 
 import math
-from typing import Any
+from itertools import compress
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from hgr.base.arrays import Array
+from hgr.base.arrays import Floats
 from hgr.errors import InputError
 from hgr.nn.dependence import Side, dependence
 
@@ -32,56 +31,50 @@ class DependencePenalty(torch.nn.Module):
 
     def forward(self, output: Tensor, protected: Tensor, given: Tensor | None = None) -> Tensor:
         """With `given`, only the dependence among rows that are alike in it counts."""
-        value: Tensor = _Penalty.apply(output, protected, given, self.n_functions)  # type: ignore[no-untyped-call]
-        return value
+        most = self.n_functions
+        f, g = _side(output, "output", output, most), _side(protected, "protected", output, most)
+        known = None if given is None else _side(given, "given", output, 2 * most + 4)
+        tracked = torch.is_grad_enabled()
+        wanted = tracked and output.requires_grad, tracked and protected.requires_grad
+        inputs = list(compress((output, protected), wanted))
+        if f.finite:
+            value, gradients = dependence(f, g, known, wanted)
+        else:  # a gradient scaler expects to see its overflow
+            value, gradients = math.nan, [np.full(own.shape[::-1], math.nan) for own in inputs]
+        dtype = torch.float64 if output.dtype == torch.float64 else torch.float32
+        if not inputs:
+            return torch.scalar_tensor(value, dtype=dtype, device=output.device)
+        # A product with the gradient has that gradient, whatever value is then written over it.
+        # An autograd function of our own would add 50 µs to a step.
+        total = _product(inputs[0], gradients[0], dtype)
+        if len(inputs) == 2:
+            total = total + _product(inputs[1], gradients[1], dtype).to(output.device)
+        total.detach().fill_(value)
+        return total
 
     def extra_repr(self) -> str:
         return f"n_functions={self.n_functions}"
 
 
-class _Penalty(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, output: Tensor, protected: Tensor, given: Tensor | None, most: int
-    ) -> Tensor:
-        x, z = _columns(output, "output", output), _columns(protected, "protected", output)
-        known = None if given is None else Side(_columns(given, "given", output), 2 * most + 4)
-        f, g = Side(x, most), Side(z, most)
-        if np.isfinite(x).all():
-            value, *pulls = dependence(f, g, known)
-        else:  # a gradient scaler expects to see its overflow
-            value, pulls = math.nan, [side.features * math.nan for side in (f, g)]
-        dtype = torch.promote_types(output.dtype, torch.float32)
-        ctx.gradients = [
-            torch.from_numpy(side.gradient(pull).T.reshape(like.shape)).to(like.device, dtype)
-            if wanted
-            else None
-            for side, pull, like, wanted in zip(
-                (f, g), pulls, (output, protected), ctx.needs_input_grad, strict=False
-            )
-        ]
-        return torch.scalar_tensor(value, dtype=dtype, device=output.device)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor | None, ...]:
-        scaled = (None if own is None else own * outer.to(own.device) for own in ctx.gradients)
-        return *scaled, None, None
+def _product(values: Tensor, gradient: Floats, dtype: torch.dtype) -> Tensor:
+    if values.ndim > 1 or values.dtype != dtype:
+        values = values.reshape(-1).to(dtype)
+    flat = torch.from_numpy(gradient.T.astype("d" if dtype == torch.float64 else "f", "C").ravel())
+    return values.dot(flat if values.is_cpu else flat.to(values.device))
 
 
-def _columns(values: Tensor, name: str, output: Tensor) -> Array:
-    """Columns x rows, with numbers in float64: the polynomials of few values are collinear."""
+def _side(values: Tensor, name: str, output: Tensor, most: int) -> Side:
     if not isinstance(values, Tensor) or values.is_complex():
         raise InputError(f"{name} must be a real tensor, not a {type(values).__name__}.")
-    if values.ndim not in (1, 2) or not values.numel() or values.shape[0] != output.shape[0]:
+    array = (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    if array.ndim not in (1, 2) or not array.size or len(array) != output.shape[0]:
         raise InputError(
             f"{name} must be rows or rows x columns, with the output's rows, "
-            f"not of shape {tuple(values.shape)}."
+            f"not of shape {array.shape}."
         )
-    array = (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
-    array = array.reshape(len(array), -1).T
-    if array.dtype.kind != "f":
-        return array
-    if name != "output" and not np.isfinite(array).all():
+    array = array[None] if array.ndim == 1 else array.T
+    # In float64, since the polynomials of few values are collinear.
+    side = Side(array.astype(np.float64, "C") if array.dtype.kind == "f" else array, most)
+    if not side.finite and name != "output":
         raise InputError(f"{name} has missing or infinite values.")
-    return array.astype(np.float64, order="C")
+    return side
