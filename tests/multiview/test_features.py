@@ -189,6 +189,24 @@ def test_a_typo_an_identifier_and_a_constant_make_no_component(survey):
     assert kept.eigenvalues_[0] == pytest.approx(4) and kept.p_values_[0] > 0.05
 
 
+def test_a_numbers_rare_values_count_as_average():
+    random = np.random.default_rng(0)
+    counts = np.repeat(np.arange(12), [300, 150, 5, 4, 4, 4, 4, 4, 4, 4, 4, 13])
+    frame = pl.DataFrame({name: random.permutation(counts) for name in "abc"})
+    model = CommonFeatures(1).fit(frame)
+    own = model.transform_views(frame)["a"][:, 0]
+    assert not own[frame["a"].is_between(3, 10)].any()
+    assert model.eigenvalues_[0] < 1.5  # the columns are independent
+
+
+def test_linear_views_leave_out_identifiers():
+    frame = pl.DataFrame(np.random.default_rng(0).standard_normal((200, 3)).cumsum(axis=1))
+    plain = CommonFeatures(2, numeric="linear").fit(frame)
+    model = CommonFeatures(2, numeric="linear").fit(frame.with_row_index("id"))
+    np.testing.assert_allclose(model.eigenvalues_, plain.eigenvalues_)
+    assert "identifier" in model.summary_.notes[0]
+
+
 def test_new_rows():
     model = CommonFeatures(2).fit(pl.DataFrame({"x": list("aabbcc"), "y": list("uuvvwu")}))
     with pytest.warns(hgr.UnseenLevelWarning, match="'y'"):

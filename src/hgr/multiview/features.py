@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral
 from typing import Literal, cast
 
@@ -131,7 +131,7 @@ def make_features(
     if numeric not in ("smooth", "linear") and not (isinstance(numeric, Integral) and numeric > 0):
         raise InputError(f"numeric must be 'smooth', 'linear' or a count, not {numeric!r}.")
     owner = {name: number for number, own in enumerate(views.values()) for name in own}
-    names, linear, units, notes = list(owner), None, None, []
+    names = list(owner)
     if isinstance(data, Table):
         if "ignore" in map((kinds := read_types(data, types)).get, names):
             raise InputError("A column that is in a view cannot have the type 'ignore'.")
@@ -146,30 +146,28 @@ def make_features(
             data, weights = data.take(rows := np.flatnonzero(weights)), as_counts(weights[rows])
         if not (n := data.n_rows if weights is None else weights.sum()):
             raise InputError("The table has no rows.")
-        if numeric == "linear":
-            # Linear views have no codes, and making some would double the time of a plain table.
-            first = data.column(names[0])
-            plain = weights is None and groups is None and len(tally(first).values) == len(first)
-            if groups is not False and not plain:
-                found = prepare(data, weights=weights, groups=groups, types=types, columns=names)
-                design = cast(TableDesign, found.source)
-                weights, units, notes = design.weights, design.units, list(found.notes)
-            groups = False
-            names, linear = _linear(data, names, weights, kinds)
     else:
         n = data.n
     # One typo that sits in two columns of a row would otherwise be a perfect component.
     least = min(MIN_ROWS, n / 100) if min_count is None else min_count
-    if names or isinstance(data, Marginals):
-        problem = prepare(
-            data, weights=weights, groups=groups, types=types, columns=names, min_count=least
-        )
-        source, notes = problem.source, [*notes, *problem.notes]
+    prepared = partial(prepare, data, weights=weights, types=types, min_count=least)
+    if isinstance(data, Marginals) or numeric != "linear":
+        problem = prepared(groups=groups, columns=names)
+        source, notes = problem.source, list(problem.notes)
+        linear = LinearFeatures((), np.empty((0, getattr(source, "n_rows", 0))), np.zeros(0))
+    elif weights is None and not is_given(groups) and _is_plain(data, names):
+        labels, linear = _linear(data, names, None, kinds)
+        source, notes = encode(data, Schema(())), []
+        if labels:
+            problem = prepared(groups=False, columns=labels)
+            source, notes = problem.source, list(problem.notes)
     else:
-        source = encode(data, Schema(()), weights)
-    if units is not None and isinstance(source, TableDesign):
-        source = replace(source, weights=cast(Floats | None, weights), counted=None, units=units)
-    linear = linear or LinearFeatures((), np.empty((0, getattr(source, "n_rows", 0))), np.zeros(0))
+        problem = prepared(groups=groups, columns=names)
+        design, notes = cast(TableDesign, problem.source), list(problem.notes)
+        usable = [column.name for column in design.schema if not column.identifier]
+        linear = _linear(data, usable, design.weights, kinds)[1]
+        numbers = {column.name for column in linear.columns}
+        source = design.select([j for j, name in enumerate(design.names) if name not in numbers])
     size = _smooth_size(source) if isinstance(numeric, str) else numeric
     n_columns = [len(own) for own in views.values()]
     bases, thinned = [], []
@@ -180,7 +178,8 @@ def make_features(
             kept = counts * (counts >= least)
             if column.kind == "categorical":
                 kept[len(column.levels)] = 0  # the pool of labels too rare to have a level
-            bases.append(_shapes(column, kept, source.n, None))
+            # A rare number would otherwise lie between its neighbours, which may be extreme.
+            bases.append(_shapes(column, kept, source.n, None) * (kept == counts)[:, None])
             if bases[-1].size and (kept < counts)[:-1].any():
                 thinned.append(column.key)
         elif numeric == "linear":
@@ -200,6 +199,15 @@ def make_features(
         )
     owners = np.array([owner[column.name] for column in (*source.schema, *linear.columns)])
     return Features(source, Whitening(bases), linear, owners), notes
+
+
+def _is_plain(table: Table, names: list[str]) -> bool:
+    """Whether no row repeats and no column is named as an identifier. Linear views then need no
+    codes, and making some would double their time."""
+    first = table.column(names[0])
+    return len(tally(first).values) == len(first) and not any(
+        Column(name, "numeric").names_cases for name in names
+    )
 
 
 def are_grades(column: Column, n: float) -> bool:
