@@ -75,7 +75,8 @@ def least_trace(
     values = values * scale + shift
     upper, lower = float(values.sum() / 2), float(lower * scale)
     # Eigenvalues of the size of the shift are the solver's error, and no part of W.
-    kept = np.flatnonzero(values > np.clip(30 * shift, 1e-13 * values[-1], 1e-8 * values[-1]))[::-1]
+    error = np.clip(30 * shift / values[-1], 1e-13, max(10 * tolerance, 1e-8))
+    kept = np.flatnonzero(values > error * values[-1])[::-1]
     factor = axes @ vectors[:, kept] * np.sqrt(values[kept])
     return Completion(factor, upper, min(lower, upper), upper - lower <= tolerance * upper)
 

@@ -164,7 +164,7 @@ def local_common_information(
     estimate: bool | None = None,
     weights: Weights = None,
     types: Types | None = None,
-    tolerance: float = 1e-9,
+    tolerance: float | None = None,
     time_limit: float = 120.0,
 ) -> LocalInformation:
     """The ε-common information of two or more variables, in nats or with `base=2` in bits.
@@ -172,11 +172,11 @@ def local_common_information(
     Rows, `Marginals` and a `crosstab`, hgr's or pandas', are samples, whose noise is removed. Any
     other table is taken as exact, except that a frame of counts is refused if as a sample it would
     rule that value out. `estimate` overrides this, and `joint` says whether the source is a table
-    or rows. For three or more variables the solver stops at a relative gap of `tolerance`, or
-    after `time_limit` seconds.
+    or rows. For three or more variables the solver stops at a relative gap of `tolerance` (1e-9,
+    or for an estimate 1e-6), or after `time_limit` seconds.
     """
     nats_per_unit(base)
-    if not (tolerance > 0 and time_limit > 0):
+    if not ((tolerance is None or tolerance > 0) and time_limit > 0):
         raise InputError("The tolerance and the time limit must be positive.")
     solver = _Solver(base, tolerance, time.monotonic() + time_limit)
     if joint is None and (weights is not None or types) and hasattr(type(source), "columns"):
@@ -200,7 +200,7 @@ def local_common_information(
 @dataclass(frozen=True)
 class _Solver:
     base: float | None
-    tolerance: float
+    tolerance: float | None
     deadline: float
 
     def solve(
@@ -213,7 +213,8 @@ class _Solver:
         if np.count_nonzero(sizes) == 2:
             found = _two_variables(between, next(size for size in sizes if size))
         else:
-            found = least_trace(between, sizes, self.tolerance, self.deadline)
+            gap = self.tolerance or (1e-6 if isinstance(blocks, Estimate) else 1e-9)
+            found = least_trace(between, sizes, gap, self.deadline)
         squares = (found.factor**2).sum(axis=0)
         parts = np.split(found.factor * np.sqrt(squares.sum() / squares), offsets_of(sizes)[1:-1])
         tilts = [features @ part for features, part in zip(bases, parts, strict=True)]
