@@ -207,6 +207,23 @@ def test_linear_views_leave_out_identifiers():
     assert "identifier" in model.summary_.notes[0]
 
 
+@pytest.mark.parametrize("levels", [100, 400])  # the matrix is formed, and then not
+def test_many_labels_give_the_correspondence_analysis_of_their_indicators(levels):
+    random = np.random.default_rng(0)
+    shared = np.arange(1200) % levels
+    codes = [np.where(random.random(1200) < 0.5, shared, random.permutation(shared)) for _ in "abc"]
+    frame = pl.DataFrame(
+        {name: [f"x{c}" for c in own] for name, own in zip("abc", codes, strict=True)}
+    )
+    model = CommonFeatures(2, min_count=0).fit(frame, groups=False)
+    indicators = frame.to_dummies().to_numpy().astype(float)
+    rows = (indicators - indicators.mean(axis=0)) / np.sqrt(indicators.mean(axis=0))
+    left, values, _ = np.linalg.svd(rows, full_matrices=False)
+    np.testing.assert_allclose(model.eigenvalues_, values[:2] ** 2 / 1200)
+    cosines = (left[:, 0] * values[0]) ** 2 / (rows**2).sum(axis=1)
+    np.testing.assert_allclose(model.describe_rows(frame)["squared cosine 1"], cosines, atol=1e-8)
+
+
 def test_new_rows():
     model = CommonFeatures(2).fit(pl.DataFrame({"x": list("aabbcc"), "y": list("uuvvwu")}))
     with pytest.warns(hgr.UnseenLevelWarning, match="'y'"):

@@ -340,6 +340,7 @@ def _of_sample(
         groups,
     )
     _check_levels(len(features.view_of))
+    features = features.as_matrices()
     counted = features.source
     bases, marginals, levels = [], [], []
     stacked = blocks_of(counted.level_counts, counted.offsets)

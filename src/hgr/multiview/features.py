@@ -9,9 +9,10 @@ from typing import Literal, cast
 import numpy as np
 
 from hgr.base.arrays import Floats, Ints, blocks_of, stacked_indices
+from hgr.base.progress import track
 from hgr.base.text import listed
 from hgr.base.threads import spans, thread_map
-from hgr.core.basis import Whitening, basis
+from hgr.core.basis import MANY_LEVELS, Contrasts, Whitening, bases
 from hgr.core.design import TableDesign
 from hgr.core.encoding import Types, Weights, as_kind, encode, read_types, read_weights
 from hgr.core.frames import Name, Table
@@ -19,6 +20,7 @@ from hgr.core.marginals import Marginals, Pairwise
 from hgr.core.schema import MIN_ROWS, Column, Schema, tally
 from hgr.core.values import Numbers, Vector
 from hgr.errors import InputError
+from hgr.glm.rows import Rows
 from hgr.multiview.linear import ArrayTable, LinearColumn, LinearFeatures, centre, whole_array
 from hgr.prepare.inputs import Groups, as_counts, is_given, prepare
 
@@ -26,6 +28,7 @@ Numeric = Literal["smooth", "linear"] | int
 
 _FEW_VALUES = 32  # up to here, repeated numbers may be codes or grades
 _CHUNK = 4_000_000
+_MOST_BUILT = 25_000_000  # rows x features
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +54,32 @@ class Features:
         assert isinstance(self.source, TableDesign)
         return self.source
 
+    @cached_property
+    def _rows(self) -> Rows:
+        """A short, wide table has more bins than rows, so there a matrix is the quicker."""
+        rows, size = self.design.n_rows, int(self.whitening.offsets[-1])
+        small = rows < size <= 3 * len(self.source.schema) and rows * size < _MOST_BUILT
+        if small and np.diff(self.whitening.offsets).max() < MANY_LEVELS:
+            return Rows.for_factorising(self.design, self.whitening)
+        return Rows(self.design, self.whitening)
+
+    def as_matrices(self) -> "Features":
+        """With a plain array for each column's features."""
+        return replace(
+            self, whitening=Whitening([own @ np.eye(own.shape[1]) for own in self.whitening.bases])
+        )
+
+    def squared_distances(self) -> Floats:
+        """The sum of each level's squared features."""
+        parts = [np.empty(0)]
+        for own in self.whitening.bases:
+            if isinstance(own, Contrasts):
+                squares = replace(own, own=own.own**2, below=own.below**2)
+                parts.append(squares @ np.ones(own.shape[1]))
+            else:
+                parts.append((own**2).sum(axis=1))
+        return np.concatenate(parts)
+
     def of_view(self, view: int) -> "Features":
         coded, linear = np.split(self.owners == view, [len(self.source.schema)])
         columns = np.flatnonzero(coded).tolist()
@@ -71,15 +100,14 @@ class Features:
         coded, slopes = np.split(coefficients, [self.whitening.offsets[-1]])
         if not len(coded):
             return self.linear.scores(slopes)
-        scores = self.design.scores(self.whitening.expand(coded))
+        scores = self._rows.scores(coded)
         return scores + self.linear.scores(slopes) if self.linear else scores
 
     def means(self, vectors: Floats) -> Floats:
         """The mean product of each feature with each vector: (rows, k) to (features, k)."""
         design = self.design
         weighted = vectors if design.weights is None else vectors * design.weights[:, None]
-        coded = self.whitening.project(design.sums(vectors))
-        return np.vstack([coded, self.linear.sums(weighted)]) / design.n
+        return np.vstack([self._rows.sums(vectors), self.linear.sums(weighted)]) / design.n
 
     def products(self) -> Floats:
         """The mean products of all features."""
@@ -99,7 +127,8 @@ class Features:
             j: np.ascontiguousarray(whitening.bases[j].T) for j in np.flatnonzero(binned).tolist()
         }
         square, cross = np.zeros((len(dense), len(dense))), np.zeros((len(by_count), len(dense)))
-        for span in spans(source.n_rows, _CHUNK // len(dense) + 1):
+        chunks = spans(source.n_rows, _CHUNK // len(dense) + 1)
+        for span in track(chunks, "Multiplying features", len(chunks)):
             block = self.linear.block(span)
             if shapes:
                 looked_up = [own.take(source.codes[j, span], axis=1) for j, own in shapes.items()]
@@ -168,26 +197,12 @@ def make_features(
         linear = _linear(data, usable, design.weights, kinds)[1]
         numbers = {column.name for column in linear.columns}
         source = design.select([j for j, name in enumerate(design.names) if name not in numbers])
-    size = _smooth_size(source) if isinstance(numeric, str) else numeric
     n_columns = [len(own) for own in views.values()]
-    bases, thinned = [], []
+    alone = [n_columns[owner[name]] == 1 for name in source.names]
+    found, thinned = _bases(source, alone, numeric, least)
     stacked = blocks_of(source.level_counts, source.offsets)
-    for column, counts in zip(source.schema, stacked, strict=False):
-        grades = are_grades(column, source.n) and n_columns[owner[column.name]] == 1
-        if column.kind == "categorical" or (grades and numeric == "smooth"):
-            kept = counts * (counts >= least)
-            if column.kind == "categorical":
-                kept[len(column.levels)] = 0  # the pool of labels too rare to have a level
-            # A rare number would otherwise lie between its neighbours, which may be extreme.
-            bases.append(_shapes(column, kept, source.n, None) * (kept == counts)[:, None])
-            if bases[-1].size and (kept < counts)[:-1].any():
-                thinned.append(column.key)
-        elif numeric == "linear":
-            bases.append(_centres(column, counts))
-        else:
-            varies = counts[:-1].sum() - counts[:-1].max() >= least
-            bases.append(_shapes(column, counts * varies, source.n, size))
-        if not bases[-1].size:
+    for column, counts, own in zip(source.schema, stacked, found, strict=False):
+        if not own.shape[1]:
             reason = column.why_unusable(counts) or "too few rows share its values"
             notes.append(f"Column {column.key!r} is left out: {reason}.")
     notes += [
@@ -198,7 +213,7 @@ def make_features(
             f"Levels of under {math.ceil(least)} rows count as average in {listed(thinned, 5)}."
         )
     owners = np.array([owner[column.name] for column in (*source.schema, *linear.columns)])
-    return Features(source, Whitening(bases), linear, owners), notes
+    return Features(source, Whitening(found), linear, owners), notes
 
 
 def _is_plain(table: Table, names: list[str]) -> bool:
@@ -222,10 +237,44 @@ def _smooth_size(source: Pairwise) -> int:
     return int(min(supported, max(1000 / n_numeric, 3), 12))
 
 
-def _shapes(column: Column, counts: Floats, n: float, smooth: int | None) -> Floats:
-    """Features that are 0, the average, at missing values and at levels with no count."""
-    present = np.append(counts[:-1], 0)
-    return basis(column, present, smooth) * math.sqrt(n / (present.sum() or n))
+def _bases(
+    source: Pairwise, alone: list[bool], numeric: Numeric, least: float
+) -> tuple[list[Floats], list[Name]]:
+    """Each column's features, which are 0, the average, at gaps and at levels of under `least`
+    rows; and the columns that have such levels. A number that is `alone` in its view may be grades.
+    """
+    size = _smooth_size(source) if isinstance(numeric, str) else numeric
+    stacked, columns = blocks_of(source.level_counts, source.offsets), source.schema.columns
+    found: dict[int, Floats] = {}
+    wanted: dict[int, tuple[Column, Floats, int | None]] = {}
+    for j, (column, counts) in enumerate(zip(columns, stacked, strict=False)):
+        kept = np.append(counts[:-1], 0)
+        if column.kind == "categorical":
+            kept[len(column.levels)] = 0  # the pool of labels too rare to have a level
+            wanted[j] = column, kept * (kept >= least), None
+        elif numeric == "linear":
+            found[j] = _centres(column, counts)
+        elif numeric == "smooth" and alone[j] and are_grades(column, source.n):
+            wanted[j] = column, kept * (kept >= least), None
+        else:
+            wanted[j] = column, kept * (kept.sum() - kept.max() >= least), size
+    for j, (_, kept, smooth) in wanted.items():
+        if smooth is None and np.count_nonzero(kept) > MANY_LEVELS:
+            plain, scale = Contrasts.of(kept), math.sqrt(source.n / kept.sum())
+            found[j] = cast(
+                Floats, replace(plain, own=scale * plain.own, below=scale * plain.below)
+            )
+    if rest := {j: own for j, own in wanted.items() if j not in found}:
+        for j, own in zip(rest, bases(*zip(*rest.values(), strict=True)), strict=True):
+            # A rare number would otherwise lie between its neighbours, which may be extreme.
+            kept = rest[j][1]
+            found[j] = own * (kept == stacked[j])[:, None] * math.sqrt(source.n / (kept.sum() or 1))
+    thinned = [
+        column.key
+        for j, (column, kept, _) in wanted.items()
+        if found[j].shape[1] and (kept < stacked[j])[:-1].any()
+    ]
+    return [found[j] for j in range(len(columns))], thinned
 
 
 def _centres(column: Column, counts: Floats) -> Floats:

@@ -81,9 +81,13 @@ def fit_views(
     features, notes = make_features(data, views, numeric, min_count, weights, types, groups)
     _check_size(features, k, correction, notes)
     n, size = features.source.n, len(features.view_of)
-    # With few rows, passes over them are cheaper than the matrix.
+    # With few rows or many labels, passes over the rows are cheaper than the matrix.
     formed = isinstance(data, Marginals) or (
-        size <= MAX_FORMED and (correction is not None or size <= max(1000, 2 * data.n_rows))
+        size <= MAX_FORMED
+        and (
+            correction is not None
+            or size**2 <= max(1000**2, 2 * data.n_rows * len(features.owners))
+        )
     )
     products = features.products() if formed else None
 
@@ -127,9 +131,7 @@ def fit_views(
     coded, slopes = np.split(fit.coefficients, [features.whitening.offsets[-1]])
     values = features.whitening.expand(coded)
     model = AdditiveModel(source.schema, np.zeros(k), values, source.level_counts)
-    distances = None
-    if max(map(len, views.values())) == 1:
-        distances = np.hstack([[], *((own**2).sum(axis=1) for own in features.whitening.bases)])
+    distances = features.squared_distances() if max(map(len, views.values())) == 1 else None
     slopes = slopes * linear.scale[:, None]
     return AdditiveViews(views, model, linear.columns, slopes, summary, distances)
 
@@ -240,18 +242,20 @@ def _held_out_agreement(
         mean = test.means(np.ones((len(rows), 1))) * held.sum() / n_left
         rest = (design.n * products - held.sum() * test.products()) / n_left - mean @ mean.T
         trial = Covariance(features, n_left, rest, shrinkage)
-    both = np.hstack([coefficients, trial.whiten(_factor(trial, k, penalty)[0])])
-    scores = [
-        test.of_view(view).scores(both[features.view_of == view])
-        for view in np.unique(features.view_of)
-    ]
+    others = trial.whiten(_factor(trial, k, penalty)[0])
     # Components of similar strength may swap places between the two fits.
-    total = np.sum(scores, axis=0) * np.sqrt(held[rows])[:, None]
+    total = test.scores(np.hstack([coefficients, others])) * np.sqrt(held[rows])[:, None]
     total = ratio(total, np.linalg.norm(total, axis=0))
-    match = k + _pair_off(np.abs(total[:, :k].T @ total[:, k:]))
-    again = agreement((part[:, match] for part in scores), held[rows], test.design.units)
+    others = others[:, _pair_off(np.abs(total[:, :k].T @ total[:, k:]))]
+    views = [
+        (test.of_view(v), np.flatnonzero(features.view_of == v))
+        for v in np.unique(features.view_of)
+    ]
     # A component that rests on a few rows must not borrow the result of its match.
-    itself = agreement((part[:, :k] for part in scores), held[rows], test.design.units)
+    again, itself = (
+        agreement((view.scores(own[at]) for view, at in views), held[rows], test.design.units)
+        for own in (others, coefficients)
+    )
     return Agreement(
         np.minimum(again.correlation, itself.correlation),
         np.maximum(again.p_values, itself.p_values),

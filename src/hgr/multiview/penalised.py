@@ -13,6 +13,7 @@ import numpy as np
 
 from hgr.base.arrays import Floats, Ints
 from hgr.base.linalg import Operator, top_eigenpairs
+from hgr.base.progress import track
 from hgr.multiview.blocks import Blocks
 
 _MAX_STEPS = 5000
@@ -71,7 +72,7 @@ def _descend(
     pull, identity = between(factor), np.eye(factor.shape[1])
     memory: deque[tuple[Floats, Floats, float]] = deque(maxlen=20)
     move = last_slope = np.zeros_like(factor)
-    for _ in range(_MAX_STEPS):
+    for _ in track(range(_MAX_STEPS), "Fitting", None):
         metric: Floats = identity + others(blocks.grams(factor, factor))
         slope = blocks.each_times(factor, metric) - pull
         if np.linalg.norm(slope) <= tolerance * np.linalg.norm(factor):
