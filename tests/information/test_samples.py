@@ -117,6 +117,11 @@ def test_supplementary_points_go_by_labels():
     np.testing.assert_allclose(modes.supplementary_rows(moves), modes.rows.coordinates)
 
 
+def test_too_many_given_values_are_refused():
+    with pytest.raises(hgr.InputError, match="20,000"):
+        hgr.wyner(np.ones((2, 2, 20_000)), given=2)
+
+
 def test_conditional_common_information(flipped):
     joint = np.stack([0.3 * flipped(0.1), 0.5 * np.full((2, 2), 0.25), 0.2 * np.eye(2) / 2], axis=1)
     result = hgr.wyner(joint, given=1, base=2)

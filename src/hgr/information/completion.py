@@ -11,11 +11,13 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from hgr.base.arrays import Array, Floats, Ints
+from hgr.base.progress import track
 from hgr.multiview.blocks import Blocks
 
 _MAX_STEPS, _MAX_INNER_STEPS = 300, 200
@@ -91,18 +93,17 @@ def _descend(
     rank = min(n, math.isqrt(int(widths @ (widths + 1))) + 2)
     point = _orthonormal(blocks, np.random.default_rng(0).standard_normal((n, rank)))
     point = _orthonormal(blocks, point)  # a square random block may be ill-conditioned
-    pull, radius, steps = between @ point, math.sqrt(n) / 2, 0
-    while True:
+    pull, radius = between @ point, math.sqrt(n) / 2
+    for steps in track(count(1), "Solving", None):
         diagonal = _inner(blocks, -pull, point)
         gram, cost = blocks.with_diagonal(between, diagonal), float(np.vdot(point, pull) / 2)
         slope = gram @ point
         steepness = np.linalg.norm(slope) / math.sqrt(n)
-        steps += 1
         allowed = -tolerance * cost / n  # G may fall this far below zero
         if steps > _MAX_STEPS or time.monotonic() > deadline:
-            return gram, -cost
+            break
         if steepness < 10 * allowed and np.linalg.eigvalsh(gram)[0] > -allowed:
-            return gram, -cost
+            break
         enough = max(min(steepness**0.5, 0.2), 0.02 * allowed / steepness, 1e-3)
         move, inside = _newton_step(gram, diagonal, blocks, point, slope, radius, enough, deadline)
         promised = -np.vdot(move, slope + gram @ move / 2)
@@ -116,6 +117,7 @@ def _descend(
             radius /= 3
         elif kept > 0.7 and not inside:
             radius *= 2
+    return gram, -cost
 
 
 def _narrowed(

@@ -15,6 +15,7 @@ from scipy.linalg import cho_solve, solve_triangular
 from scipy.optimize import nnls
 
 from hgr.base.arrays import Bools, Floats
+from hgr.base.progress import track
 from hgr.information.distributions import entropy, entropy_terms, marginal
 from hgr.information.mixtures import Mixture, make_exact, slices
 from hgr.information.products import Products
@@ -83,7 +84,7 @@ class Exchange:
     def _attempt(self) -> bool:
         space = self.space
         costs = [self._cost(self.prices, self.pool)]
-        for _ in range(_MAX_ROUNDS):
+        for _ in track(range(_MAX_ROUNDS), "Improving W", None):
             step, promised, misfit, spare = self._step()
             if abs(promised) < 1e-11 * self.scale + 1e-14 and misfit < 1e-7 * self.scale + 1e-14:
                 return True

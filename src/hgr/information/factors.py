@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hgr.base.arrays import Bools, Floats
+from hgr.base.progress import track
 
 _ROUNDS = 40
 # Tracy-Widom units: luck passes the first about 0.2% of the time. Once there is a factor, a missed
@@ -32,7 +33,7 @@ def shared_modes(between: Floats, variances: Floats, within: Bools) -> Shared:
     size = len(between)
     values, vectors = _eigen(between)
     loadings, margin, filled = np.zeros((size, 0)), _FIRST_MARGIN, between
-    for _ in range(_ROUNDS):
+    for _ in track(range(_ROUNDS), "Finding shared modes", None):
         # What the modes explain of a feature is no longer noise, nor are their own directions.
         unique = (1 - (loadings**2).sum(axis=1)).clip(0.05)
         free = 1 - loadings.shape[1] / size

@@ -11,6 +11,7 @@ import polars as pl
 
 from hgr.base.arrays import Floats, Ints
 from hgr.base.display import Part, Tabular
+from hgr.base.progress import track
 from hgr.information.distributions import check_entries, entropy, entropy_terms, outer_rows, unfold
 
 _ROUNDING = 1e-13
@@ -187,7 +188,7 @@ def _cool(joint: Floats, rounds: int, deadline: float) -> Mixture | None:
     count = min(6 * joint.size // sum(joint.shape), 4_000_000 * min(joint.shape) // joint.size, 500)
     weights = np.full(count, 1 / count)
     factors = [random.dirichlet(np.ones(size), count) for size in joint.shape]
-    for power in 1 - np.geomspace(0.3, 3e-5, rounds):  # β / (1 + β)
+    for power in track(1 - np.geomspace(0.3, 3e-5, rounds), "Annealing", rounds):  # β / (1 + β)
         if time.monotonic() > deadline:
             return None
         raised = tuple(factor**power for factor in factors)

@@ -15,6 +15,7 @@ from scipy.sparse.csgraph import connected_components
 from hgr.association.crosstab import holds_rows
 from hgr.base.arrays import Floats, Ints
 from hgr.base.display import Part, Tabular
+from hgr.base.progress import track
 from hgr.base.text import unit_name
 from hgr.core.frames import as_table
 from hgr.core.marginals import Marginals
@@ -28,6 +29,7 @@ from hgr.information.products import AFFORDABLE_SLACK, dimension, largest_profit
 from hgr.prepare.inputs import open_data
 
 MAX_CELLS = 100_000
+MAX_GIVEN = 1000  # combinations of values: each is a problem of its own, and W has a column for it
 _MAX_EXCHANGE_CELLS, _MAX_EXCHANGE_LEVELS = 1024, 256
 _MAX_RESTARTS = 30
 
@@ -113,6 +115,10 @@ def wyner(
     axes = _given_axes(given, masses.ndim, list(levels or ()))
     if not ((tolerance is None or tolerance > 0) and 0 < time_limit < math.inf):
         raise InputError("The tolerance and the time limit must be positive and finite.")
+    if (strata := np.count_nonzero(marginal(masses, *axes))) > MAX_GIVEN:
+        raise InputError(
+            f"The given variables may take {MAX_GIVEN:,} values, and these take {strata:,}."
+        )
     unit = nats_per_unit(base)
     mixture, lower, converged = _solve(masses, tolerance, time.monotonic() + time_limit, axes)
     known = entropy(marginal(masses, *axes)) if axes else 0.0
@@ -187,14 +193,13 @@ def _solve(
             for axis, level in at.items():
                 spreads[axis] = coo_array(([1.0], ([0], [level])), (1, joint.shape[axis]))
             blocks.append((block, spreads))
-    blocks.sort(key=lambda block: block[0].size)
+    blocks.sort(key=lambda block: (block[0].size, -block[0].sum()))
     masses = np.array([block.sum() for block, _ in blocks])
     lower, converged, weights, factors = entropy(masses), True, [], []
-    for number, (mass, (block, spreads)) in enumerate(zip(masses, blocks, strict=True)):
-        now = time.monotonic()
-        part = _solve_block(
-            block / mass, tolerance, now + (deadline - now) / (len(blocks) - number)
-        )
+    for number, (block, spreads) in enumerate(track(blocks, "Solving blocks", len(blocks))):
+        # More than an equal share of the time, since most blocks need far less than the slowest.
+        now, mass, share = time.monotonic(), masses[number], (len(blocks) - number) ** -0.5
+        part = _solve_block(block / mass, tolerance, now + (deadline - now) * share)
         lower += mass * part.lower
         converged &= part.converged
         weights.append(mass * part.mixture.weights)
