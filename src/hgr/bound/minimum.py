@@ -195,7 +195,7 @@ def _estimate(source: Pairwise, covariance: Floats, offsets: Ints) -> float:
     root, order = pivoted_root(gram)
     rank = root.shape[1]
     inner = solve_triangular(root[:rank], cross[order[:rank]], lower=True)
-    return _population_estimate(gram, cross, inner.T @ inner, rank, source.n)
+    return _population_estimate(root, inner, source.n)
 
 
 def _supported(column: Column, counts: Floats, smooth: int) -> int:
@@ -223,14 +223,13 @@ def _violation(
 # From the variance that a sample's regression explains to the correlation in the population.
 
 
-def _population_estimate(
-    gram: Floats, cross: Floats, explained: Floats, rank: int, n: float
-) -> float:
-    """The estimate from whitened features, their covariance with the target and their fit to it."""
-    if not rank or not cross.size:
+def _population_estimate(root: Floats, inner: Floats, n: float) -> float:
+    """From a root of the whitened features' covariance, and the target's with its directions."""
+    rank, explained = len(inner), inner.T @ inner
+    if not inner.size:
         return 0.0
     if rank > n / 2:
-        return _cross_validated(gram, cross, n)
+        return _cross_validated(root, inner, n)
     if pillai_p_value(np.trace(explained), rank, len(explained), n - 1) > LEVEL:
         return 0.0
     # With one component this is the adjusted R².
@@ -238,14 +237,14 @@ def _population_estimate(
     return float(np.sqrt(np.clip(despiked(top, rank + 1, len(explained), n - 1, 0.0), 0, 1)))
 
 
-def _cross_validated(gram: Floats, cross: Floats, n: float) -> float:
+def _cross_validated(root: Floats, inner: Floats, n: float) -> float:
     """With about as many features as rows no correction is reliable, but a ridge still predicts.
 
     This is its correlation on new rows by generalised cross-validation, and so errs low.
     """
-    values, vectors = np.linalg.eigh(gram)
-    kept = values > 1e-9
-    values, turned = values[kept], vectors[:, kept].T @ cross
+    values, vectors = np.linalg.eigh(root.T @ root)
+    kept, cross = values > 1e-9, root @ inner
+    values, turned = values[kept], (vectors[:, kept] * np.sqrt(values[kept])).T @ inner
     # The score test: under independence the target has no leaning toward the strong directions.
     components, free = cross.shape[1], n - 1
     mean = components * values.sum() / free
