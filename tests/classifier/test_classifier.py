@@ -208,6 +208,13 @@ def test_many_levels_give_the_same_fit_by_gradients_as_by_factorising(
     np.testing.assert_allclose(iterated.model.intercept, factorised.model.intercept, atol=tolerance)
 
 
+def test_too_many_rows_for_their_classes_are_refused():
+    rows = np.arange(250_000)
+    x = np.random.default_rng(0).standard_normal((len(rows), 1))
+    with pytest.raises(hgr.InputError, match="200,000 rows"):
+        hgr.RenyiClassifier().fit(x, rows % 500, groups=False)
+
+
 def test_marginals_with_too_many_features_are_refused(monkeypatch):
     monkeypatch.setattr(ridge, "MAX_FACTORISED", 20)
     with pytest.raises(hgr.InputError, match="takes 20 features"):

@@ -33,6 +33,7 @@ ClassWeight = Literal["balanced"] | Mapping[Label, float] | None
 Seed = int | np.random.Generator | np.random.RandomState | None
 
 MAX_CLASSES = 500
+_MAX_CELLS = 100_000_000  # rows x classes, at about 100 bytes each
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -150,6 +151,11 @@ def _of_table(
 ) -> tuple[AdditiveModel, bool]:
     source, found, asked = problem.with_target(), None, bool(pairs) and pairs != "auto"
     if isinstance(source, TableDesign):
+        if (count := len(problem.classes)) > 2 and source.n_rows * count > _MAX_CELLS:
+            raise InputError(
+                f"With {count} classes a fit takes {_MAX_CELLS // count:,} rows, not "
+                f"{source.n_rows:,}: fit to a sample, or to `hgr.marginals` of them all."
+            )
         if asked or not by_h:
             found = search(source, class_targets(source.codes[-1]), [logit], pairs)
         if factors is not None:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hgr.base.arrays import Floats, Ints
+from hgr.base.progress import track
 from hgr.glm.ridge import Ridge
 
 CONSTANT, MAIN, SMOOTH, PAIR = range(4)
@@ -52,7 +53,7 @@ def tune(
         penalties[kinds == kind] = np.clip(penalty, _UNPENALISED, MOST)
         free[kinds == kind] = False
     before = np.full(len(kinds), np.inf)
-    for _ in range(_MAX_ROUNDS):
+    for _ in track(range(_MAX_ROUNDS), "Tuning penalties", None):
         by_feature = penalties[groups]
         coefficients = ridge.solve(by_feature)
         freedom = np.bincount(groups, ridge.freedoms()).clip(min=1e-12)

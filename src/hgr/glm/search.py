@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from hgr.base.arrays import Bools, Floats, Ints, blocks_of
+from hgr.base.progress import track
 from hgr.base.threads import one_blas_thread
 from hgr.core.design import TableDesign
 from hgr.core.folds import draw_folds, row_order
@@ -76,7 +77,9 @@ class _Candidate:
     def held_out(self) -> HeldOut:
         task, fit, scores = self.task, self.fit, []
         assert fit.hessian is not None
-        for place, held in enumerate(self.folds):
+        for place, held in enumerate(
+            track(self.folds, "Checking on held-out rows", len(self.folds))
+        ):
             penalties = fit.penalties.copy()
             if self.unchosen is not None:
                 penalties[-self.unchosen.shape[1] :][self.unchosen[place]] = MOST
@@ -219,7 +222,7 @@ def _with_found_pairs(
     # Lenient, since the held-out rows have the last word: on 40 additive tables they kept no pair.
     least = 1 + np.log(len(screen.pairs)) / 4
     best, taken, unchosen = plain, np.empty(0, np.int64), np.empty((len(plain.folds), 0), bool)
-    for _ in range(_ROUNDS):
+    for _ in track(range(_ROUNDS), "Finding pairs", _ROUNDS):
         fit = best.fit
         _, residuals, variances = fit.family(best.task.rows.scores(fit.coefficients), mains.y)
         residuals = residuals / fit.noise

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hgr.base.arrays import Bools, Floats, Ints
+from hgr.base.progress import track
 from hgr.core.basis import Whitening
 from hgr.core.design import TableDesign
 from hgr.glm.families import Family, logit, null_scores
@@ -193,7 +194,7 @@ def solve(
     penalties, factors, noise, hessian = fit.penalties, fit.factors, fit.noise, fit.hessian
     before, pull = np.full(len(groups), np.inf), pull_of(len(groups), n, outputs)
     point = _Point.at(task, fit.family, fit.coefficients, task.rows.scores(fit.coefficients))
-    for update in range(updates + 1):
+    for update in track(range(updates + 1), "Tuning penalties", None):
         if refresh:
             curvatures = point.variances * weights[:, None]
             moved = np.inf if hessian is None else np.abs(curvatures - hessian.curvatures).sum()
@@ -253,10 +254,12 @@ def _descend(
     def loss_at(point: _Point) -> float:
         return float(weights @ point.losses + (penalties * point.coefficients**2).sum() / 2)
 
-    loss, last = loss_at(point), None
-    for _ in range(_MAX_STEPS):
+    loss, last, weighted = loss_at(point), None, (weights != 1).any()
+    for _ in track(range(_MAX_STEPS), "Fitting", None):
         gradient = penalties * point.coefficients
-        gradient -= task.rows.sums(point.residuals * weights[:, None])
+        gradient -= task.rows.sums(
+            point.residuals * weights[:, None] if weighted else point.residuals
+        )
         if last is not None and (bend := float(np.vdot(last[0], gradient - last[1]))) > 0:
             history.append((last[0], gradient - last[1], bend))
         step, along = gradient, []

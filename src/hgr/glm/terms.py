@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from hgr.base.arrays import Floats, Ints
+from hgr.base.progress import track
 from hgr.core.basis import Whitening, places, smooth_shapes
 from hgr.core.schema import Column
 from hgr.glm.penalties import CONSTANT, MAIN, SMOOTH
@@ -46,9 +48,13 @@ def main_terms(
     """A term for each column. For an `iterative` solver, which knows only the Hessian's diagonal,
     a curve's features are uncorrelated and many labels are sparse."""
     ramps = _ramps(columns, counts[0].sum(), detail)
+    # In a wide table most numbers have the same counts, and so the same functions of rank.
+    ranked = lru_cache(16)(lambda own: _of_ranks(np.frombuffer(own), ramps, iterative))
     return [
-        _curve(c.centres, own, ramps, iterative) if c.kind == "numeric" else _labels(own, iterative)
-        for c, own in zip(columns, counts, strict=True)
+        _curve(c.centres, own, *ranked(own.astype(np.float64).tobytes()))
+        if c.kind == "numeric"
+        else _labels(own, iterative)
+        for c, own in track(zip(columns, counts, strict=True), "Making terms", len(columns))
     ]
 
 
@@ -96,22 +102,21 @@ def principal(shapes: Floats, shares: Floats) -> Floats:
     return np.asarray(shapes @ vectors[:, variances > 1e-9 * variances.max(initial=0)][:, ::-1])
 
 
-def _lines(centres: Floats, shares: Floats) -> Floats:
-    """A number's value and its normal score, which for a skewed one is like its logarithm."""
-    shapes = np.column_stack(
-        [centres / max(np.abs(centres).max(), 1e-300), smooth_shapes(shares, 1)]
-    )
-    shapes -= shares @ shapes
-    return np.asarray(shapes / np.sqrt(8 * shares @ shapes**2).clip(min=1e-150))
+def _of_ranks(counts: Floats, ramps: int, uncorrelated: bool) -> tuple[Floats, Floats]:
+    """At the bins that have rows: the normal score, and a random walk."""
+    present = counts[:-1][counts[:-1] > 0]
+    shares, bends = present / present.sum(), walk(places(present), ramps * (len(present) > 2))
+    return smooth_shapes(shares, 1), principal(bends, shares) if uncorrelated else bends
 
 
-def _curve(centres: Floats, counts: Floats, ramps: int, uncorrelated: bool) -> Term:
-    """The lines and a mark for missing, and then a random walk."""
+def _curve(centres: Floats, counts: Floats, scores: Floats, bends: Floats) -> Term:
+    """Lines in the value and in the normal score, which for a skewed number is like its logarithm;
+    a mark for missing; and then the bends."""
     present = counts[:-1].nonzero()[0]
-    shares = counts[present] / counts[present].sum()
-    straight = principal(_lines(centres[present], shares), shares)
-    bends = walk(places(counts[present]), ramps * (len(present) > 2))
-    bends = principal(bends, shares) if uncorrelated else bends
+    shares, values = counts[present] / counts[present].sum(), centres[present]
+    lines = np.column_stack([values / max(np.abs(values).max(), 1e-300), scores])
+    lines -= shares @ lines
+    straight = principal(lines / np.sqrt(8 * shares @ lines**2).clip(min=1e-150), shares)
     main = straight.shape[1] + int(counts[-1] > 0)
     basis = np.zeros((len(counts), main + bends.shape[1]))
     basis[present, : straight.shape[1]], basis[present, main:] = straight, bends
@@ -130,10 +135,11 @@ def gradients(column: Column, values: Floats, counts: Floats) -> Floats:
     if column.kind == "categorical" or len(used) < 3:
         return slopes
     x, y, far = column.centres[used, None] / 2, values[used] / 2, max(len(used) // 8, 2)
+    ends, starts = np.arange(len(used) + 1), np.arange(-1, len(used))
+    ends[-1], starts[0], starts[-1] = -1, far, -1 - far
     with np.errstate(all="ignore"):
-        first, last = ((y[i] - y[j]) / (x[i] - x[j]) for i, j in ((0, far), (-1, -1 - far)))
-        chords = np.nan_to_num(
-            np.vstack([first, np.diff(y, axis=0) / np.diff(x, axis=0), last]), posinf=0, neginf=0
-        )
-    slopes[used] = np.median([chords[:-1], chords[1:], np.zeros(y.shape)], axis=0)
+        chords = (y[ends] - y[starts]) / (x[ends] - x[starts])
+    chords[~np.isfinite(chords)] = 0
+    before, after = chords[:-1], chords[1:]
+    slopes[used] = np.minimum(np.maximum(before, np.minimum(after, 0)), np.maximum(after, 0))
     return slopes
