@@ -1,10 +1,13 @@
 """The neural losses, a training step and the estimator, beside cca-zoo and plain PyTorch.
 
 python -m benchmarks.neural [loss] [step] [estimator] [interfaces] [penalty] [penalty_time]
+
+The job `figure` redraws docs/neural.png.
 """
 
 import itertools
 import logging
+import sys
 import tempfile
 import time
 import warnings
@@ -180,14 +183,11 @@ def measure_of(method: str):
     return DependencePenalty() if method == "hgr" else maxcorr.hgr(method, "torch").compute
 
 
-def learner(data, method: str, weight: float):
+def learner(data, measure, weight: float):
     """A new network, its optimiser, and a function that takes one step on 512 rows."""
     X, y, protected = data
     network = nn.Sequential(nn.Linear(X.shape[1], 64), nn.ReLU(), nn.Linear(64, 1), nn.Flatten(0))
-    optimiser, measure = (
-        torch.optim.Adam(network.parameters(), 1e-2, fused=True),
-        measure_of(method),
-    )
+    optimiser = torch.optim.Adam(network.parameters(), 1e-2, fused=True)
 
     def once() -> None:
         rows = torch.randint(len(X), (512,))
@@ -204,7 +204,7 @@ def penalised(data, method: str, weight: float, seed: int, steps: int = 400) -> 
     """Test accuracy, and the test scores' maximal correlation with the attribute."""
     training, (X, y, protected) = data
     torch.manual_seed(seed)
-    network, optimiser, once = learner(training, method, weight)
+    network, optimiser, once = learner(training, measure_of(method), weight)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
     for _ in range(steps):
         once()
@@ -232,26 +232,53 @@ def penalty_time() -> None:
     """Value and gradient alone, and a whole step, for age. `rdc` has no gradient."""
     torch.set_num_threads(1)
     data = adult("age")[0]
-    print(f"A step with no penalty: {1000 * seconds(learner(data, 'hgr', 0)[2], 0.5):.3g} ms")
+    zeros, batches = torch.zeros(512), torch.randint(len(data[0]), (10, 512))
 
-    def times(method: str) -> tuple[float, float]:
+    def jobs(measure, weight=0.25):
         torch.manual_seed(0)
-        network, _, once = learner(data, method, 0.25)
+        network, _, once = learner(data, measure, weight)
         once()  # imports, and loading the kernels
-        measure, batches = measure_of(method), torch.randint(len(data[0]), (10, 512))
         inputs = [(network(data[0][r]).detach().requires_grad_(), data[2][r]) for r in batches]
         # Ten different batches, since two of the indicators start from their last solution.
-        alone = seconds(lambda: [measure(*pair).backward() for pair in inputs], 0.5)
-        return alone / 10, seconds(lambda: [once() for _ in batches], 0.5) / 10
+        return (
+            lambda: [measure(*pair).backward() for pair in inputs],
+            lambda: [once() for _ in batches],
+        )
 
-    ours = times("hgr")
-    for method in "sk", "kde", "nn", "dk":
-        for job, a, b in zip(("Penalty alone", "Whole step"), ours, times(method), strict=True):
+    def in_turns(work, rounds):
+        """Each job's best time a batch. Taking turns evens out the machine's moods."""
+        times = [[[seconds(job, 0.02) for job in own] for own in work] for _ in range(rounds)]
+        return np.min(times, axis=0) / len(batches)
+
+    floors = [jobs(lambda scores, _: scores @ zeros, weight) for weight in (0, 0.25)]
+    fast = [jobs(measure_of(method)) for method in ("hgr", "sk", "kde")]
+    bare, dot, ours, *peers = in_turns([*floors, *fast], 30)
+    print(
+        f"A step with no penalty: {1000 * bare[1]:.3g} ms; with a dot product: {1000 * dot[1]:.3g}"
+    )
+    peers += [*in_turns([jobs(measure_of(method)) for method in ("nn", "dk")], 1)]
+    for method, theirs in zip(("sk", "kde", "nn", "dk"), peers, strict=True):
+        for job, a, b in zip(("Penalty alone", "Whole step"), ours, theirs, strict=True):
             show(job, a, f"maxcorr {method}", b)
 
 
+def figure() -> None:
+    from matplotlib.figure import Figure
+
+    X = rings(2000, 2, 2)
+    features = NeuralCommonFeatures(1, blocks(2, 2)).fit(X).transform_views(X).values()
+    chart = Figure((7, 3), layout="constrained")
+    panels = chart.subplots(1, 2)
+    for axes, name, points, own in zip(panels, "ab", np.hsplit(X, 2), features, strict=True):
+        dots = axes.scatter(*points.T, 6, own[:, 0], vmin=-2, vmax=2)
+        axes.set(aspect=1, title=f"View {name}", xlabel=f"{name}_x", ylabel=f"{name}_y")
+    chart.colorbar(dots, ax=panels, label="The view's learnt feature")
+    chart.savefig(Path(__file__).parents[1] / "docs" / "neural.png", dpi=90)
+
+
 def main() -> None:
-    run_jobs(loss, step, estimator, interfaces, penalty, penalty_time)
+    timed = loss, step, estimator, interfaces, penalty, penalty_time
+    run_jobs(*timed, *([figure] if sys.argv[1:] else []))  # the figure is redrawn only when named
 
 
 if __name__ == "__main__":

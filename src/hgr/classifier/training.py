@@ -1,11 +1,13 @@
 """Fitting the classifier: the tuned regression, then with rows its clipped form, then the link."""
 
 import warnings
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hgr.base.arrays import Floats, Ints, blocks_of
+from hgr.base.threads import one_blas_thread
 from hgr.classifier.clipping import fit_clipped
 from hgr.classifier.log_odds import log_odds
 from hgr.core.basis import Whitening
@@ -30,6 +32,7 @@ from hgr.glm.terms import Term, main_terms, most_features, stacked
 from hgr.model.link import Link, link_from_rows
 
 _MOST_WORK = 4e10  # multiplications in one factorisation
+_WORTH_BLAS_THREADS = 1000  # features
 _DETAIL = 0.25  # h is a line cut at 0 and 1, and gains nothing from fine bends
 
 
@@ -73,7 +76,8 @@ def train(
             terms += paired.task.terms[len(terms) :]
             design = replace(paired.task.design, weights=source.weights, counted=None)
         labels = np.searchsorted(classes, source.codes[-1])
-        fit = _from_rows(design, labels, terms, classes, fixed, clip, iterative)
+        with nullcontext() if size > _WORTH_BLAS_THREADS and not iterative else one_blas_thread():
+            fit = _from_rows(design, labels, terms, classes, fixed, clip, iterative)
     if not fit.converged:
         warnings.warn("The classifier's fit did not converge.", ConvergenceWarning, stacklevel=3)
     return fit

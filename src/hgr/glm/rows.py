@@ -47,7 +47,8 @@ class Rows:
         """XᵀW vectors."""
         if self.matrix is None:
             return self.features.project(self.design.sums(vectors))
-        return self.matrix.T @ (vectors * self.weights[:, None])
+        weights = self.design.weights
+        return self.matrix.T @ (vectors if weights is None else vectors * weights[:, None])
 
     def scores(self, coefficients: Floats) -> Floats:
         """X coefficients."""

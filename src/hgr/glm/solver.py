@@ -4,7 +4,6 @@ Gradients are exact, and come from sums by level. The Hessian only steers L-BFGS
 degrees of freedom, so it may be stale, come from a sample of the rows, or be just its diagonal.
 """
 
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -20,6 +19,7 @@ from hgr.glm.families import Family, logit, null_scores
 from hgr.glm.penalties import CONSTANT, MAIN, MOST, next_penalties, pull_of
 from hgr.glm.ridge import Factor, independent_shares
 from hgr.glm.rows import Rows
+from hgr.glm.secants import Secants
 from hgr.glm.terms import Term, stacked
 
 _MAX_STEPS = 500
@@ -249,7 +249,7 @@ def _descend(
 ) -> tuple[_Point, bool]:
     """L-BFGS from the posterior's inverse, and whether it converged. `rough` is most of the way."""
     penalties, enough = posterior.penalties[:, None], _TOLERANCE * noise
-    history: deque[tuple[Floats, Floats, float]] = deque(maxlen=20)
+    secants = Secants()
 
     def loss_at(point: _Point) -> float:
         return float(weights @ point.losses + (penalties * point.coefficients**2).sum() / 2)
@@ -260,15 +260,9 @@ def _descend(
         gradient -= task.rows.sums(
             point.residuals * weights[:, None] if weighted else point.residuals
         )
-        if last is not None and (bend := float(np.vdot(last[0], gradient - last[1]))) > 0:
-            history.append((last[0], gradient - last[1], bend))
-        step, along = gradient, []
-        for moved, change, bend in reversed(history):
-            along.append(np.vdot(moved, step) / bend)
-            step = step - along[-1] * change
-        step = posterior.solve(step)
-        for moved, change, bend in history:
-            step = step + (along.pop() - np.vdot(change, step) / bend) * moved
+        if last is not None:
+            secants.add(last[0], gradient - last[1])
+        step = secants.solve(gradient, posterior.solve)
         promised, rounding = float(np.vdot(step, gradient)) / 2, 1e-13 * abs(loss)
         if last is not None and promised < max(enough, rounding):
             return point, True

@@ -5,7 +5,6 @@ so steps are exact and cost one product with B. A large γ makes a narrow, curve
 raised to its value in stages.
 """
 
-from collections import deque
 from functools import partial
 from typing import Any
 
@@ -14,6 +13,7 @@ import numpy as np
 from hgr.base.arrays import Floats, Ints
 from hgr.base.linalg import Operator, top_eigenpairs
 from hgr.base.progress import track
+from hgr.glm.secants import Secants
 from hgr.multiview.blocks import Blocks
 
 _MAX_STEPS = 5000
@@ -70,22 +70,17 @@ def _descend(
 ) -> tuple[Floats, bool]:
     others = partial(over_partners, gamma)
     pull, identity = between(factor), np.eye(factor.shape[1])
-    memory: deque[tuple[Floats, Floats, float]] = deque(maxlen=20)
+    secants = Secants()
     move = last_slope = np.zeros_like(factor)
     for _ in track(range(_MAX_STEPS), "Fitting", None):
         metric: Floats = identity + others(blocks.grams(factor, factor))
         slope = blocks.each_times(factor, metric) - pull
         if np.linalg.norm(slope) <= tolerance * np.linalg.norm(factor):
             return factor, True
-        if (curvature := float(np.vdot(move, slope - last_slope))) > 0:
-            memory.append((move, slope - last_slope, curvature))
-        direction, shares = -slope, []
-        for step, change, curvature in reversed(memory):
-            shares.append(np.vdot(step, direction) / curvature)
-            direction -= shares[-1] * change
-        direction = blocks.each_times(direction, np.linalg.inv(metric).astype(np.float64))
-        for (step, change, curvature), share in zip(memory, reversed(shares), strict=True):
-            direction += (share - np.vdot(change, direction) / curvature) * step
+        secants.add(move, slope - last_slope)
+        direction = -secants.solve(
+            slope, partial(blocks.each_times, right=np.linalg.inv(metric).astype(float))
+        )
         push = between(direction)
         linear, square = blocks.grams(factor, direction), blocks.grams(direction, direction)
         linear = linear + linear.mT
