@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 import polars as pl
 
-from hgr.base.arrays import Array, Floats, Ints, blocks_of, stacked_indices
+from hgr.base.arrays import Array, Codes, Floats, Ints, blocks_of, stacked_indices
 from hgr.base.display import like
+from hgr.base.jit import kernel
+from hgr.base.simd import add_row
 from hgr.base.state import check, is_finite
 from hgr.core.covariates import Covariates, CovariatesLike, covariate_table
 from hgr.core.design import TableDesign
@@ -97,8 +99,8 @@ class AdditiveModel:
         table = self._table(data)
         design = self._design(table)
         scores = design.scores(self.values) + self.intercept
-        for _, rises in self._rises(table, design):
-            scores += rises
+        for j, gradients, distances in self._rises(table, design):
+            _add_rises(scores, gradients, design.codes[j], distances)
         if self.covariates is not None and self.slopes is not None:
             scores += self._covariate_terms(table, covariates) @ self.slopes
         return scores
@@ -116,16 +118,18 @@ class AdditiveModel:
                 first, last = column.centres[[0, -1]].tolist()
                 low = first - _REACH * (float(column.edges[0]) - first)
                 high = last + _REACH * (last - float(column.edges[-1]))
-                curves.append((j, own, np.append(column.centres, 0), low, high))
+                curves.append(
+                    (j, np.array(own, order="C"), np.append(column.centres, 0), low, high)
+                )
         return curves
 
-    def _rises(self, table: Table, design: TableDesign) -> Iterator[tuple[int, Floats]]:
-        """What each number's distance from its bin's mean adds (rows, outputs)."""
+    def _rises(self, table: Table, design: TableDesign) -> Iterator[tuple[int, Floats, Floats]]:
+        """Each sloping column's position, gradients, and rows' distances from their bins' means."""
         for j, gradients, centres, low, high in self._curves:
             column, codes = self.schema.columns[j], design.codes[j]
             # `fmax` also takes a missing value to the low end, where its gradient of 0 ignores it.
             numbers = np.fmin(np.fmax(read_numbers(column, table.column(column.name)), low), high)
-            yield j, gradients.take(codes, axis=0) * (numbers - centres.take(codes))[:, None]
+            yield j, gradients, numbers - centres.take(codes)
 
     def _covariate_terms(self, table: Table, covariates: StudyCovariates) -> Floats:
         assert self.covariates is not None
@@ -150,7 +154,11 @@ class AdditiveModel:
         rises = self._rises(table, design)
         curves = {curve[0] for curve in self._curves}
         for j, values in enumerate(blocks_of(self.values, design.offsets)):
-            yield values[design.codes[j]] + (next(rises)[1] if j in curves else 0)
+            part = values.take(design.codes[j], axis=0)
+            if j in curves:
+                _, gradients, distances = next(rises)
+                _add_rises(part, gradients, design.codes[j], distances)
+            yield part
         if self.covariates is not None and self.slopes is not None:
             yield self._covariate_terms(table, covariates) @ self.slopes
 
@@ -327,6 +335,12 @@ class AdditiveModel:
             check(is_finite(self.gradients, self.schema.offsets[-1], outputs), "bad gradients")
         if self.errors is not None:
             check(is_finite(self.errors, levels, self._shown[0].shape[1]), "bad standard errors")
+
+
+@kernel
+def _add_rises(out: Floats, gradients: Floats, codes: Codes, distances: Floats) -> None:
+    for i in range(len(out)):
+        add_row(out, i, gradients, codes[i], distances[i])
 
 
 def panel_model(

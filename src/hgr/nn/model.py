@@ -19,7 +19,7 @@ from hgr.core.frames import Table
 from hgr.core.schema import MIN_ROWS, Schema
 from hgr.errors import InputError
 
-# Rows x views in one pass, which keeps a hidden layer in the cache.
+# Rows x views in one pass, which keeps a hidden layer in the cache. 256 inputs count as a view.
 _VIEW_ROWS = 8192
 
 Augment = Callable[[Tensor], Tensor]
@@ -152,25 +152,30 @@ class Indicators(torch.nn.Module):
     """
 
     source: Tensor
-    rank: Tensor
     share: Tensor
+    starts: Tensor
+    is_label: Tensor
 
     def __init__(self, label_shares: list[Floats]) -> None:
         super().__init__()
         self.all_numbers = not any(map(len, label_shares))
-        ranks = [np.arange(len(shares)) if len(shares) else [-1] for shares in label_shares]
-        source = np.repeat(np.arange(len(ranks)), list(map(len, ranks)))
-        share = np.concatenate([shares if len(shares) else [0] for shares in label_shares])
-        self.register_buffer("source", torch.from_numpy(source))
-        self.register_buffer("rank", torch.from_numpy(np.concatenate(ranks)).float())
-        self.register_buffer("share", torch.from_numpy(share).float())
+        shares = [own if len(own) else np.zeros(1) for own in label_shares]
+        widths = list(map(len, shares))
+        self.register_buffer(
+            "source", torch.arange(len(widths)).repeat_interleave(torch.tensor(widths))
+        )
+        self.register_buffer("share", torch.from_numpy(np.concatenate(shares)).float())
+        self.register_buffer("starts", torch.from_numpy(offsets_of(widths)[:-1]))
+        self.register_buffer("is_label", torch.tensor([len(own) > 0 for own in label_shares]))
 
     def forward(self, cells: Tensor) -> Tensor:
+        known = cells.nan_to_num()
         if self.all_numbers:
-            return cells.nan_to_num()
-        cells = cells.index_select(1, self.source)
-        is_label = (self.rank >= 0) & ~cells.isnan()
-        return torch.where(is_label, (cells == self.rank).float() - self.share, cells).nan_to_num()
+            return known
+        present = (~cells.isnan()).to(known.dtype)
+        out = present.index_select(1, self.source).mul_(-self.share)
+        places = self.starts + (known * self.is_label).long()
+        return out.scatter_add_(1, places, torch.where(self.is_label, present, known))
 
 
 def pick_device(device: Any) -> torch.device:
@@ -191,7 +196,8 @@ class ViewNetworks(torch.nn.Module):
         super().__init__()
         self.indicators = Indicators(inputs.label_shares)
         self.network = network.float()
-        self.rows_at_once = max(_VIEW_ROWS // len(inputs.views), 64)
+        width = max(len(inputs.views), sum(inputs.widths.values()) // 256)
+        self.rows_at_once = max(_VIEW_ROWS // width, 64)
 
     def tensor(self, values: Array) -> Tensor:
         """The array on the networks' device."""
