@@ -88,6 +88,20 @@ def test_a_line_goes_on_into_a_long_tail_and_a_product_does_not_explode():
     assert y.max() / 2 < high < 3 * y.max()
 
 
+def test_pairs_that_the_score_test_misses_are_taken_together(monkeypatch):
+    random = np.random.default_rng(0)
+    X = random.standard_normal((40, 7))[random.integers(40, size=2000)]
+    X += 0.3 * random.standard_normal(X.shape)
+    i, j = np.triu_indices(7, 1)
+    truth = (X[:, i] * X[:, j]) @ random.standard_normal(21)
+    y = truth + random.standard_normal(len(X))
+    every = hgr.RenyiRegressor().fit(X[:600], y[:600])
+    monkeypatch.setattr(search, "_FEW_PAIRS", 0)
+    screened = hgr.RenyiRegressor().fit(X[:600], y[:600])
+    errors = [np.std(model.predict(X[600:]) - truth[600:]) for model in (every, screened)]
+    assert len(every.model_.pairs) == 21 and errors[0] < 0.9 * errors[1]
+
+
 def test_a_curve_does_not_ripple_where_rows_are_few():
     random = np.random.default_rng(0)
     x = np.where(random.random(20_000) < 0.95, 0, random.lognormal(size=20_000))

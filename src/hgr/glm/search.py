@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -24,6 +24,7 @@ SAMPLE = 40_000  # rows on which the link and the pairs are chosen
 _FOLDS, _ENOUGH_HELD_OUT = 5, 5000
 _UPDATES = 25  # of the penalties; 3 to 10 are usual
 _ROUNDS, _PAIRS_A_ROUND = 3, 8
+_FEW_PAIRS = 45  # those of ten columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -222,6 +223,25 @@ def _with_found_pairs(
     # Lenient, since the held-out rows have the last word: on 40 additive tables they kept no pair.
     least = 1 + np.log(len(screen.pairs)) / 4
     best, taken, unchosen = plain, np.empty(0, np.int64), np.empty((len(plain.folds), 0), bool)
+
+    def with_more(last: _Candidate, new: Ints, priors: Floats) -> _Candidate:
+        pairs = screen.pairs[new]
+        effects = by_column[pairs].min(axis=1)
+        penalties = (effects * last.fit.noise / priors[new]).clip(1e-3, MOST / 2)
+        paired = _paired(mains.design, coarse.paired(screen.pairs[np.append(taken, new)]))
+        return _extended(last, paired, list(map(term, new.tolist())), penalties, effects)
+
+    def affordable(new: Ints) -> Ints:
+        """The first of these, with which the fit stays small enough to factorise if it is."""
+        sizes = len(best.task.groups) + np.cumsum([term(k).basis.shape[1] for k in new.tolist()])
+        limit = most_factorised(mains.design.n, mains.y.shape[1]) if mains.factorises else np.inf
+        return np.asarray(new[sizes <= limit])
+
+    @cache
+    def term(pair: int) -> Term:
+        i, j = screen.pairs[pair].tolist()
+        return coarse.term(i, j, mains.design.n)
+
     for _ in track(range(_ROUNDS), "Finding pairs", _ROUNDS):
         fit = best.fit
         _, residuals, variances = fit.family(best.task.rows.scores(fit.coefficients), mains.y)
@@ -236,11 +256,7 @@ def _with_found_pairs(
         evidence, priors = screen.evidence(sums, by_column)
         evidence[taken] = -np.inf
         new = np.argsort(-evidence.round(6), kind="stable")[:_PAIRS_A_ROUND]
-        new = new[evidence[new] > least]
-        terms = [coarse.term(i, j, mains.design.n) for i, j in screen.pairs[new].tolist()]
-        if mains.factorises:  # and it stays small enough to factorise
-            sizes = len(best.task.groups) + np.cumsum([term.basis.shape[1] for term in terms])
-            new = new[sizes <= most_factorised(mains.design.n, mains.y.shape[1])]
+        new = affordable(new[evidence[new] > least])
         if not len(new):
             break
         without = [
@@ -249,14 +265,20 @@ def _with_found_pairs(
             ]
             for held in plain.folds[:, :, None]
         ]
-        taken, unchosen = np.append(taken, new), np.hstack([unchosen, np.array(without) < least])
-        effects = by_column[screen.pairs[new]].min(axis=1)
-        penalties = (effects * fit.noise / priors[new]).clip(1e-3, MOST / 2)
-        paired = _paired(mains.design, coarse.paired(screen.pairs[taken]))
-        best = _extended(best, paired, terms[: len(new)], penalties, effects)
-        best = replace(best, unchosen=unchosen)
+        unchosen = np.hstack([unchosen, np.array(without) < least])
+        best = replace(with_more(best, new, priors), unchosen=unchosen)
+        taken = np.append(taken, new)
     if best is plain or not best.held_out.beats(plain.held_out):
         return plain, no_pairs()
+    # The score test misses pairs whose products the terms already in nearly span, as in a
+    # mixture's parts. Where pairs matter and are few, the penalties can judge them all. Of eight such
+    # real tables three lose 1 to 4% less and none more, for 2 to 5 times the time.
+    rest = np.setdiff1d(np.arange(len(screen.pairs)), taken)
+    if mains.factorises and 0 < len(rest) <= _FEW_PAIRS and len(affordable(rest)) == len(rest):
+        every = with_more(best, rest, priors)
+        # With all the pairs there is no choice for the folds to pay for, so neither side pays.
+        if every.held_out.beats(replace(best, unchosen=None).held_out):
+            best, taken = every, np.append(taken, rest)
     return best, coarse.paired(screen.pairs[taken])
 
 
