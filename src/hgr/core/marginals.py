@@ -158,13 +158,15 @@ def check_total_levels(schema: Schema) -> None:
 _WIDEST = 128  # the table of two bundles about fits the first-level cache
 _ROWS_PER_CELL = 20  # with fewer, taking the tables apart costs more than was saved
 _MOST_MEMBERS = 6
+_FEWEST_SPARED = 10_000_000  # visits to rows; fewer do not repay the bundles' memory
 
 
 def count_all_pairs(codes: Codes, widths: list[int], weights: Floats | None) -> Floats:
     """The symmetric matrix of pair counts, for `codes` (columns, rows) below `widths`."""
     n_rows = codes.shape[1]
     bundles = _bundles(widths, min(_WIDEST, math.sqrt(n_rows / _ROWS_PER_CELL)))
-    if weights is not None or len(bundles) == len(widths) or max(widths) ** 2 > n_rows:
+    spared = n_rows * (len(widths) ** 2 - len(bundles) ** 2) / 2
+    if weights is not None or spared < _FEWEST_SPARED or max(widths) ** 2 > n_rows:
         return pair_counts(codes, offsets_of(widths), weights, range(len(widths)))
     offsets = offsets_of(widths)
     starts = offsets_of([math.prod(widths[j] for j in bundle) for bundle in bundles])

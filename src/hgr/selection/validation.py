@@ -52,6 +52,7 @@ class Curve:
         return int(self.sizes[np.argmax(self.errors <= least + slack)])
 
 
+@one_blas_thread()
 def held_out_curve(regression: RowRegression, size: int, fair: bool) -> Curve:
     """Choose and fit `size` columns anew without each fold, and score every leading part on it."""
     sizes = np.arange(size + 1)
@@ -76,8 +77,7 @@ def held_out_curve(regression: RowRegression, size: int, fair: bool) -> Curve:
     ):
         fits = map(partial(_without, regression, sizes, fair), track(folds, _CHECKING, len(folds)))
     else:
-        with one_blas_thread():
-            fits = thread_map(partial(_without, regression, sizes, fair), folds, progress=_CHECKING)
+        fits = thread_map(partial(_without, regression, sizes, fair), folds, progress=_CHECKING)
     for (rows, _), (test, predicted, scorings) in zip(folds, fits, strict=True):
         scores += [predicted] * (regression.problem.study is not None)
         rest = test.y - predicted[:, 0]
