@@ -456,7 +456,7 @@ def judge_pairs(
             n, own = rows[x - top, y - first], sums[x - top, y - first]
             if not (ranks[x, 0] and ranks[y, 0]):
                 continue
-            if n < max(totals[x], totals[y], 8) / 2:  # then only the pair's own table can tell
+            if n < 0.6 * max(totals[x], totals[y], 7):  # then only the pair's own table can tell
                 out[P_VALUE, x, y] = out[P_VALUE, y, x] = 0
                 continue
             for k in range(len(moments)):
@@ -471,7 +471,10 @@ def judge_pairs(
                     energy, part = own[0, i, j], own[1, i, j]
                     statistic, variance = _statistic(sides, n, energy * scale, part * scale)
                     scores[i, j, 0], scores[i, j, 1] = statistic, variance
-                    if _may_count(statistic, variance, prior):
+                    # A tail is costly, and one that is over its prior as a normal's cannot count.
+                    if _may_count(statistic, variance, prior) and (
+                        prior > 0.1 or math.erfc(statistic / math.sqrt(2 * variance)) < 2 * prior
+                    ):
                         weighted = _tail(sides, n, statistic, variance) / prior
                         p_value, best = (
                             (weighted, (i, j)) if weighted < p_value else (p_value, best)
@@ -629,6 +632,15 @@ def despiked(top: float, a: int, b: int, n: float, energy: float) -> float:
 
 
 @subroutine
+def _sample_square(square: float, a: int, b: int, n: float) -> float:
+    """The inverse of `despiked`, or -1 for a σ² within the noise."""
+    c, d = (a - 1) / n, (b - 1) / n
+    if square <= 0 or square**2 * (1 - c) * (1 - d) <= c * d:
+        return -1.0
+    return (square * (1 - c) + c) * (square * (1 - d) + d) / square
+
+
+@subroutine
 def cycle_moments(block: Floats, rows: Floats, columns: Floats, n: float) -> tuple[float, float]:
     """Σσ² and Σσ⁴, from cycles through distinct rows only.
 
@@ -703,9 +715,12 @@ def choose(
             bound = tests.energies[i, j]
             if leader.value and x.numeric and y.numeric and i >= best[0] and j >= best[1]:
                 bound += leader.sample_square - tests.energies[best]
-            if _deviance(despiked(min(bound, 1.0), a, b, n, 1.0), n) - penalty <= record:
+            needed = _sample_square(-math.expm1(-(record + penalty) / n) / _DAMPING, a, b, n)
+            if min(bound, 1.0) <= needed:
                 continue
             block = block_of(matrix, x, i, y, j)
+            if needed > 0 and _factorise(gram_of(block), needed):  # a tenth of eigenvalues' cost
+                continue
             found = denoise(block, x, i, y, j, n, tests.unbiased[i, j], constants)
             discounted = found.value - constants.rare_level * (_rarity(x, i) + _rarity(y, j))
             score = _deviance(max(discounted, 0.0) ** 2, n) - penalty
@@ -871,19 +886,32 @@ def top_vectors(block: Floats, square: float) -> tuple[Floats, Floats]:
 
 
 @subroutine
-def _inverse_step(gram: Floats, largest: float) -> Floats:
-    """Solve with just over the `largest` eigenvalue less `gram`, which becomes its Cholesky factor.
+def _factorise(gram: Floats, shift: float) -> bool:
+    """Whether all eigenvalues are under `shift`. `gram` becomes the Cholesky factor of the gap.
 
     `np.linalg.solve` takes two seconds to compile.
     """
-    margin, x = largest * 1e-12 + 1e-18, np.zeros(len(gram))
-    for a in range(len(x)):
-        row = gram[a]
-        for b in range(a):
-            row[b] = -(row[b] + dot(row[:b], gram[b])) / gram[b, b]
-        row[a] = math.sqrt(max(largest - row[a] - dot(row[:a], row), 0.0) + margin)
-        # The right side has no pattern that a table could share.
-        x[a] = (math.sin(1.0 + a * a) - dot(row[:a], x)) / row[a]
+    under = True
+    for a in range(len(gram)):
+        for b in range(a + 1):
+            total = gram[a, b]
+            for k in range(np.uint64(b)):
+                total += gram[a, k] * gram[b, k]
+            if b < a:
+                gram[a, b] = -total / gram[b, b]
+            else:
+                under &= total < shift
+                gram[a, a] = math.sqrt(max(shift - total, 0.0) + shift * 1e-12 + 1e-18)
+    return under
+
+
+@subroutine
+def _inverse_step(gram: Floats, largest: float) -> Floats:
+    """Solve with just over the `largest` eigenvalue less `gram`, which is overwritten."""
+    _factorise(gram, largest)
+    x = np.zeros(len(gram))
+    for a in range(len(x)):  # the right side has no pattern that a table could share
+        x[a] = (math.sin(1.0 + a * a) - dot(gram[a, :a], x)) / gram[a, a]
     for a in range(len(x) - 1, -1, -1):
         x[a] /= gram[a, a]
         for b in range(a):

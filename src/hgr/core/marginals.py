@@ -1,13 +1,15 @@
 """Pairwise counts: all that most methods need, and they add across chunks, folds and sites."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 
-from hgr.base.arrays import Array, Codes, Floats, Ints, offsets_of, stacked_indices
+from hgr.base.arrays import Array, Codes, Floats, Ints, blocks_of, offsets_of, stacked_indices
+from hgr.base.display import Listing, Part, Shown
 from hgr.base.jit import kernel
 from hgr.base.state import check, is_finite
 from hgr.base.threads import thread_map
@@ -20,7 +22,7 @@ MAX_TOTAL_LEVELS = 20_000  # 3.2 GB of counts
 
 
 @dataclass(frozen=True, eq=False)
-class Marginals:
+class Marginals(Shown):
     """The count of every pair of levels. `matrix` is symmetric, in blocks at `schema.offsets`."""
 
     schema: Schema
@@ -113,6 +115,15 @@ class Marginals:
     def __repr__(self) -> str:
         return f"Marginals({len(self.schema)} columns, {len(self.matrix)} levels, n={self.n:,.0f})"
 
+    def _parts(self) -> Iterable[Part]:
+        counts = blocks_of(self.level_counts, self.offsets)
+        columns = {
+            "column": self.names, "kind": [column.kind for column in self.schema],
+            "levels": [np.count_nonzero(c[:-1]) for c in counts],
+            "missing": [round(c[-1]) for c in counts],
+        }  # fmt: skip
+        return repr(self), Listing(pl.DataFrame(columns))
+
     def validate(self) -> None:
         levels = self.offsets[-1]
         sound = levels and is_finite(self.matrix, levels, levels) and self.matrix.min() >= 0
@@ -147,13 +158,15 @@ def check_total_levels(schema: Schema) -> None:
 _WIDEST = 128  # the table of two bundles about fits the first-level cache
 _ROWS_PER_CELL = 20  # with fewer, taking the tables apart costs more than was saved
 _MOST_MEMBERS = 6
+_FEWEST_SPARED = 10_000_000  # visits to rows; fewer do not repay the bundles' memory
 
 
 def count_all_pairs(codes: Codes, widths: list[int], weights: Floats | None) -> Floats:
     """The symmetric matrix of pair counts, for `codes` (columns, rows) below `widths`."""
     n_rows = codes.shape[1]
     bundles = _bundles(widths, min(_WIDEST, math.sqrt(n_rows / _ROWS_PER_CELL)))
-    if weights is not None or len(bundles) == len(widths) or max(widths) ** 2 > n_rows:
+    spared = n_rows * (len(widths) ** 2 - len(bundles) ** 2) / 2
+    if weights is not None or spared < _FEWEST_SPARED or max(widths) ** 2 > n_rows:
         return pair_counts(codes, offsets_of(widths), weights, range(len(widths)))
     offsets = offsets_of(widths)
     starts = offsets_of([math.prod(widths[j] for j in bundle) for bundle in bundles])
