@@ -270,9 +270,9 @@ def _with_found_pairs(
         taken = np.append(taken, new)
     if best is plain or not best.held_out.beats(plain.held_out):
         return plain, no_pairs()
-    # The score test misses pairs whose products the terms already in nearly span, as in a
-    # mixture's parts. Where pairs matter and are few, the penalties can judge them all. Of eight such
-    # real tables three lose 1 to 4% less and none more, for 2 to 5 times the time.
+    # The score test misses a pair that the other terms nearly span, as among a mixture's parts.
+    # Where pairs matter and are few, the penalties can judge them all. Of eight such real tables,
+    # three then lose 1 to 4% less and none more, for 2 to 5 times the time.
     rest = np.setdiff1d(np.arange(len(screen.pairs)), taken)
     if mains.factorises and 0 < len(rest) <= _FEW_PAIRS and len(affordable(rest)) == len(rest):
         every = with_more(best, rest, priors)
