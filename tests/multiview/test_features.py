@@ -189,6 +189,41 @@ def test_a_typo_an_identifier_and_a_constant_make_no_component(survey):
     assert kept.eigenvalues_[0] == pytest.approx(4) and kept.p_values_[0] > 0.05
 
 
+def test_a_numbers_rare_values_count_as_average():
+    random = np.random.default_rng(0)
+    counts = np.repeat(np.arange(12), [300, 150, 5, 4, 4, 4, 4, 4, 4, 4, 4, 13])
+    frame = pl.DataFrame({name: random.permutation(counts) for name in "abc"})
+    model = CommonFeatures(1).fit(frame)
+    own = model.transform_views(frame)["a"][:, 0]
+    assert not own[frame["a"].is_between(3, 10)].any()
+    assert model.eigenvalues_[0] < 1.5  # the columns are independent
+
+
+def test_linear_views_leave_out_identifiers():
+    frame = pl.DataFrame(np.random.default_rng(0).standard_normal((200, 3)).cumsum(axis=1))
+    plain = CommonFeatures(2, numeric="linear").fit(frame)
+    model = CommonFeatures(2, numeric="linear").fit(frame.with_row_index("id"))
+    np.testing.assert_allclose(model.eigenvalues_, plain.eigenvalues_)
+    assert "identifier" in model.summary_.notes[0]
+
+
+@pytest.mark.parametrize("levels", [100, 400])  # the matrix is formed, and then not
+def test_many_labels_give_the_correspondence_analysis_of_their_indicators(levels):
+    random = np.random.default_rng(0)
+    shared = np.arange(1200) % levels
+    codes = [np.where(random.random(1200) < 0.5, shared, random.permutation(shared)) for _ in "abc"]
+    frame = pl.DataFrame(
+        {name: [f"x{c}" for c in own] for name, own in zip("abc", codes, strict=True)}
+    )
+    model = CommonFeatures(2, min_count=0).fit(frame, groups=False)
+    indicators = frame.to_dummies().to_numpy().astype(float)
+    rows = (indicators - indicators.mean(axis=0)) / np.sqrt(indicators.mean(axis=0))
+    left, values, _ = np.linalg.svd(rows, full_matrices=False)
+    np.testing.assert_allclose(model.eigenvalues_, values[:2] ** 2 / 1200)
+    cosines = (left[:, 0] * values[0]) ** 2 / (rows**2).sum(axis=1)
+    np.testing.assert_allclose(model.describe_rows(frame)["squared cosine 1"], cosines, atol=1e-8)
+
+
 def test_new_rows():
     model = CommonFeatures(2).fit(pl.DataFrame({"x": list("aabbcc"), "y": list("uuvvwu")}))
     with pytest.warns(hgr.UnseenLevelWarning, match="'y'"):

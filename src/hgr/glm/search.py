@@ -3,14 +3,15 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
 from hgr.base.arrays import Bools, Floats, Ints, blocks_of
+from hgr.base.progress import track
 from hgr.base.threads import one_blas_thread
 from hgr.core.design import TableDesign
-from hgr.core.folds import Fold, draw_folds, row_order
+from hgr.core.folds import draw_folds, row_order
 from hgr.errors import ConvergenceWarning
 from hgr.glm.families import Family, identity, logit
 from hgr.glm.interactions import MOST_CLASSES, Coarse, PairChoice, Screen, named_pairs
@@ -23,6 +24,7 @@ SAMPLE = 40_000  # rows on which the link and the pairs are chosen
 _FOLDS, _ENOUGH_HELD_OUT = 5, 5000
 _UPDATES = 25  # of the penalties; 3 to 10 are usual
 _ROUNDS, _PAIRS_A_ROUND = 3, 8
+_FEW_PAIRS = 45  # those of ten columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,35 +70,34 @@ class _Candidate:
     task: Task
     fit: Fit
     inflation: Floats
-    folds: Sequence[Fold]
+    folds: Floats  # (folds, rows): each row's weight in each
     # For each fold, the last groups that would not have been chosen without its rows.
     unchosen: Bools | None = None
 
     @cached_property
     def held_out(self) -> HeldOut:
-        task, fit, scores, shares = self.task, self.fit, [], []
+        task, fit, scores = self.task, self.fit, []
         assert fit.hessian is not None
-        for place, (rows, held) in enumerate(self.folds):
-            shares.append(task.weights[rows] if held is None else held)
-            weights, penalties = task.weights.copy(), fit.penalties.copy()
-            weights[rows] -= shares[-1]
+        for place, held in enumerate(
+            track(self.folds, "Checking on held-out rows", len(self.folds))
+        ):
+            penalties = fit.penalties.copy()
             if self.unchosen is not None:
                 penalties[-self.unchosen.shape[1] :][self.unchosen[place]] = MOST
-            hessian = fit.hessian.without(task, rows, shares[-1] / task.weights[rows])
+            hessian = fit.hessian.without(task, held / task.weights)
             coefficients = fit.coefficients * (penalties < MOST)[task.groups, None]
             start = replace(fit, coefficients=coefficients, penalties=penalties, hessian=hessian)
-            own = solve(task, start, 1, self.inflation, weights, refresh=False)
-            scores.append(task.rows.scores(own.coefficients)[rows])
-        rows = np.concatenate([rows for rows, _ in self.folds])
+            own = solve(task, start, 1, self.inflation, task.weights - held, refresh=False)
+            scores.append(task.rows.scores(own.coefficients)[held > 0])
+        rows = self.folds.nonzero()[1]
         found, y, units = np.vstack(scores), task.y[rows], task.design.units
         if fit.family is logit:
             losses = logit(found, y)[0]
         else:
             means = found if fit.family is identity else np.exp(found.clip(max=30))
             losses = (y - means)[:, 0] ** 2
-        return HeldOut(
-            rows, found, y, np.concatenate(shares), None if units is None else units[rows], losses
-        )
+        weights = self.folds[self.folds > 0]
+        return HeldOut(rows, found, y, weights, None if units is None else units[rows], losses)
 
 
 @one_blas_thread()
@@ -141,7 +142,7 @@ def search(source: TableDesign, y: Floats, families: Sequence[Family], pairs: Pa
     return Found(whole, fit, chosen, effects, lambda: best.held_out, sample is design)
 
 
-def _sampled(design: TableDesign, y: Floats, order: Ints) -> tuple[TableDesign, Floats, list[Fold]]:
+def _sampled(design: TableDesign, y: Floats, order: Ints) -> tuple[TableDesign, Floats, Floats]:
     """At most about `SAMPLE` rows, their targets, and as many of their folds as hold enough."""
     if design.n > 1.25 * SAMPLE:
         [(rows, weights)] = draw_folds(order, design.weights, [SAMPLE / design.n], design.units)
@@ -154,7 +155,8 @@ def _sampled(design: TableDesign, y: Floats, order: Ints) -> tuple[TableDesign, 
     folds = draw_folds(order, design.weights, [1 / _FOLDS] * _FOLDS, design.units)
     if design.units is None:
         folds = folds[: int(np.ceil(_FOLDS * _ENOUGH_HELD_OUT / design.n))]
-    return design, y, [fold for fold in folds if len(fold[0])]
+    held = np.array([np.bincount(*fold, design.n_rows) for fold in folds], np.float64)
+    return design, y, held[held.any(axis=1)]
 
 
 def _best(candidates: Sequence[_Candidate]) -> _Candidate:
@@ -221,7 +223,26 @@ def _with_found_pairs(
     # Lenient, since the held-out rows have the last word: on 40 additive tables they kept no pair.
     least = 1 + np.log(len(screen.pairs)) / 4
     best, taken, unchosen = plain, np.empty(0, np.int64), np.empty((len(plain.folds), 0), bool)
-    for _ in range(_ROUNDS):
+
+    def with_more(last: _Candidate, new: Ints, priors: Floats) -> _Candidate:
+        pairs = screen.pairs[new]
+        effects = by_column[pairs].min(axis=1)
+        penalties = (effects * last.fit.noise / priors[new]).clip(1e-3, MOST / 2)
+        paired = _paired(mains.design, coarse.paired(screen.pairs[np.append(taken, new)]))
+        return _extended(last, paired, list(map(term, new.tolist())), penalties, effects)
+
+    def affordable(new: Ints) -> Ints:
+        """The first of these, with which the fit stays small enough to factorise if it is."""
+        sizes = len(best.task.groups) + np.cumsum([term(k).basis.shape[1] for k in new.tolist()])
+        limit = most_factorised(mains.design.n, mains.y.shape[1]) if mains.factorises else np.inf
+        return np.asarray(new[sizes <= limit])
+
+    @cache
+    def term(pair: int) -> Term:
+        i, j = screen.pairs[pair].tolist()
+        return coarse.term(i, j, mains.design.n)
+
+    for _ in track(range(_ROUNDS), "Finding pairs", _ROUNDS):
         fit = best.fit
         _, residuals, variances = fit.family(best.task.rows.scores(fit.coefficients), mains.y)
         residuals = residuals / fit.noise
@@ -235,25 +256,29 @@ def _with_found_pairs(
         evidence, priors = screen.evidence(sums, by_column)
         evidence[taken] = -np.inf
         new = np.argsort(-evidence.round(6), kind="stable")[:_PAIRS_A_ROUND]
-        new = new[evidence[new] > least]
-        terms = [coarse.term(i, j, mains.design.n) for i, j in screen.pairs[new].tolist()]
-        if mains.factorises:  # and it stays small enough to factorise
-            sizes = len(best.task.groups) + np.cumsum([term.basis.shape[1] for term in terms])
-            new = new[sizes <= most_factorised(mains.design.n, mains.y.shape[1])]
+        new = affordable(new[evidence[new] > least])
         if not len(new):
             break
         without = [
-            screen.evidence(sums - screen.sums(residuals, variances, fold), by_column)[0][new]
-            for fold in plain.folds
+            screen.evidence(sums - screen.sums(residuals * held, variances * held), by_column)[0][
+                new
+            ]
+            for held in plain.folds[:, :, None]
         ]
-        taken, unchosen = np.append(taken, new), np.hstack([unchosen, np.array(without) < least])
-        effects = by_column[screen.pairs[new]].min(axis=1)
-        penalties = (effects * fit.noise / priors[new]).clip(1e-3, MOST / 2)
-        paired = _paired(mains.design, coarse.paired(screen.pairs[taken]))
-        best = _extended(best, paired, terms[: len(new)], penalties, effects)
-        best = replace(best, unchosen=unchosen)
+        unchosen = np.hstack([unchosen, np.array(without) < least])
+        best = replace(with_more(best, new, priors), unchosen=unchosen)
+        taken = np.append(taken, new)
     if best is plain or not best.held_out.beats(plain.held_out):
         return plain, no_pairs()
+    # The score test misses a pair that the other terms nearly span, as among a mixture's parts.
+    # Where pairs matter and are few, the penalties can judge them all. Of eight such real tables,
+    # three then lose 1 to 4% less and none more, for 2 to 5 times the time.
+    rest = np.setdiff1d(np.arange(len(screen.pairs)), taken)
+    if mains.factorises and 0 < len(rest) <= _FEW_PAIRS and len(affordable(rest)) == len(rest):
+        every = with_more(best, rest, priors)
+        # With all the pairs there is no choice for the folds to pay for, so neither side pays.
+        if every.held_out.beats(replace(best, unchosen=None).held_out):
+            best, taken = every, np.append(taken, rest)
     return best, coarse.paired(screen.pairs[taken])
 
 
