@@ -176,8 +176,7 @@ def test_too_many_levels_are_refused(monkeypatch):
 
 
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=9))
-def test_bundles_count_as_a_dense_one_hot_matrix_does(widths, monkeypatch):
-    monkeypatch.setattr("hgr.core.marginals._FEWEST_SPARED", 1)
+def test_bundles_count_as_a_dense_one_hot_matrix_does(widths):
     random = np.random.default_rng(0)
     codes = np.array([random.integers(0, width, 20_000) for width in widths], dtype=np.uint16)
     one_hot = np.hstack([np.eye(width)[row] for row, width in zip(codes, widths, strict=True)])
