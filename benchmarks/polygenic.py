@@ -151,45 +151,69 @@ def quick():
     mice(names=MOUSE_TRAITS[:2])
 
 
-def mapped_traits(genotypes, count, seed):
-    """One to three additive causes on one chromosome, each with 2 to 6% of the variance."""
+def mapped_traits(genotypes, count, seed, background=0.0):
+    """One to three additive causes on one chromosome, each with 2 to 6% of the variance. All the
+    SNPs of the other chromosomes together make the share `background` of the rest."""
     random, chromosomes = np.random.default_rng(seed), genotypes.variants["chromosome"].to_numpy()
     for index in range(count):
         chromosome = str(index % 19 + 1)
         causes = random.choice(np.flatnonzero(chromosomes == chromosome), index % 3 + 1, False)
         z = genotypes.design.codes(causes).T.astype(float)
-        effects = np.sqrt(random.uniform(0.02, 0.06, len(causes))) * random.choice(
-            [-1, 1], len(causes)
-        )
-        yield (
-            f"{chromosome}_{index}",
-            z / z.std(axis=0) @ effects + random.normal(size=len(z)),
-            causes,
-        )
+        effects = np.sqrt(random.uniform(0.02, 0.06, len(causes)))
+        effects *= random.choice([-1, 1], len(causes))
+        rest = random.normal(size=len(z))
+        if background:
+            small = random.normal(size=len(chromosomes)) * (chromosomes != chromosome)
+            small = scored(genotypes, small)
+            rest = np.sqrt(1 - background) * rest + np.sqrt(background) * small / small.std()
+        yield f"{chromosome}_{index}", z / z.std(axis=0) @ effects + rest, causes
 
 
-def credible_sets(count=114, seed=20):
+def credible_sets(count=114, seed=20, background=0.0):
     """susieR is told the chromosome. The summary statistics' reference is the study itself."""
     genotypes = hgr.read_genotypes(MICE / "mice.bed", chromosomes="1-19")
-    names, traits, causes = zip(*mapped_traits(genotypes, count, seed), strict=True)
+    names, traits, causes = zip(*mapped_traits(genotypes, count, seed, background), strict=True)
+    chromosomes = genotypes.variants["chromosome"]
     found = {"hgr": [], "hgr, summary statistics": []}
     for index, y in enumerate(traits):
         summary = hgr.read_summary(hgr.scan(genotypes, y).to_frame(), genotypes)
+        own = chromosomes[int(causes[index][0])]
         for sets, selection in zip(
             found.values(), (hgr.select(genotypes, y), hgr.select(summary)), strict=True
         ):
-            sets += [(index, genotypes.places_of([*s])) for s in selection.credible_sets.values()]
+            for members in selection.credible_sets.values():
+                snps = genotypes.places_of([*members])
+                if not background or chromosomes[int(snps[0])] == own:  # else it has many causes
+                    sets.append((index, snps))
     theirs = peer("susie", MICE / "mice.bed", pl.DataFrame(dict(zip(names, traits, strict=True))))
     found["susieR"] = theirs.group_by("trait", "set").agg("snp").drop("set").rows()
+    held = {  # for each cause, the size of the smallest set that holds it
+        method: {
+            (index, j): len(snps)
+            for index, snps in sorted(sets, key=lambda one: -len(one[1]))
+            for j in causes[index]
+            if j in snps
+        }
+        for method, sets in found.items()
+    }
     print(
-        f"| Method | Sets | Hold a cause | Mean size | Median | Of {sum(map(len, causes))} causes |"
+        f"| Method | Sets | Hold a cause | Mean size | Median | Of {sum(map(len, causes))} causes "
+        "| Mean size, and susieR's, at the causes that both hold |"
     )
     for method, sets in found.items():
-        held = [{(index, j) for j in causes[index] if j in snps} for index, snps in sets]
         sizes = [len(snps) for _, snps in sets]
-        figures = f"{np.mean([bool(one) for one in held]):.1%} | {np.mean(sizes):.1f}"
-        covered = len(set().union(*held))
-        print(f"| {method} | {len(sets)} | {figures} | {np.median(sizes):g} | {covered} |")
+        share = np.mean([np.isin(causes[index], snps).any() for index, snps in sets])
+        both = held[method].keys() & held["susieR"].keys()
+        paired = [np.mean([held[one][key] for key in both]) for one in (method, "susieR")]
+        print(
+            f"| {method} | {len(sets)} | {share:.1%} | {np.mean(sizes):.2f} | {np.median(sizes):g} "
+            f"| {len(held[method])} | {paired[0]:.2f}, {paired[1]:.2f} at {len(both)} |"
+        )
+
+
+def polygenic_sets():
+    """The same where the other chromosomes make 40% of the noise, as in a real trait."""
+    credible_sets(57, 21, 0.4)
 
 
 def timed_commands(threads, n=10_000, p=100_000):
@@ -234,4 +258,5 @@ def million(p=1_000_000):
 
 
 if __name__ == "__main__":
-    run_jobs(simulations, mice, credible_sets, speed, million, *[quick] * bool(sys.argv[1:]))
+    jobs = simulations, mice, credible_sets, polygenic_sets, speed, million
+    run_jobs(*jobs, *[quick] * bool(sys.argv[1:]))

@@ -149,6 +149,34 @@ def test_a_selection_takes_the_cause_and_nothing_of_rearing(genotypes, siblings)
     assert len(hgr.select(genotypes, trait, k=3).columns) == 3
 
 
+def test_a_selection_finds_a_cause_that_its_neighbour_hides(siblings, write_plink):
+    copies, rng = siblings.copy(), np.random.default_rng(3)
+    copies[:, 701] = np.where(rng.random(N) < 0.6, copies[:, 700], copies[:, 701])
+    hidden = -np.polyfit(copies[:, 701], copies[:, 700], 1)[0]
+    trait = reared(0) + 2 * (copies[:, 700] + hidden * copies[:, 701])
+    genotypes = hgr.read_genotypes(write_plink(copies, chromosome=CHROMOSOME))
+    assert hgr.scan(genotypes, trait).p_values[701] > 1e-3
+    assert hgr.select(genotypes, trait).columns == ["rs700", "rs701"]
+
+
+def test_credible_sets_among_relatives_follow_generalised_least_squares(siblings, write_plink):
+    copies, rng = siblings.copy(), np.random.default_rng(3)
+    for j in 751, 752, 753:  # they differ from the cause in whole families
+        copies[:, j] = np.where(rng.random(N)[FAMILY] < 0.1, copies[:, j], copies[:, 750])
+    genotypes = hgr.read_genotypes(write_plink(copies, chromosome=CHROMOSOME))
+    z = stats.zscore(copies[:, CHROMOSOME != 6])
+    root = np.linalg.cholesky(z @ z.T / z.shape[1] + np.eye(N))
+    whitened = np.linalg.solve(root, np.column_stack([np.ones(N), copies[:, 750:754]]))
+    errors = []
+    for noise in rng.normal(size=(6, N)):
+        y = 1.1 * copies[:, 750] + root @ noise
+        fits = [np.linalg.lstsq(whitened[:, [0, j]], np.linalg.solve(root, y)) for j in range(1, 5)]
+        exact = special.softmax([-fit[1][0] / 2 for fit in fits])
+        (found,) = hgr.select(genotypes, y, k=1).credible_sets.values()
+        errors.append(np.abs([found.get(f"rs{j}", 0) for j in range(750, 754)] - exact).max())
+    assert max(errors) < 0.12
+
+
 def test_the_mice(public_data):
     folder = public_data / "genotypes/mice"
     mice = hgr.read_genotypes(folder / "mice", phenotypes=folder / "mice_phenotypes.csv")

@@ -9,6 +9,12 @@ WINDOW = 1000  # SNPs on each side of a lead that may be its cause, or share its
 LINKED = 0.25  # the r² with the lead under which a SNP would be another signal's cause
 
 
+def window_of(lead: int, chromosomes: Ints) -> Ints:
+    """The SNPs around a lead, itself among them."""
+    window = np.arange(max(lead - WINDOW, 0), min(lead + WINDOW + 1, len(chromosomes)))
+    return np.asarray(window[chromosomes[window] == chromosomes[lead]])
+
+
 def credible_set(
     squares: Floats, lengths: Floats, chances: Floats, signal: float
 ) -> tuple[Ints, Floats]:

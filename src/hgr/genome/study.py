@@ -148,8 +148,9 @@ class Study:
     people: Genotypes  # the kept people at all the original SNPs
     kinship: Kinship | None  # where a mixed model is used
     mixed_notes: tuple[str, ...]  # those of the notes that say so
-    # The mixed model's -log10 p, for each set of people that a selection has been fitted to.
-    evidence: dict[bytes, Floats] = field(default_factory=dict)
+    # For each set of people that a selection has been fitted to: the mixed model's -log10 p, and
+    # the SNPs that pass only beside the leads.
+    evidence: dict[bytes, tuple[Floats, Ints]] = field(default_factory=dict)
 
     @property
     def design(self) -> PackedDesign:
@@ -320,7 +321,8 @@ def _kinship(
         f"out each {part} in turn."
     )
     advice = "It has more power with the whole genome: give all the files, and use --chr."
-    return kinship, (note, *[advice] * background.is_cut)
+    mapped = kept.stored_chromosomes[0] != ["0"]
+    return kinship, (note, *[advice] * (background.is_cut and mapped))
 
 
 def _adjust(
