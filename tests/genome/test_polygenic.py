@@ -69,6 +69,16 @@ def test_the_carriers_of_a_rare_large_effect_are_no_outliers(draw):
     assert predicted[::80].mean() == pytest.approx(8e-9, rel=0.1)
 
 
+def test_the_long_tail_of_a_skewed_trait_is_no_outliers(draw):
+    """As a metabolite that takes two enzymes: next to nothing in three quarters of the lines."""
+    copies = 2.0 * (draw(600, 100, 0.29, 0.3) > 0)
+    y = copies[:, 5] * copies[:, 60] * np.exp(noise(600) / 2) + 0.01 * noise(600, 4)
+    genotypes, causes = hgr.Genotypes.from_array(copies), copies[200:, [5, 60]].sum(axis=1)
+    predicted = hgr.fit(genotypes[:200], y[:200]).predict(genotypes[200:])
+    assert np.corrcoef(predicted, causes)[0, 1] > 0.9
+    assert np.polyfit(predicted, y[200:], 1)[0] == pytest.approx(1, abs=0.3)
+
+
 def test_noise_predicts_nothing(draw):
     genotypes = hgr.Genotypes.from_array(draw(N, 1000))
     model = hgr.fit(genotypes[:600], noise(600))

@@ -30,6 +30,9 @@ _TILE = 2560  # bytes of calls, whose sums stay in the first-level cache
 _START = np.array([0.3, 0.001, 0.001, 0.001, 0.3])
 _LEAST_NOISE = 1e-3  # of the trait's variance
 _PLAIN_PASSES = 5
+# The share of people who may be outliers. With no limit, the long tail of a skewed trait is all
+# taken for them, and its causes with it: r² 0.02 against GBLUP's 0.30 on a plant's metabolite.
+_MOST_OUTLIERS = 0.02
 _SHIFTS = np.array([0.0, 3, 15, 100])  # the variances of an outlier's shift, over the noise's
 
 
@@ -182,7 +185,10 @@ class _Group:
         if with_outliers:
             normals = random.standard_normal(rest.shape)
             chances = random.random(rest.shape)
-            _draw_shifts(rest, seen, noise, chances, normals, self.shifts, self.outliers)
+            rest += self.shifts
+            sizes = np.abs(rest) * seen
+            far = sizes > np.quantile(sizes, 1 - _MOST_OUTLIERS, axis=1, keepdims=True)
+            _draw_shifts(rest, seen, far, noise, chances, normals, self.shifts, self.outliers)
         drawn = noise[:, None] * random.standard_normal(rest.shape)
         if self.signs is None:
             rest = np.where(seen, rest, drawn)
@@ -204,18 +210,18 @@ def _liabilities(means: Floats, signs: Floats, random: np.random.Generator) -> F
 
 @vector_kernel
 def _draw_shifts(
-    residuals: Floats, seen: Bools, noise: Floats, chances: Floats, normals: Floats,
+    residuals: Floats, seen: Bools, far: Bools, noise: Floats, chances: Floats, normals: Floats,
     shifts: Floats, weights: Floats,
 ) -> None:  # fmt: skip
-    """Noise with heavy tails, as normal noise plus a shift in some people. Weights on the people
-    would change the Gram matrices. It adds 0.007 to the mean r² on five traits of the mice."""
+    """Noise with heavy tails, as normal noise plus a shift in some of the `far` people, which is
+    taken from their `residuals`. Weights on the people would change the Gram matrices."""
     odds, shares = np.empty(len(_SHIFTS)), _SHIFTS / (1 + _SHIFTS)
     for chain in range(len(residuals)):
         counts, sigma = np.full(len(_SHIFTS), 0.1), noise[chain]
         for i in range(residuals.shape[1]):
             if seen[chain, i]:
-                whole, total = residuals[chain, i] + shifts[chain, i], 0.0
-                for k in range(len(odds)):
+                whole, total = residuals[chain, i], 0.0
+                for k in range(len(odds) if far[chain, i] else 1):
                     exponent = (whole / sigma) ** 2 * (shares[k] - shares[-1]) / 2
                     total += weights[chain, k] * np.sqrt(1 - shares[k]) * np.exp(exponent)
                     odds[k] = total
