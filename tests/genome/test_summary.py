@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import hgr
 from hgr.cli.main import main
@@ -109,6 +110,40 @@ def test_every_layout_gives_the_same_statistics(tests, bed, reference, plink, tm
     plink("plink2", "--bfile", bed.with_suffix(""), "--glm", "allow-no-covars")
     found = hgr.read_summary(tmp_path / "plink.PHENO1.glm.linear", reference)
     assert_allclose(found.z, expected.z, atol=1e-3)
+
+
+def test_plinks_other_layouts(tests, bed, reference, write_plink, study, plink, tmp_path):
+    expected, prefix = hgr.read_summary(tests, reference), bed.with_suffix("")
+    plink("plink2", "--bfile", prefix, "--glm", "zs", "allow-no-covars", "cols=+ax,-ref,-alt")
+    found = hgr.read_summary(tmp_path / "plink.PHENO1.glm.linear.zst", reference)
+    assert_allclose(found.z, expected.z, atol=1e-3)
+    cases = write_plink(study[0], "cases", trait=1 + (study[1] > 1), sex=np.arange(N) % 2 + 1)
+    plink("plink1.9", "--bfile", cases.with_suffix(""), "--assoc", "--ci", 0.95)
+    found = hgr.read_summary(tmp_path / "plink.assoc", cases)
+    beta = hgr.scan(hgr.read_genotypes(cases)).estimates[0]
+    assert np.corrcoef(found.z * found.standard_errors, beta)[0, 1] > 0.999
+    plink(
+        "plink2", "--bfile", cases.with_suffix(""), "--glm", "sex", "interaction", "allow-no-covars"
+    )
+    with pytest.raises(hgr.InputError, match="ADDxSEX tests"):
+        hgr.read_summary(next(tmp_path.glob("plink.PHENO1.glm.logistic*")), cases)
+
+
+def test_z_scores_alone_give_effects_in_standard_deviations(tests, reference, study):
+    z = (pl.col("beta") / pl.col("standard_error")).alias("z-score")
+    only = tests.with_columns(z).drop("beta").with_columns(standard_error=None)
+    found, expected = (hgr.read_summary(table, reference) for table in (only, tests))
+    assert_allclose(found.z, expected.z, atol=1e-9)
+    assert_allclose(found.standard_errors * study[1].std(), expected.standard_errors, rtol=0.04)
+
+
+def test_a_lone_snp_keeps_the_p_value_of_the_scan(draw):
+    copies = draw(250, 50)
+    y = 0.7 * copies[:, 9] + np.random.default_rng(0).normal(size=250)
+    genotypes = hgr.Genotypes.from_array(copies)
+    selection = hgr.select(hgr.read_summary(hgr.scan(genotypes, y).to_frame(), genotypes), k=1)
+    expected = -np.log10(stats.pearsonr(copies[:, 9], y).pvalue)
+    assert selection.log10_p == pytest.approx([expected], rel=0.025)
 
 
 def test_odds_ratios_beside_a_covariate_are_read_as_log_odds(write_plink, study, plink, tmp_path):

@@ -34,6 +34,7 @@ _FEWEST_PEOPLE, _MOST_PEOPLE = 100, 10_000
 # So many pairs of SNPs are kept, unless that leaves blocks too short: a million SNPs fit in 2 GB.
 _PAIRS, _BLOCK = 450_000_000, (450, 2048)
 MAX_SNPS, _LARGEST_Z = 4_000_000, 1e4
+_ASSUMED_PEOPLE = 1e5
 _UNEVEN = 0.6  # a precision under this share of the usual one is taken to come from fewer people
 # Past these, the reference is of another population than the scan.
 _FST, _MISFIT, _CONTRADICTIONS = 0.01, 0.1, 0.03
@@ -98,8 +99,8 @@ def read_summary(path: Paths | pl.DataFrame, reference: Genotypes | Paths) -> Su
     """Read a scan's results, for use as the `data` of `fit` and `select`.
 
     Args:
-        path: GWAS-SSF, or the output of plink2, BOLT-LMM, regenie or `hgr scan`, gzipped or not;
-            several such files, as of a chromosome each; or a frame with their columns.
+        path: GWAS-SSF, or the output of plink2, BOLT-LMM, regenie or `hgr scan`, plain, .gz or
+            .zst; several such files, as of a chromosome each; or a frame with their columns.
         reference: Genotypes of the scan's ancestry, or their files, which give the linkage. Their
             filters on SNPs apply.
     """
@@ -125,7 +126,7 @@ def read_summary(path: Paths | pl.DataFrame, reference: Genotypes | Paths) -> Su
             f"Linkage is kept for {MAX_SNPS:,} SNPs at most, and {len(kept.rows):,} match: take "
             "about a million with --extract."
         )
-    beta, errors, frequencies, sizes = (table[name].to_numpy() for name in table.columns[5:])
+    beta, errors, frequencies, sizes, z_only = (column.to_numpy() for column in table[:, 5:])
     del table
     frequencies = np.where(found.swapped, 1 - frequencies, frequencies)
     own = allele_frequencies(reference.design.genotype_counts)[found.places]
@@ -137,9 +138,15 @@ def read_summary(path: Paths | pl.DataFrame, reference: Genotypes | Paths) -> Su
     rows = kept.rows[np.lexsort((places, chromosomes[places]))]
     places, beta = found.places[rows], np.where(found.swapped, -beta, beta)[rows]
     frequencies = np.where(np.isfinite(frequencies), frequencies, own)[rows]
-    shares, n = _shares(sizes[rows], errors[rows], frequencies)
+    errors, sizes = errors[rows], sizes[rows]
+    if z_only.any():
+        scales = np.where(z_only[rows], _errors_of(beta, sizes, frequencies), 1)
+        beta, errors = beta * scales, errors * scales
+        unit = "standard deviations of the trait" if np.isfinite(sizes).any() else "arbitrary units"
+        notes.append(f"There are z-scores and no effects, so scores are in {unit}.")
+    shares, n = _shares(sizes, errors, frequencies)
     # A SNP's own effect is no part of the noise in its own test, but it is in its neighbours'.
-    errors = np.sqrt(errors[rows] ** 2 + np.nan_to_num(beta**2 / (shares * n)))
+    errors = np.sqrt(errors**2 + np.nan_to_num(beta**2 / (shares * n)))
     z = beta / errors
     linkage, wrong = _linkage(reference.design.keep(places), chromosomes[places], z, shares)
     kept.drop("an effect that contradicts the reference's linkage", rows[wrong])
@@ -203,6 +210,14 @@ def _usable(table: pl.DataFrame, found: Alignment, reference: Genotypes) -> _Kep
     for code, reason in enumerate(reasons[1:], 1):
         kept.drop(f"{reason}, in the reference", faults[found.places] == code)
     return kept
+
+
+def _errors_of(z: Floats, sizes: Floats, frequencies: Floats) -> Floats:
+    """The standard errors that go with these z-scores, for a trait of variance 1."""
+    known = np.isfinite(sizes)
+    people = np.where(known, sizes, np.median(sizes[known]) if known.any() else _ASSUMED_PEOPLE)
+    variances = (2 * frequencies * (1 - frequencies)).clip(min=1e-4)
+    return np.asarray((variances * (people + z**2)) ** -0.5)
 
 
 def _shares(sizes: Floats, errors: Floats, frequencies: Floats) -> tuple[Floats, float]:

@@ -66,14 +66,24 @@ class _Chromosome:
 
     def squares(self, centre: int, snps: Ints, without: int = -1) -> Floats:
         rest, lengths, noise = self.given(centre, snps, without)
-        return np.asarray(rest**2 / np.where(lengths > _DISTINCT, lengths * noise, np.inf))
+        return self._deviances(
+            rest**2 / np.where(lengths > _DISTINCT, lengths * noise, np.inf), snps
+        )
+
+    def _deviances(self, squares: Floats, snps: Ints) -> Floats:
+        """The z-scores count a SNP's own effect as noise. This undoes that, so that a lone SNP has
+        the p-value that the scan gave it."""
+        people = self.n * self.shares[snps]
+        if np.isnan(self.n):
+            return squares
+        return np.asarray(-people * np.log1p(-(squares / people).clip(max=1 - 1e-9)))
 
     def own_square(self, lead: int) -> float:
         return float(self.squares(lead, np.array([lead]), lead)[0])
 
     def search(self, line: float) -> None:
         """Find the leads whose χ², given the others, pass the `line`."""
-        squares = self.z**2
+        squares = self._deviances(self.z**2, np.arange(len(self.z)))
         while squares[best := int(squares.argmax())] >= line:
             # What stood here was worked out around another SNP, which has other neighbours.
             if self.own_square(best) >= line and best not in self.leads:
@@ -95,7 +105,7 @@ class _Chromosome:
         near = self.window(lead)
         rest, lengths, noise = self.given(lead, near, lead)
         own, lengths = lead - near[0], lengths.clip(min=_DISTINCT / 2)
-        squares = rest**2 / lengths / noise[own]
+        squares = self._deviances(rest**2 / lengths / noise[own], near)
         chances = (self._linkage(lead, near) ** 2 >= LINKED).astype(np.float64)
         members, probabilities = credible_set(
             squares[:, None], lengths[:, None], chances[:, None], squares[own] / lengths[own]

@@ -19,6 +19,8 @@ from hgr.genome.formats.shared import (
     companion,
     mapped,
     split_note,
+    unzstd,
+    with_single_tabs,
 )
 from hgr.genome.packed import COPIES, MISSING, Bed
 
@@ -93,11 +95,11 @@ def read_variants(path: Path) -> pl.DataFrame:
 
 def _fields(path: Path, headerless: list[str], optional: str, needed: list[str]) -> pl.DataFrame:
     """A file split on any whitespace. Without a #header it has the columns `headerless`."""
-    data = _unzstd(path) if path.suffix == ".zst" else path.read_bytes()
+    data = unzstd(path) if path.suffix == ".zst" else path.read_bytes()
     data = data.removeprefix(codecs.BOM_UTF8)
     if b"#" in data:
         data = _COMMENT.sub(b"", data)
-    data = _with_single_tabs(data)
+    data = with_single_tabs(data)
     if not data:
         raise InputError(f"{path} is empty.")
     first = data[: data.find(b"\n") + 1 or None].decode(errors="replace").split()
@@ -132,23 +134,6 @@ def _fields(path: Path, headerless: list[str], optional: str, needed: list[str])
     if lacking := [name for name in needed if name not in names]:
         raise InputError(f"The header of {path} has no {lacking[0]} column.")
     return fields
-
-
-def _unzstd(path: Path) -> bytes:
-    """Through polars, which has the decoder, with each line as one field."""
-    try:
-        lines = pl.read_csv(path.read_bytes(), has_header=False, separator="\0", quote_char=None)
-    except (pl.exceptions.PolarsError, OSError) as error:
-        raise InputError(f"{path} is damaged, or is not a zstd file.") from error
-    return lines.write_csv(include_header=False, quote_style="never").encode()
-
-
-def _with_single_tabs(data: bytes) -> bytes:
-    """One tab between fields and no blank lines. Most files need only their spaces replaced."""
-    blank = np.frombuffer(data, np.uint8) <= ord(" ")
-    if blank[:1].any() or (blank[1:] & blank[:-1]).any() or b"\r" in data:
-        return b"\n".join(b"\t".join(line.split()) for line in data.splitlines() if line.strip())
-    return data.replace(b" ", b"\t")
 
 
 def read_pgen(pgen: Path) -> FileSet:
@@ -193,6 +178,6 @@ def read_pgen(pgen: Path) -> FileSet:
         raise InputError(f"{pgen} is damaged or truncated, or is not a .pgen file.") from error
     variants = sites.with_columns(pl.col("a1").str.split(",")).explode("a1")
     with pvar.open("rb") as file:
-        head = _unzstd(pvar) if pvar.suffix == ".zst" else file.read(1 << 20)
+        head = unzstd(pvar) if pvar.suffix == ".zst" else file.read(1 << 20)
     notes, files = split_note(int(np.sum(n_alts > 1))), (pgen, pvar, psam)
     return FileSet(calls, people, variants, files, notes, autosomes_in(head))

@@ -39,6 +39,23 @@ def companion(path: Path, *suffixes: str) -> Path:
     raise InputError(f"{path} needs {path.with_suffix(suffixes[0])} beside it, which is missing.")
 
 
+def unzstd(path: Path) -> bytes:
+    """Through polars, which has the decoder, with each line as one field."""
+    try:
+        lines = pl.read_csv(path.read_bytes(), has_header=False, separator="\0", quote_char=None)
+    except (pl.exceptions.PolarsError, OSError) as error:
+        raise InputError(f"{path} is damaged, or is not a zstd file.") from error
+    return lines.write_csv(include_header=False, quote_style="never").encode()
+
+
+def with_single_tabs(data: bytes) -> bytes:
+    """One tab between fields and no blank lines. Most files need only their spaces replaced."""
+    blank = np.frombuffer(data, np.uint8) <= ord(" ")
+    if blank[:1].any() or (blank[1:] & blank[:-1]).any() or b"\r" in data:
+        return b"\n".join(b"\t".join(line.split()) for line in data.splitlines() if line.strip())
+    return data.replace(b" ", b"\t")
+
+
 def split_note(count: int) -> tuple[str, ...]:
     return (f"{count:,} multi-allelic sites became one SNP for each ALT allele.",) * (count > 0)
 
