@@ -30,6 +30,9 @@ _MAX_STEPS = 300
 # Of a residual's length. At ten times the first, the mice's strong z-scores come out 2% low. The
 # error of a quadratic form, such as the likelihood or a variance, is the square of the second.
 _TOLERANCE, _QUADRATIC_TOLERANCE = 1e-3, 4e-2
+# Random vectors estimate the log determinant, and add 1 / probes to the heritability's variance:
+# where that is not reported, where it is, and where people are few.
+_PROBES = 7, 15, 47
 _ROUGH_FROM = 25  # times the tolerance
 _EXACT_PARTS, _EXACT_SNPS = 8, 3  # SNPs that are solved exactly: so many in each of so many parts
 _ANCESTRY_Z, _GAP = 3, 1.5
@@ -46,8 +49,10 @@ class MixedModel:
     """One trait of the people in `design`, who may be only some of the kinship's."""
 
     def __init__(
-        self, kinship: Kinship, design: PackedDesign, trait: Floats, covariates: Floats, cases: bool
-    ) -> None:
+        self, kinship: Kinship, design: PackedDesign, trait: Floats, covariates: Floats,
+        cases: bool, rough: bool,
+    ) -> None:  # fmt: skip
+        """A `rough` heritability serves the tests as well, and halves the time."""
         self.kinship, self.design, self.cases = kinship, design, cases
         self.rows = rows_of(kinship, design.people)
         self.roots, self.fitted = np.ones(len(trait)), np.full(len(trait), trait.mean())
@@ -59,7 +64,7 @@ class MixedModel:
         fixed = np.column_stack([np.ones(len(trait)), covariates - covariates.mean(axis=0)])
         self.fixed = np.linalg.qr(self.roots[:, None] * fixed)[0].T
         self.y, self.df = self._projected(trait[None])[0], len(trait) - len(self.fixed)
-        self.heritability, self.bulk = self._reml()
+        self.heritability, self.bulk = self._reml(_PROBES[0 if rough else 1 + (len(trait) <= 4000)])
         self.tau = self.heritability.value / (1 - self.heritability.value)
         self.parts = kinship.stored_parts[design.snps]
         self.solutions, self.ratios = self._solve_parts()
@@ -98,10 +103,8 @@ class MixedModel:
             self.kinship.times(everybody, without, digits)[:, self.rows] * self.scales
         )
 
-    def _reml(self) -> tuple[Heritability, float]:
+    def _reml(self, probes: int) -> tuple[Heritability, float]:
         """The heritability, and the mean eigenvalue of P there."""
-        # Random vectors estimate the log determinant, and add 1 / probes to the variance.
-        probes = 15 if len(self.y) > 4000 else 47
         signs = self._projected(self.kinship.random(probes, 1)[:, self.rows])
         now = np.vstack([self.y, signs])
         now /= np.linalg.norm(now, axis=1, keepdims=True)

@@ -49,7 +49,7 @@ _FEWEST_ALONE, _ALONE = 5, np.log(1e-5)
 
 def score_snps(
     design: PackedDesign, outcomes: Floats, covariates: Floats, classes: bool,
-    kinship: Kinship | None,
+    kinship: Kinship | None, rough: bool = False,
 ) -> tuple[Floats, Heritability | None]:  # fmt: skip
     """`FIELDS` [field, SNP], and a mixed model's heritability. df is 0 for a SNP with no test."""
     everything, adjusted = np.arange(design.n_columns), covariates.shape[1] > 0
@@ -66,7 +66,7 @@ def score_snps(
             else linear_null(outcomes, covariates)
         )
         return ScoreTest(design, outcomes, null, classes).run(everything), None
-    model = MixedModel(kinship, design, outcomes[:, 0], covariates, classes)
+    model = MixedModel(kinship, design, outcomes[:, 0], covariates, classes, rough)
     found = np.empty((len(FIELDS), design.n_columns))
     _ = design.contrasts, design.has_missing
 
@@ -96,7 +96,7 @@ def _class_by_class(
         terms = terms[:, independent_columns(terms)]
         if np.ptp(cases) and len(rows) > terms.shape[1] + 4:
             with suppress(Separated):
-                step = score_snps(design.take(rows), cases, terms, True, kinship)[0]
+                step = score_snps(design.take(rows), cases, terms, True, kinship, rough=True)[0]
                 total[:TEST] += step[:TEST]
                 total[DEVIANCE] += step[DEVIANCE]
                 total[TEST] = np.maximum(total[TEST], step[TEST])

@@ -77,7 +77,7 @@ def _evidence(study: Study, design: PackedDesign, y: Floats, terms: Floats) -> F
     outcomes = (y > y.min()).astype(np.float64) if classes else y
     terms = terms[:, independent_columns(terms)]
     try:
-        found = score_snps(design, outcomes, terms, classes, study.kinship)[0]
+        found = score_snps(design, outcomes, terms, classes, study.kinship, rough=True)[0]
     except Separated:  # in this fold
         return untested
     return np.where((found[DF] > 0) & (design.sizes > 0), found[LOG10_P], untested)

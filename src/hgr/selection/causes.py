@@ -83,8 +83,9 @@ def _noise(
     if study.kinship is None or variance < 1e-9:
         plain = _Noise(average(residuals), lambda _: np.zeros((1, 0)), max(variance, 1e-9) / free)
         return lambda _: plain
+    design = study.design.keep(columns)
     models = [
-        MixedModel(study.kinship, study.design.keep(columns), one, regression.terms, False)
+        MixedModel(study.kinship, design, one, regression.terms, cases=False, rough=True)
         for one in residuals.T
     ]
 
