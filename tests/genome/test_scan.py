@@ -222,3 +222,12 @@ def test_a_scan_has_what_every_result_has(draw):
     assert scan.left_out == {"snp2": "fewer than 10 people outside the commonest genotype"}
     assert scan.notes[-1] == "Kept 200 of 200 people and 3 of 4 SNPs."
     assert "3 SNPs in 200 people" in scan.summary() and repr(scan).startswith(scan.summary())
+
+
+def test_an_additive_effect_is_seldom_given_another_pattern(draw):
+    copies, rng = draw(1000, 100, 0.2, 0.25), np.random.default_rng(0)
+    genotypes, patterns = hgr.Genotypes.from_array(copies), []
+    for j in range(100):
+        scan = hgr.scan(genotypes[:, j : j + 1], 0.3 * copies[:, j] + rng.normal(size=1000))
+        patterns.append(scan.loci(1)["pattern"][0])
+    assert patterns.count("additive") >= 91

@@ -155,8 +155,8 @@ class Genotypes:
 
     def on_chromosomes(self, kinds: tuple[str, ...] = ("X", "Y", "Z", "W")) -> Bools:
         """Which SNPs lie on these chromosomes, by default the sex chromosomes."""
-        names, index = self.stored_chromosomes
-        return np.array([name in kinds for name in names], np.bool_)[index[self.design.snps]]
+        names = self.stored_chromosomes[0]
+        return np.array([name in kinds for name in names], np.bool_)[self.chromosome_index]
 
     @cached_property
     def stored_chromosomes(self) -> tuple[list[str], Ints]:
@@ -166,6 +166,11 @@ class Genotypes:
         places: dict[str, int] = {}
         index = [places.setdefault(plain[given], len(places)) for given in runs["value"]]
         return list(places), np.repeat(index, runs["len"].to_numpy())
+
+    @property
+    def chromosome_index(self) -> Ints:
+        """A number for each SNP, which those of one chromosome share."""
+        return self.stored_chromosomes[1][self.design.snps]
 
     def to_numpy(self) -> Floats:
         """Copies of allele a1, people by SNPs, with NaN for a missing call."""

@@ -31,6 +31,9 @@ if TYPE_CHECKING:
 
 _REGION = 2000  # SNPs on each side that a regional plot looks at
 _MOST_REFITTED = 500
+# Standard errors of dominance. Most effects are additive, so most that merely lie closer to another
+# pattern do so by chance.
+_NOT_ADDITIVE = 2
 _IMPLIED = "implied by the covariates"
 
 
@@ -147,7 +150,7 @@ class GenomeScan(Tabular):
         return pl.DataFrame([*self._frame(leads).get_columns()[:-1], *more])
 
     def _pattern(self, snp: int) -> str | None:
-        beta, _, dominance, _ = self.estimates[:, snp]
+        beta, _, dominance, error = self.estimates[:, snp]
         counts, copies = self.counts[snp, :MISSING], np.arange(3)
         if np.isnan(beta):
             return None
@@ -157,6 +160,8 @@ class GenomeScan(Tabular):
         if np.isnan(dominance):
             pooled = min(counts[0], counts[2]) < self.genotypes.rules.min_count
             return "additive or dominant" if pooled else "unknown"
+        if abs(dominance) < _NOT_ADDITIVE * error:
+            return "additive"
         centred = copies - counts @ copies / counts.sum()
         slope = beta - dominance * counts[1] * centred[1] / (counts @ centred**2)
         effects = slope * copies + dominance * (copies == 1)
@@ -200,7 +205,7 @@ class GenomeScan(Tabular):
         from hgr.plots.genome import plot_region
 
         lead = int(self.genotypes.places_of([snp])[0])
-        chromosomes = self.genotypes.stored_chromosomes[1][self.genotypes.design.snps]
+        chromosomes = self.genotypes.chromosome_index
         near = np.flatnonzero((chromosomes == chromosomes[lead]) & (self.faults == 0))
         if lead not in near:
             raise InputError(f"{snp!r} was not tested: {self.reasons[self.faults[lead]]}.")
