@@ -162,19 +162,19 @@ def test_a_selection_finds_a_cause_that_its_neighbour_hides(siblings, write_plin
 def test_credible_sets_among_relatives_follow_generalised_least_squares(siblings, write_plink):
     copies, rng = siblings.copy(), np.random.default_rng(3)
     for j in 751, 752, 753:  # they differ from the cause in whole families
-        copies[:, j] = np.where(rng.random(N)[FAMILY] < 0.1, copies[:, j], copies[:, 750])
+        copies[:, j] = np.where(rng.random(N)[FAMILY] < 0.05, copies[:, j], copies[:, 750])
     genotypes = hgr.read_genotypes(write_plink(copies, chromosome=CHROMOSOME))
     z = stats.zscore(copies[:, CHROMOSOME != 6])
-    root = np.linalg.cholesky(z @ z.T / z.shape[1] + np.eye(N))
+    root = np.linalg.cholesky(4 * z @ z.T / z.shape[1] + np.eye(N))
     whitened = np.linalg.solve(root, np.column_stack([np.ones(N), copies[:, 750:754]]))
     errors = []
     for noise in rng.normal(size=(6, N)):
-        y = 1.1 * copies[:, 750] + root @ noise
+        y = 1.2 * copies[:, 750] + root @ noise
         fits = [np.linalg.lstsq(whitened[:, [0, j]], np.linalg.solve(root, y)) for j in range(1, 5)]
         exact = special.softmax([-fit[1][0] / 2 for fit in fits])
         (found,) = hgr.select(genotypes, y, k=1).credible_sets.values()
         errors.append(np.abs([found.get(f"rs{j}", 0) for j in range(750, 754)] - exact).max())
-    assert max(errors) < 0.12
+    assert np.mean(errors) < 0.08  # least squares errs by 0.21
 
 
 def test_the_mice(public_data):

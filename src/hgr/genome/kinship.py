@@ -12,11 +12,12 @@ import numpy as np
 
 from hgr.base.arrays import Array, Floats, Ints
 from hgr.base.linalg import whitener
+from hgr.base.progress import track
 from hgr.base.threads import spans, thread_map
 from hgr.errors import InputError
 from hgr.genome import kernels
 from hgr.genome.chromosomes import NOT_AUTOSOMES
-from hgr.genome.packed import MISSING, PackedDesign, allele_frequencies, call_rates, evenly
+from hgr.genome.packed import MISSING, PackedDesign, allele_frequencies, call_rates, evenly, is_rare
 
 if TYPE_CHECKING:
     from hgr.genome.genotypes import Genotypes
@@ -58,7 +59,7 @@ class Background:
         else:
             counts = PackedDesign(own.beds, own.n_people, 1, own.people, snps).genotype_counts
         usable = (
-            (np.abs(allele_frequencies(counts) - 0.5) <= 0.5 - MIN_MAF + 1e-12)
+            ~is_rare(counts, MIN_MAF)
             & (call_rates(counts) >= self._min_call_rate)
             & (counts[:, :MISSING].max(axis=1) < counts[:, :MISSING].sum(axis=1))
         )
@@ -179,7 +180,7 @@ class Kinship:
     def _sketch(self) -> tuple[Floats, Floats]:
         """For orthonormal U near the leading eigenvectors: sums S by SNP, and all SNPs' ZᵀZ U."""
         vectors = self.random(min(_RANK, len(self.ranks) // 4), 0)
-        for _ in range(2):
+        for _ in track(range(2), "Finding the axes of ancestry", 2):
             vectors = self.times(vectors, digits=1)
             gram = vectors @ vectors.T
             vectors = whitener(gram, 1e-12 * gram.trace()).T @ vectors

@@ -13,7 +13,7 @@ import numpy as np
 from hgr.base.arrays import Array, Bools, Floats, Ints, offsets_of
 from hgr.base.jit import vector_kernel
 from hgr.base.threads import spans, thread_map
-from hgr.genome.packed import COPIES, PackedDesign, evenly
+from hgr.genome.packed import COPIES, PackedDesign, allele_frequencies, evenly
 
 UNIT = 32767  # a correlation of 1, in two bytes
 _SMALLEST = 32  # SNPs in a block
@@ -60,17 +60,24 @@ def in_units(correlations: Array) -> Array:
 
 def standardised_levels(counts: Ints) -> Floats:
     """Values [SNP, level] that make the copies of a1 a centred vector of length 1."""
-    copies = np.nan_to_num(COPIES - (counts[:, 1:3] @ [1, 2] / counts[:, :3].sum(axis=1))[:, None])
-    return np.asarray(copies / np.sqrt(np.sum(counts * copies**2, axis=1, keepdims=True)))
+    copies = np.nan_to_num(COPIES - 2 * allele_frequencies(counts)[:, None])
+    lengths = np.sqrt(np.sum(counts * copies**2, axis=1, keepdims=True))
+    return np.asarray(copies / np.where(lengths > 0, lengths, np.inf))
+
+
+def correlations_of(design: PackedDesign, columns: Ints) -> Array:
+    """Between these SNPs' copies of a1, in single precision. A missing call is average."""
+    levels = standardised_levels(design.genotype_counts[columns]).astype(np.float32)
+    z = _looked_up(levels, design.codes(columns))
+    return np.asarray(z @ z.T)
 
 
 def _linked_blocks(design: PackedDesign, largest: int) -> Iterator[tuple[slice, Array]]:
     """One chromosome's SNPs in blocks of up to `largest`, each with its correlations."""
-    levels, start, width = standardised_levels(design.genotype_counts), 0, _WINDOW
+    start, width = 0, _WINDOW
     while start < design.n_columns:
         columns = np.arange(start, min(start + width, design.n_columns))
-        z = _looked_up(levels[columns].astype(np.float32), design.codes(columns))
-        correlations = z @ z.T
+        correlations = correlations_of(design, columns)
         # Mallows' rule: a pair's estimate removes its true r² from the error, and adds 1 / n.
         starts = _best_starts(correlations, 2 / design.n_rows, largest)
         edges = [len(columns)]
@@ -195,5 +202,5 @@ def shrink(linkage: Sequence[Blocks], z: Floats) -> float:
             square[:] = np.rint(square * np.float32(1 - share))
             np.fill_diagonal(square, UNIT)
 
-    thread_map(move, spans(len(blocks), 256))
+    thread_map(move, spans(len(blocks), 32), progress="Checking linkage")
     return misfit

@@ -21,7 +21,7 @@ def clumps(genotypes: Genotypes, log10_p: Floats, least: float) -> Iterator[Ints
     """
     left = np.flatnonzero(log10_p >= least)
     left = left[np.argsort(-log10_p[left].astype(np.float32), kind="stable")]
-    chromosomes = genotypes.stored_chromosomes[1][genotypes.design.snps]
+    chromosomes = genotypes.chromosome_index
     line = np.sqrt(max(least, 0))
     while len(left):
         near = np.flatnonzero(chromosomes[left] == chromosomes[left[0]])

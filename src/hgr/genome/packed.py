@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from hgr.base.arrays import Array, Bools, Floats, Ints, frozen
 from hgr.base.jit import kernel, vector_kernel
+from hgr.base.progress import track
 from hgr.base.threads import spans, thread_count, thread_map
 from hgr.errors import InputError
 from hgr.genome import kernels
@@ -181,6 +182,7 @@ class PackedDesign:
         parts = thread_map(
             lambda span: self.dosage_sums(nothing, None, np.arange(span.start, span.stop))[1],
             self.tasks(self.n_columns, 8),
+            progress="Counting dosages",
         )
         running = np.rint(np.vstack(parts).cumsum(axis=1)).astype(np.int64)
         return np.asarray(np.diff(running, axis=1, prepend=0))
@@ -337,7 +339,8 @@ class PackedDesign:
             for calls, rows, run in self.runs(self.snps[chosen[snps]]):
                 kernels.add_scores(calls, rows, part[run], out[share])
 
-        for span in spans(len(used), max(4 * _TASK_BYTES // (self.row_bytes * max(k, 4)), 1)):
+        steps = spans(len(used), max(4 * _TASK_BYTES // (self.row_bytes * max(k, 4)), 1))
+        for span in track(steps, "Scoring", len(steps)):
             work = len(used[span]) * self.row_bytes * k
             thread_map(partial(add, used[span]), shares, parallel=work > _PARALLEL_BYTES // 4)
         places = (self.people & 3) * self.row_bytes + (self.people >> 2)
@@ -387,6 +390,11 @@ def allele_frequencies(counts: Ints) -> Floats:
     with np.errstate(invalid="ignore"):
         frequencies: Floats = (counts[:, 1] + 2 * counts[:, 2]) / (2 * called)
     return frequencies
+
+
+def is_rare(counts: Ints, least: float) -> Bools:
+    """Whether the minor allele's frequency is under `least`; not so for a SNP without calls."""
+    return np.abs(allele_frequencies(counts) - 0.5) > 0.5 - least + 1e-12
 
 
 def call_rates(counts: Ints) -> Floats:

@@ -10,6 +10,7 @@ from hgr.base.fork import check_polars_threads
 from hgr.base.progress import track
 from hgr.base.threads import one_blas_thread, spans, thread_map
 from hgr.errors import InputError
+from hgr.genome.linkage import correlations_of
 from hgr.genome.packed import (
     COPIES,
     LEVELS,
@@ -18,6 +19,8 @@ from hgr.genome.packed import (
     PackedDesign,
     allele_frequencies,
     call_rates,
+    evenly,
+    is_rare,
     pack,
 )
 
@@ -79,13 +82,13 @@ def principal_components(genotypes: "Genotypes", k: int) -> Components:
 def informative_snps(genotypes: "Genotypes") -> Ints:
     """Up to `MAX_SNPS` evenly spread, common and well-called SNPs, pruned for linkage."""
     counts = genotypes.design.genotype_counts
-    frequency = allele_frequencies(counts)
     usable = np.flatnonzero(
-        (np.abs(frequency - 0.5) <= 0.5 - MIN_MAF + 1e-12)
+        ~is_rare(counts, MIN_MAF)
+        & counts[:, :MISSING].any(axis=1)
         & (call_rates(counts) >= genotypes.rules.min_call_rate)
         & ~genotypes.on_chromosomes()
     )
-    spread = usable[np.linspace(0, len(usable) - 1, min(len(usable), MAX_SNPS)).astype(np.int64)]
+    spread = evenly(usable, MAX_SNPS)
     # A few thousand people show linkage well enough; by ID, so that row order does not matter.
     by_id = genotypes.people.select("IID", "FID").with_row_index().sort("IID", "FID")["index"]
     sample = by_id.to_numpy()[:: -(-len(by_id) // _PRUNING_PEOPLE)]
@@ -93,15 +96,10 @@ def informative_snps(genotypes: "Genotypes") -> Ints:
 
 
 def _unlinked(design: PackedDesign) -> Bools:
-    values = _level_values(design).astype(np.float32)
     kept = np.ones(design.n_columns, np.bool_)
     for span in spans(design.n_columns, 4 * _WINDOW):
         near = np.arange(max(span.start - _WINDOW, 0), span.stop)
-        z = np.array(
-            [row.take(levels) for row, levels in zip(values[near], design.codes(near), strict=True)]
-        )
-        z /= np.maximum(np.linalg.norm(z, axis=1, keepdims=True), 1e-9)
-        earlier = np.triu(np.tril((z @ z.T) ** 2 > MAX_LINKAGE, -1), -_WINDOW)
+        earlier = np.triu(np.tril(correlations_of(design, near) ** 2 > MAX_LINKAGE, -1), -_WINDOW)
         for row in np.flatnonzero(earlier.any(axis=1) & (near >= span.start)):
             kept[near[row]] = not kept[near[earlier[row]]].any()
     return kept

@@ -23,8 +23,8 @@ from hgr.genome.packed import (
     LEVELS,
     MISSING,
     PackedDesign,
-    allele_frequencies,
     call_rates,
+    is_rare,
     snp_contrasts,
 )
 from hgr.genome.people import MALE, MISSING_CODE, SEX_NAMES, columns_by_id, id_columns, in_order_of
@@ -364,9 +364,7 @@ def snp_faults(genotypes: Genotypes, sex_linked: Bools) -> tuple[Array, list[str
             sex_linked & (unknown > 0)
         ),
         f"called in under {100 * rules.min_call_rate:g}% of people": rates < rules.min_call_rate,
-        f"minor allele frequency under {rules.min_maf:g}": (
-            np.abs(allele_frequencies(counts) - 0.5) > 0.5 - rules.min_maf + 1e-12
-        ),
+        f"minor allele frequency under {rules.min_maf:g}": is_rare(counts, rules.min_maf),
         f"out of Hardy-Weinberg proportions at p < {rules.min_hardy_weinberg:g}": (
             fails_hardy_weinberg(genotypes)
         ),

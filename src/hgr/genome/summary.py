@@ -133,7 +133,7 @@ def read_summary(path: Paths | pl.DataFrame, reference: Genotypes | Paths) -> Su
     odd, fst = _odd_frequencies(frequencies, own, kept.rows)
     kept.drop("a frequency that contradicts the reference", odd)
 
-    chromosomes = reference.stored_chromosomes[1][reference.design.snps]
+    chromosomes = reference.chromosome_index
     places = found.places[kept.rows]
     rows = kept.rows[np.lexsort((places, chromosomes[places]))]
     places, beta = found.places[rows], np.where(found.swapped, -beta, beta)[rows]

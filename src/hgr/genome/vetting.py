@@ -58,7 +58,7 @@ def _further_snps(
     other from a test of one SNP at a time."""
     if not leads:
         return np.empty(0, np.int64)
-    chromosomes = study.genotypes.stored_chromosomes[1][design.snps]
+    chromosomes = study.genotypes.chromosome_index
     windows = [window_of(lead, chromosomes) for lead in leads]
     near, given = np.unique(np.concatenate(windows)), design.keep(leads)
     features = np.take_along_axis(given.contrasts, given.codes()[:, None], axis=2)

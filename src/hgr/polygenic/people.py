@@ -19,7 +19,7 @@ from hgr.genome import kernels
 from hgr.genome.features import SnpFeatures
 from hgr.genome.kernels import CHUNK, PASS
 from hgr.genome.linkage import Blocks, in_units
-from hgr.genome.packed import LEVELS, PackedDesign, allele_frequencies
+from hgr.genome.packed import LEVELS, PackedDesign, allele_frequencies, is_rare
 from hgr.genome.patterns import pattern_directions
 from hgr.polygenic.sampler import RARE, Chains
 
@@ -118,7 +118,7 @@ class _Group:
         self.people, self.held_out = people, held_out
         kinds = np.arange(len(_START))
         classes = np.tile(kinds[:-1].astype(np.uint8), (design.n_columns, 1))
-        rare = np.abs(allele_frequencies(design.genotype_counts) - 0.5) > 0.5 - RARE
+        rare = is_rare(design.genotype_counts, RARE)
         classes[rare, 0] = kinds[-1]
         totals = n * _START * [1 - rare.mean(), 1, 1, 1, rare.mean()]
         self.chains = Chains(

@@ -6,7 +6,7 @@ from hgr.base.arrays import Floats
 from hgr.base.progress import track
 from hgr.base.threads import thread_map
 from hgr.genome.linkage import UNIT, summed_squares
-from hgr.genome.packed import allele_frequencies
+from hgr.genome.packed import is_rare
 from hgr.genome.summary import Summary
 from hgr.polygenic.sampler import RARE, Chains
 
@@ -27,7 +27,7 @@ def posterior_means(summary: Summary, passes: int) -> Floats:
             noise[span], total = min(1 + own * summary.linkage_error, most), total + own
     precisions = summary.shares / noise
     grades = np.rint(-np.log2(precisions)).clip(max=_GRADES - 1)
-    rare = np.abs(allele_frequencies(summary.reference.design.genotype_counts) - 0.5) > 0.5 - RARE
+    rare = is_rare(summary.reference.design.genotype_counts, RARE)
     classes = (grades + _GRADES * rare).astype(np.uint8)[:, None]
     kinds, factors = np.arange(2).repeat(_GRADES), np.tile(0.5 ** np.arange(_GRADES), 2)
     totals = max(total, 10) * np.array([1 - rare.mean(), rare.mean()])

@@ -35,7 +35,7 @@ def credible_sets(
     """Each SNP gives way in turn to each of its neighbours. The selected SNPs nearby are fitted
     anew beside it, and the others keep their `coefficients`."""
     genotypes, sizes = cast(Study, regression.problem.study).genotypes, regression.sizes
-    chromosomes = genotypes.stored_chromosomes[1][genotypes.design.snps]
+    chromosomes = genotypes.chromosome_index
     noise_at = _noise(regression, columns, coefficients)
     owners, sets = np.repeat(columns, sizes[columns]), []
     for lead in track(columns.tolist(), "Finding credible sets", len(columns)):
