@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import hgr
 from hgr.base.state import from_state, to_state
+from hgr.genome.alignment import align
 from hgr.genome.export import write_scores
 from hgr.genome.panel import Panel
 from hgr.genome.study import make_study
@@ -129,3 +130,13 @@ def test_sex_counts_as_average_in_a_cohort_that_does_not_give_it(write_plink, co
     male, female, unknown = panel.match(cohort).covariates[:, 0]
     assert abs(male - female) == 1
     assert unknown == pytest.approx(0.25 * male + 0.75 * female)
+
+
+def test_drift_past_a_half_is_no_other_strand(write_plink):
+    """The first A/T SNP has drifted, as they all have a little. The second is flipped."""
+    rng = np.random.default_rng(0)
+    ours = np.append([0.38, 0.1], rng.uniform(0.15, 0.35, 198))
+    theirs = np.append([0.63, 0.9], ours[2:] + rng.uniform(-0.08, 0.08, 198))
+    a2 = np.where(np.arange(200) < 100, "T", "G")
+    cohort = hgr.read_genotypes(write_plink(rng.binomial(2, theirs, (4000, 200)), a2=a2))
+    assert np.flatnonzero(align(cohort.variants, ours, cohort).places < 0).tolist() == [1]

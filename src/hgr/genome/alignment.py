@@ -13,6 +13,9 @@ from hgr.genome.packed import allele_frequencies, call_rates
 _STRAY_FLIPS = 0.01  # this share of flips still counts as one strand throughout
 # A frequency tells the strand only this far from a half, and from this many people.
 _STRAND_MAF, _STRAND_PEOPLE = 0.4, 50
+# While so few frequencies contradict the strand of the other SNPs, one must be so many usual gaps
+# out to count.
+_RARE_DISSENT, _DRIFTS = 0.05, 8
 # The ways in which alleles may agree, best first, and then the ways in which they may not.
 _SAME, _SWAPPED, _FLIPPED, _BOTH, _OTHER, _ABSENT = range(6)
 
@@ -53,6 +56,11 @@ def align(
         ours = frequencies[ambiguous] - 0.5
         informative = np.minimum(np.abs(ours), np.abs(theirs)) >= 0.5 - _STRAND_MAF
         informative &= call_rates(counts) * len(cohort) >= _STRAND_PEOPLE
+        dissent = np.sum(informative & (by_others * ours * theirs < 0))
+        if 0 < dissent < _RARE_DISSENT * informative.sum():
+            # The minor alleles show how far frequencies drift, whatever the strand.
+            drift = np.sqrt(np.mean((np.abs(ours) - np.abs(theirs))[informative] ** 2))
+            informative &= np.abs(ours - by_others * theirs) > _DRIFTS * drift
         strand = by_others + np.where(informative, np.sign(ours * theirs), 0)
         flipped[ambiguous] = strand < 0
         swapped[ambiguous] ^= strand < 0
