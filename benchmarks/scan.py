@@ -4,7 +4,6 @@ Each side starts from the files. The functions are timed in a running process an
 p-value in memory; PLINK and the `hgr` command are timed as whole processes that write their table.
 """
 
-import compileall
 import sys
 import tempfile
 from functools import partial
@@ -289,9 +288,6 @@ OTHER_JOBS = {job.__name__: job for job in (calibration, confounding, mixed, gem
 
 
 def main(*jobs):
-    compileall.compile_dir(
-        Path(hgr.__file__).parent, quiet=1
-    )  # as pip does, and a checkout may not
     for job in jobs or [*JOBS, "calibration", *(f"confounding:{cohort}" for cohort in range(3))]:
         name, *arguments = job.split(":")
         if name in OTHER_JOBS:
