@@ -39,18 +39,21 @@ def refitted(
     plain = np.column_stack([np.ones(len(cases)), covariates - covariates.mean(axis=0)])
     plain = np.linalg.qr(plain)[0] * np.sqrt(len(cases))
     null = plain.T @ logit(logistic_null(cases, covariates).fitted[:, 0].clip(1e-9, 1 - 1e-9))
+    rows = np.ascontiguousarray(plain.T)
 
     def refit(j: int) -> Floats:
         copies, found = design.dosages(columns[j : j + 1])[0] / DOSAGE_UNIT, effects[:, j].copy()
         called, start = copies <= 2, null / len(cases)
-        terms = np.column_stack([plain, copies, 1 - np.abs(copies - 1)])[called]
-        terms[:, -2:] -= terms[:, -2:].mean(axis=0)
+        own = np.array([copies, 1 - np.abs(copies - 1)])
+        own -= (own @ called / called.sum())[:, None]
+        terms = np.vstack([rows, own * called])
         for row in (0, 2) if np.isfinite(found[2]) else (0,):
-            x, fit = terms[:, : len(start) + 1], np.append(start, found[row] * (row == 0))
+            x, fit = terms[: len(start) + 1], np.append(start, found[row] * (row == 0))
             for _ in range(_REFIT_STEPS):
-                risks = expit(x @ fit)
-                inverse = np.linalg.pinv(x.T * (risks * (1 - risks)) @ x, hermitian=True)
-                step = inverse @ (x.T @ (cases[called] - risks))
+                risks = expit(fit @ x)
+                information = x * (risks * (1 - risks) * called) @ x.T
+                inverse = np.linalg.pinv(information, hermitian=True)
+                step = inverse @ (x @ ((cases - risks) * called))
                 fit += step
                 if np.abs(step).max() < 1e-3:
                     break
