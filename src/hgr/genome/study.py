@@ -23,8 +23,8 @@ from hgr.genome.packed import (
     LEVELS,
     MISSING,
     PackedDesign,
-    allele_frequencies,
     call_rates,
+    is_rare,
     snp_contrasts,
 )
 from hgr.genome.people import MALE, MISSING_CODE, SEX_NAMES, columns_by_id, id_columns, in_order_of
@@ -148,8 +148,9 @@ class Study:
     people: Genotypes  # the kept people at all the original SNPs
     kinship: Kinship | None  # where a mixed model is used
     mixed_notes: tuple[str, ...]  # those of the notes that say so
-    # The mixed model's -log10 p, for each set of people that a selection has been fitted to.
-    evidence: dict[bytes, Floats] = field(default_factory=dict)
+    # For each set of people that a selection has been fitted to: the mixed model's -log10 p, and
+    # the SNPs that pass only beside the leads.
+    evidence: dict[bytes, tuple[Floats, Ints]] = field(default_factory=dict)
 
     @property
     def design(self) -> PackedDesign:
@@ -320,7 +321,8 @@ def _kinship(
         f"out each {part} in turn."
     )
     advice = "It has more power with the whole genome: give all the files, and use --chr."
-    return kinship, (note, *[advice] * background.is_cut)
+    mapped = kept.stored_chromosomes[0] != ["0"]
+    return kinship, (note, *[advice] * (background.is_cut and mapped))
 
 
 def _adjust(
@@ -362,9 +364,7 @@ def snp_faults(genotypes: Genotypes, sex_linked: Bools) -> tuple[Array, list[str
             sex_linked & (unknown > 0)
         ),
         f"called in under {100 * rules.min_call_rate:g}% of people": rates < rules.min_call_rate,
-        f"minor allele frequency under {rules.min_maf:g}": (
-            np.abs(allele_frequencies(counts) - 0.5) > 0.5 - rules.min_maf + 1e-12
-        ),
+        f"minor allele frequency under {rules.min_maf:g}": is_rare(counts, rules.min_maf),
         f"out of Hardy-Weinberg proportions at p < {rules.min_hardy_weinberg:g}": (
             fails_hardy_weinberg(genotypes)
         ),
