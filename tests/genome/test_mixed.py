@@ -177,6 +177,11 @@ def test_credible_sets_among_relatives_follow_generalised_least_squares(siblings
     assert np.mean(errors) < 0.08  # least squares errs by 0.21
 
 
+def test_noisy_folds_do_not_overrule_a_significant_locus(genotypes, siblings, monkeypatch):
+    monkeypatch.setattr("hgr.selection.validation.Curve.worthwhile_size", lambda _: 0)
+    assert hgr.select(genotypes, reared(0) + 1.5 * (siblings[:, 700] == 1)).columns == ["rs700"]
+
+
 def test_the_mice(public_data):
     folder = public_data / "genotypes/mice"
     mice = hgr.read_genotypes(folder / "mice", phenotypes=folder / "mice_phenotypes.csv")

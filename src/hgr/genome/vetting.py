@@ -3,6 +3,7 @@
 import numpy as np
 
 from hgr.base.arrays import Floats, Ints
+from hgr.base.stats import GENOME_WIDE
 from hgr.base.threads import one_blas_thread
 from hgr.genome.credible import window_of
 from hgr.genome.loci import clumps
@@ -32,6 +33,17 @@ def vetted_snps(
         study.evidence[key] = log10_p, _further_snps(study, design, y, terms, leads)
     log10_p, further = study.evidence[key]
     return np.unique(np.concatenate([further, *_loci(study, log10_p, k or 0, len(log10_p))]))
+
+
+def established(study: Study | None, columns: Ints) -> int:
+    """How many of these vetted SNPs lie by one that the mixed model finds significant. A few large
+    families make the folds too noisy to overrule that."""
+    if study is None or study.kinship is None:
+        return 0
+    log10_p = study.evidence[study.design.people.tobytes()][0]
+    chromosomes = study.genotypes.chromosome_index
+    strongest = [log10_p[window_of(snp, chromosomes)].max() for snp in columns.tolist()]
+    return int(np.sum(strongest > -np.log10(GENOME_WIDE)))
 
 
 def _loci(study: Study, log10_p: Floats, k: int, tests: int) -> list[Ints]:

@@ -17,6 +17,7 @@ from hgr.core.frames import Name
 from hgr.errors import InputError
 from hgr.genome.study import StudyCovariates
 from hgr.genome.summary import Summary
+from hgr.genome.vetting import established
 from hgr.model.additive import AdditiveModel
 from hgr.model.link import Link, link_from_rows
 from hgr.prepare.inputs import Data, Groups, Target, prepare, require_target
@@ -119,7 +120,8 @@ def select_columns(
     ranking, curve = search(regression, k, fair=k is None), None
     if k is None and len(ranking.columns):
         curve = _curve(regression, ranking, fair=True)
-        ranking = search(regression, curve.worthwhile_size(), fair=True)
+        size = max(curve.worthwhile_size(), established(problem.study, ranking.columns))
+        ranking = search(regression, size, fair=True)
     size = len(ranking.columns)
     if k is not None and size < k:
         notes.append(f"Only {size} columns can be used, fewer than the {k} asked for.")
