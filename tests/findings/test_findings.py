@@ -66,7 +66,7 @@ def test_copies_formulas_and_bands(plain, rng):
     }  # fmt: skip
     assert said(table, "copy") == ["twice is a copy of c."]
     assert set(said(table, "derived")) == {
-        "band follows from y: each value covers one range of it.",
+        "band follows from y: each of its values covers one range.",
         "total is exactly a + 3 × b − 5.",
         f"weight is y + net in {1 - late.mean():.0%} of the rows.",
         "weight is almost exactly height^2 × bmi.",
@@ -94,10 +94,11 @@ def test_gaps_that_follow_another_column_and_gaps_that_do_not(plain, rng):
         "landed": np.where(diverted, np.nan, rng.normal(size=N)),
         "c": np.where(rng.random(N) < 0.3, np.nan, plain["c"]),
     }  # fmt: skip
-    text = f"left is missing exactly when cancelled is True ({cancelled.sum()} rows). "
+    text = f"left is missing in {cancelled.sum()} rows: exactly those where cancelled is True. "
     text += "landed is missing in those rows and a few more."
     assert said(table, "gaps") == said(hgr.marginals(table), "gaps") == [text]
-    assert f"{text} That probably leaks cancelled." in said(table, "leak", "cancelled")
+    leaks = said(table, "leak", "cancelled")
+    assert [leak.columns for leak in leaks] == [("left", "cancelled"), ("landed", "cancelled")]
     scan = hgr.scan(table, "cancelled")
     assert scan.to_frame().row(0)[:2] == ("left", pytest.approx(1))
     assert len(scan.notes) == 2
@@ -131,8 +132,39 @@ def test_tiny_tables_with_gaps_get_a_page(rows):
     assert "Findings" in hgr.report(penguins, "body_mass_g").html
 
 
-def test_the_clock_may_be_the_leak(rng):
+def test_series_that_only_trend_alike_are_neither_leaks_nor_copies(rng):
     day = np.arange(300)
-    walks = {f"w{j}": rng.normal(size=300).cumsum() for j in range(3)}
-    found = hgr.report({"day": day, **walks, "total": day + rng.normal(size=300)}, "total").findings
-    assert found[0].columns == ("day", "total")
+    rising = rng.normal(1, 0.7, (3, 300)).cumsum(axis=1)
+    table = {"day": day, "prices": np.exp(rising[0] / 100), "people": rising[1], "y": rising[2]}
+    table |= {f"w{j}": rng.normal(size=300).cumsum() for j in range(3)}
+    found = hgr.report(table, "y").findings
+    assert found[0].startswith("y is best predicted by")
+    assert not any("a copy of" in finding and "prices" in finding for finding in found)
+    [leak] = said(table | {"cents": 100 * table["y"]}, "leak", "y")
+    assert leak.columns == ("cents", "y")
+
+
+@pytest.mark.parametrize("as_label", [False, True])
+def test_a_column_that_gives_away_one_class_is_a_leak(plain, rng, as_label):
+    status = np.where(plain["y"] > 2, "paid", rng.choice(["current", "late", "grace"], N))
+    owed = (status != "paid") * rng.lognormal(size=N)
+    owed = np.array(list("abcd"))[np.digitize(owed, [1e-9, 1, 2])] if as_label else owed
+    table = plain | {"y": status, "owed": owed}
+    leak, target = hgr.report(table, "y").findings[:2]
+    assert leak.columns == ("owed", "y")
+    assert target.startswith("Without owed, y is best predicted by a")
+    assert target.endswith("for the classes that are easiest to tell apart.")
+
+
+def test_a_class_that_several_measures_set_apart_has_no_leak():
+    assert not said(hgr.example(), "leak", "species")
+
+
+def test_each_kind_of_copy_is_called_what_it_is(plain, rng):
+    price = np.select([plain["kind"] == own for own in "pqrs"], [3, 1, 4, 2])
+    table = plain | {"price": price, "grown": np.exp(plain["a"]), "rounded": plain["b"].round(2)}
+    assert said(table, "copy") == [
+        "grown follows the ranks of a.",
+        "rounded is nearly a copy of b.",
+        "price is one to one with kind.",
+    ]

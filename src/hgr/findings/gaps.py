@@ -10,7 +10,7 @@ from hgr.association.events import describe_levels
 from hgr.base.arrays import Bools, Floats, Ints, blocks_of
 from hgr.base.stats import pillai_p_value
 from hgr.core.frames import Name
-from hgr.core.schema import Column, min_rows
+from hgr.core.schema import MIN_ROWS, Column, min_rows
 from hgr.findings.finding import Finding, joined, percent
 from hgr.findings.shares import explained
 from hgr.prepare.problem import Problem
@@ -19,6 +19,7 @@ _TOGETHER = 0.8  # the share of either's gaps that two columns have in common
 _TELLING = 0.25  # of the variance of the gaps, which another column explains
 _TELLING_OF_TARGET = 0.01
 _SURE = 1e-4
+_FEW = 0.005  # of the rows that a sentence names, which it need not describe
 _MOST_FAMILIES, _MOST_PATTERNS = 40, 4
 
 
@@ -48,6 +49,7 @@ class _Cause(NamedTuple):
     gappy: int
     column: Column
     table: Floats  # [level, present or missing]
+    high: Bools  # the levels in which gaps are common
 
 
 def _of_family(problem: Problem, family: Ints, target: Name | None) -> list[Finding]:
@@ -75,20 +77,19 @@ def _of_family(problem: Problem, family: Ints, target: Name | None) -> list[Find
         text = f"{subject} in {'the same ' * int(same.sum() > 1)}{count}.{also}"
         return [Finding(text, "gaps", names)] * (len(names) > 1)
     other, table, counts = cause.column, cause.table, cause.table.sum(axis=1)
-    high = _where_high(other, table)
-    inside, outside = (table[part, 1].sum() / table[part].sum() for part in (high, ~high))
-    flipped = not high[-1] and 2 * np.count_nonzero(high) > np.count_nonzero(counts) + 1
-    where = _where(other, ~high if flipped else high, counts)
+    inside, outside = (
+        table[part, 1].sum() / table[part].sum() for part in (cause.high, ~cause.high)
+    )
+    # Of a column's labels, the shorter list is named.
+    most = 2 * np.count_nonzero(cause.high) > np.count_nonzero(counts) + 1
+    flipped = most and other.kind == "categorical" and not cause.high[-1]
+    where = _where(other, ~cause.high if flipped else cause.high, counts)
     if (inside, outside) == (1, 0):
-        text = f"{subject} {'except' if flipped else 'exactly'} when {where} ({count})."
+        text = f"{subject} in {count}: {'all but' if flipped else 'exactly'} those where {where}."
     else:
         first, second = map(percent, (outside, inside) if flipped else (inside, outside))
         text = f"{subject} in {first} of the rows where {where}, and in {second} of the others."
-    # A value that is there, or absent, for one outcome alone was probably recorded after it.
-    outcome = other.key == target and (other.kind == "categorical" or other.size <= 2)
-    leaks = outcome and cause.share > _TELLING and (outside < 0.002 or inside > 0.998)
-    text += also + f" That probably leaks {target}." * bool(leaks)
-    return [Finding(text, "leak" if leaks else "gaps", [*names, other.key])]
+    return [Finding(text + also, "gaps", [*names, other.key])]
 
 
 def _causes(problem: Problem, j: int, family: Ints, target: Name | None) -> Iterator[_Cause]:
@@ -105,10 +106,18 @@ def _causes(problem: Problem, j: int, family: Ints, target: Name | None) -> Iter
         present = np.vstack([table[:-1], [0, 0]])
         share, groups = min(explained(column, own / effect) for own in (table, present))
         is_target, rows = column.key == target, present.sum() / effect
-        telling = share > (_TELLING_OF_TARGET if is_target else _TELLING)
-        if telling and pillai_p_value(share, groups - 1, 1, rows - 1) < _SURE:
-            # Of columns that tell as much, the target and then the simplest is named.
-            yield _Cause(share * (1 + 0.1 * is_target) - 1e-5 * groups, j, column, table)
+        least = _TELLING_OF_TARGET if is_target else _TELLING
+        if share > least and pillai_p_value(share, groups - 1, 1, rows - 1) < _SURE:
+            high = _where_high(column, table)
+            if _is_plain(np.array([table[high].sum(axis=0), table[~high].sum(axis=0)]), least / 2):
+                # Of columns that tell as much, the target and then the simplest is named.
+                yield _Cause(share * (1 + 0.1 * is_target) - 1e-5 * groups, j, column, table, high)
+
+
+def _is_plain(split: Floats, least: float) -> bool:
+    """Whether the two parts that a sentence names show the relation, in more than a few gaps."""
+    spread = split.sum(axis=0).prod() * split.sum(axis=1).prod()
+    return bool(np.linalg.det(split) ** 2 > least * spread and split[0, 1] >= MIN_ROWS)
 
 
 def _where_high(column: Column, table: Floats) -> Bools:
@@ -130,6 +139,5 @@ def _where(column: Column, chosen: Bools, counts: Floats) -> str:
     present = chosen[:-1] & (counts[:-1] > 0)
     if not present.any():
         return f"{column.name} is missing"
-    return describe_levels(column, present, counts[:-1]) + " or missing" * bool(
-        chosen[-1] * counts[-1]
-    )
+    gappy = chosen[-1] and counts[-1] > _FEW * counts[chosen].sum()
+    return describe_levels(column, present, counts[:-1]) + " (or is missing)" * bool(gappy)

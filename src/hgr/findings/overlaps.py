@@ -12,6 +12,7 @@ from hgr.findings.finding import Finding, joined
 
 _STRONG = 0.9
 _PLAIN_EVENT = 15  # rows
+_WEAK = 0.5  # a correlation without them
 _MOST_PAIRS = 150  # that are looked at, by their information
 _EXCEPTIONS = 0.005  # of the rows that a guess from the commonest label would get wrong
 
@@ -20,25 +21,30 @@ def find_overlaps(found: Dependence, skipped: Collection[Name]) -> list[Finding]
     """Among the pairs whose maximal correlation is near 1, but for those of `skipped` columns."""
     usable = np.array([name not in skipped for name in found.columns])
     left, right, _ = found.ranked((found.clear_values > _STRONG) & np.outer(usable, usable))
-    findings, within, events = (
-        [],
-        dict[Name, dict[Name, float]](),
-        list[tuple[float, dict[Name, str]]](),
-    )
+    findings, within = [], dict[Name, dict[Name, float]]()
+    events = list[tuple[float, dict[Name, str]]]()
     for i, j in zip(left[:_MOST_PAIRS], right[:_MOST_PAIRS], strict=True):
         pair = found.pair(found.columns[i], found.columns[j])
         x, y = pair.f.column, pair.g.column
         for fine, coarse, table in (x, y, pair.counts), (y, x, pair.counts.T):
             if fine.kind == "numeric" and _is_banded(table, fine, coarse):
-                text = f"{coarse.name} follows from {fine.name}: each value covers one range of it."
+                text = (
+                    f"{coarse.name} follows from {fine.name}: each of its values covers one range."
+                )
                 findings.append(Finding(text, "derived", (coarse.key, fine.key)))
                 break
-            if not (fine.unresolved or coarse.unresolved) and (stray := _strays(table)) is not None:
-                within.setdefault(fine.key, {})[coarse.key] = stray
-                break
+            if fine.unresolved or coarse.unresolved or (strays := _strays(table)) is None:
+                continue
+            if fine.kind == "numeric":
+                text = f"{coarse.name} follows from {fine.name}{_but_for(strays)}."
+                findings.append(Finding(text, "derived", (coarse.key, fine.key)))
+            else:
+                within.setdefault(fine.key, {})[coarse.key] = strays
+            break
         else:
             # The few most extreme rows of two close measures may be the same by luck.
-            if (event := pair.event) and (event.rows >= _PLAIN_EVENT or not event.without):
+            event = pair.event
+            if event and event.without <= _WEAK * (event.rows >= _PLAIN_EVENT):
                 _add_event(events, event.rows, {x.key: event.x, y.key: event.y})
     for rows, states in sorted(events, key=lambda event: (-len(event[1]), -event[0])):
         text = f"The same {rows:,.0f} rows stand apart in {len(states)} columns: "
@@ -75,8 +81,11 @@ def _nested(within: dict[Name, dict[Name, float]]) -> Iterator[Finding]:
         strays = max(parents[name] for name in direct)
         text = f"{fine} is nested in {joined(direct)}: each {fine} has one "
         text += "of each" if len(direct) > 1 else str(direct[0])
-        text += f", but for {strays:,.0f} row{'s' * (strays > 1)}." if strays else "."
-        yield Finding(text, "nested", (fine, *direct))
+        yield Finding(f"{text}{_but_for(strays)}.", "nested", (fine, *direct))
+
+
+def _but_for(rows: float) -> str:
+    return f", but for {rows:,.0f} row{'s' * (rows > 1)}" if rows else ""
 
 
 def _add_event(

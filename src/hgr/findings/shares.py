@@ -7,6 +7,7 @@ from hgr.core.basis import coarse_groups
 from hgr.core.schema import Column
 
 _ROWS_A_GROUP = 8
+_LINEAR = 0.9995  # the squared correlation that rounding to a few digits leaves
 
 
 def explained(column: Column, table: Floats, scores: Floats | None = None) -> tuple[float, int]:
@@ -30,3 +31,19 @@ def explained(column: Column, table: Floats, scores: Floats | None = None) -> tu
     if total <= 1e-9 * squares or n <= len(merged) + 1:
         return 0.0, len(merged)
     return float(1 - within / (n - len(merged)) / (total / (n - 1))), len(merged)
+
+
+def is_one_to_one(table: Floats) -> bool:
+    """Whether each row of a pair's table that has counts has them in a column of its own."""
+    used = table > 0
+    return bool(used.sum() == used.any(axis=0).sum() == used.any(axis=1).sum())
+
+
+def is_linear(x: Column, y: Column, table: Floats) -> bool:
+    """Whether two numbers differ only in their units."""
+    if x.kind != "numeric" or y.kind != "numeric":
+        return False
+    rows, columns = np.nonzero(table[:-1, :-1])
+    with np.errstate(all="ignore"):  # a value may be infinite
+        moments = np.cov(x.centres[rows], y.centres[columns], aweights=table[rows, columns], ddof=0)
+        return bool(moments[0, 1] ** 2 > _LINEAR * moments[0, 0] * moments[1, 1])

@@ -17,6 +17,7 @@ from hgr.findings.finding import Finding, joined
 from hgr.findings.formulas import find_formulas
 from hgr.findings.gaps import find_gaps
 from hgr.findings.overlaps import find_overlaps
+from hgr.findings.shares import is_linear, is_one_to_one
 from hgr.prepare.levels import missing_codes, note_missing_code
 from hgr.prepare.problem import Problem
 from hgr.prepare.targets import far_values
@@ -43,8 +44,7 @@ def find_in_table(
         yield Finding(note_missing_code(value, names), "missing code", names)
     copies = graph.copies if graph else {}
     for name, others in copies.items():
-        text = f"{joined(others)} {'are copies' if len(others) > 1 else 'is a copy'} of {name}."
-        yield Finding(text, "copy", [name, *others])
+        yield from _copies(problem, name, others)
     skipped = {*found.left_out, *(name for others in copies.values() for name in others)}
     coded = {name for own in codes.values() for name in own}
     yield from (exact := _of_numbers(problem, rows, skipped, coded) if rows else [])
@@ -55,9 +55,31 @@ def find_in_table(
     yield from (Finding(note, "rows") for note in problem.sampling.notes)
     for why in dict.fromkeys(found.left_out.values()):
         names = [name for name, own in found.left_out.items() if own == why]
-        yield Finding(
-            f"Left out {joined(names)}: {'in each, ' * (len(names) > 1)}{why}.", "left out", names
-        )
+        subject = f"{joined(names)} {'are' if len(names) > 1 else 'is'} left out of the pairs"
+        yield Finding(f"{subject}: {'in each, ' * (len(names) > 1)}{why}.", "left out", names)
+
+
+def _copies(problem: Problem, name: Name, others: list[Name]) -> Iterator[Finding]:
+    """How each column that shares a node of the graph repeats the first."""
+    schema, ways = problem.source.schema, dict[tuple[str, str], list[Name]]()
+    for other in others:
+        i, j = schema.index(name), schema.index(other)
+        x, y, table = schema[i], schema[j], problem.source.counts([i], [j])
+        nearly = "" if is_one_to_one(table) else "nearly "
+        if is_linear(x, y, table) or x.kind == y.kind == "categorical":
+            way = f"is {nearly}a copy of", f"are {nearly}copies of"
+        elif x.kind == y.kind and _is_monotone(table):
+            way = f"{nearly}follows the ranks of", f"{nearly}follow the ranks of"
+        else:
+            way = f"is {nearly}one to one with", f"are {nearly}one to one with"
+        ways.setdefault(way, []).append(other)
+    for way, names in ways.items():
+        yield Finding(f"{joined(names)} {way[len(names) > 1]} {name}.", "copy", [name, *names])
+
+
+def _is_monotone(table: Floats) -> bool:
+    cells = np.argwhere(table[:-1, :-1]).T.astype(np.float64)
+    return len(cells[0]) > 1 and bool(abs(np.corrcoef(cells[0], cells[1])[0, 1]) > 0.98)
 
 
 def _links(found: Dependence, graph: "Graph") -> Finding:

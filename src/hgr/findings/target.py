@@ -1,4 +1,4 @@
-"""What predicts a target, alone and in pairs, and what predicts it too well."""
+"""What predicts a target, alone and in pairs."""
 
 import warnings
 from collections.abc import Iterator
@@ -6,58 +6,32 @@ from dataclasses import replace
 
 import numpy as np
 
-from hgr.base.arrays import Floats, Ints
 from hgr.core.design import TableDesign
 from hgr.core.frames import Name
-from hgr.findings.finding import Finding, joined, percent
+from hgr.findings.finding import Finding, joined
+from hgr.findings.leaks import find_leaks
 from hgr.findings.shares import explained
 from hgr.fitting import fit_model
 from hgr.glm.interactions import MOST_CLASSES
 from hgr.glm.predictor import Predictor
 from hgr.prepare.problem import Problem
 from hgr.selection.result import Selection
-from hgr.selection.select import select_columns
 
-_GIVEN_AWAY = 0.98  # of the target's variance, by one column
-_SUSPECT = 0.85  # as by a copy of two even classes with 4% of them wrong,
-_LEAD = 5  # if all the other columns leave this many times as much
 _MOST_ROWS, _MOST_COLUMNS, _MOST_LEVELS = 10_000, 30, 300  # in which pairs are looked for
 _STRONG_PAIR = 0.15  # of the strongest term's effect
 _MOST_PAIRS = 3
+_SAME = 0.9  # of a column's variance, with which another stands in for it
 
 
 def find_predictors(problem: Problem, selection: Selection) -> Iterator[Finding]:
     """The leaks, and then the columns and the pairs that matter once those are out."""
-    name, shares, keys = problem.target.key, _shares(problem), problem.source.schema.keys
-    usable, leaks = problem.usable, list[Name]()
-    while len(usable) and (best := shares[usable].max()) >= _SUSPECT:
-        suspects = usable[shares[usable] >= min(best, _GIVEN_AWAY)]
-        others, rest = np.setdiff1d(usable, suspects), None
-        if len(others):
-            rest = select_columns(problem.keep(others), None, as_stated=selection.classes is None)
-        leads = rest and len(others) > 1 and 1 - rest.correlation**2 > _LEAD * (1 - best)
-        if best < _GIVEN_AWAY and not leads:
-            break
-        for j in suspects.tolist():
-            text = f"{keys[j]} probably leaks {name}: alone it gives {percent(shares[j])} of its "
-            text += "variance. Check that it is known before the target is."
-            yield Finding(text, "leak", (keys[j], name))
-            leaks.append(keys[j])
-        if rest is None:
-            return
-        usable, selection = others, rest
-    yield _selected(selection, f"Without {joined(leaks)}, " * bool(leaks))
-    yield from _interactions(problem, selection, usable)
-
-
-def _shares(problem: Problem) -> Floats:
-    """What each column alone explains of the target's classes, or of its ranks."""
-    source, shares, counts = problem.source, np.zeros(problem.n_columns), problem.target_counts
-    ranks = None if problem.has_classes else counts.cumsum() - counts / 2
-    for j in problem.usable.tolist():
-        table = source.counts([j], [len(source.schema) - 1])[:, :-1]
-        shares[j] = explained(source.schema[j], table, ranks)[0]
-    return shares.round(9)
+    leaks, rest = find_leaks(problem, selection)
+    yield from leaks
+    if rest is not None:
+        names = [name for leak in leaks for name in leak.columns[:-1]]
+        yield _selected(rest, f"Without {joined(names)}, " * bool(names))
+        keys = problem.source.schema.keys
+        yield from _interactions(problem, rest, [j for j in problem.usable if keys[j] not in names])
 
 
 def _selected(selection: Selection, opening: str = "") -> Finding:
@@ -67,18 +41,21 @@ def _selected(selection: Selection, opening: str = "") -> Finding:
         return Finding(text, "target", [name])
     how = "on held-out rows" if selection.held_out else "corrected for chance"
     text = f"{opening}{name} is best predicted by {joined(columns, 10)}, with a correlation of "
-    text += f"{selection.correlation:.2f} {how}"
+    digits = 3 if selection.correlation > 0.99 else 2
+    text += f"{selection.correlation:.{digits}f} {how}"
     if len(columns) > 1 and not np.isnan(first := selection.correlations[0]):
-        text += f" ({first:.2f} from {columns[0]} alone)"
+        text += f" ({first:.{digits}f} from {columns[0]} alone)"
+    if len(selection.classes or ()) > 2:
+        text += ", for the classes that are easiest to tell apart"
     return Finding(text + ".", "target", [name, *columns])
 
 
-def _interactions(problem: Problem, selection: Selection, columns: Ints) -> Iterator[Finding]:
+def _interactions(problem: Problem, selection: Selection, columns: list[int]) -> Iterator[Finding]:
     """The strongest pairs of a model on the selected columns and on as many others as is quick."""
     source = problem.source
     if not isinstance(source, TableDesign) or len(selection.classes or ()) > MOST_CLASSES:
         return
-    usable = [j for j in columns.tolist() if source.schema[j].width <= _MOST_LEVELS]
+    usable = [j for j in columns if source.schema[j].width <= _MOST_LEVELS]
     place = {name: rank for rank, name in enumerate(selection.columns)}
     chosen = sorted(usable, key=lambda j: place.get(source.schema.keys[j], len(place)))
     if len(chosen) < 2:
@@ -91,9 +68,23 @@ def _interactions(problem: Problem, selection: Selection, columns: Ints) -> Iter
     assert isinstance(model, Predictor)
     strengths = model.model.strengths()
     of_pairs = strengths[len(strengths) - len(model.pairs) :]
-    strongest = np.argsort(-of_pairs)[:_MOST_PAIRS]
-    pairs = [model.pairs[k] for k in strongest if of_pairs[k] > _STRONG_PAIR * strengths.max()]
+    pairs = list[tuple[Name, Name]]()
+    for k in np.argsort(-of_pairs):
+        pair, strong = model.pairs[k], of_pairs[k] > _STRONG_PAIR * strengths.max()
+        if strong and len(pairs) < _MOST_PAIRS and not any(_same(few, pair, own) for own in pairs):
+            pairs.append(pair)
     if pairs:
-        text = f"For {selection.target}, what one column does depends on another in: "
+        text = f"These columns act on {selection.target} together, and not only each by itself: "
         text += "; ".join(f"{a} with {b}" for a, b in pairs)
         yield Finding(text + ".", "interaction", dict.fromkeys(n for pair in pairs for n in pair))
+
+
+def _same(problem: Problem, pair: tuple[Name, Name], other: tuple[Name, Name]) -> bool:
+    """Whether two pairs have one column in common, and their other two are nearly copies."""
+    source, differing = problem.source, {*pair} ^ {*other}
+    if len(differing) != 2:
+        return False
+    i, j = sorted(map(source.schema.index, differing))
+    table = source.counts([i], [j])
+    ranks = table.sum(axis=0).cumsum() if source.schema[j].kind == "numeric" else None
+    return explained(source.schema[i], table, ranks)[0] > _SAME
