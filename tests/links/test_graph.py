@@ -6,9 +6,11 @@ from itertools import combinations
 import numpy as np
 import polars as pl
 import pytest
+from scipy.stats import entropy
 
 import hgr
 from hgr.cli.main import main
+from hgr.links.cells import Cells, members
 from hgr.plots.graph import labels, layout
 
 LINKS = {("a", "b"), ("b", "c"), ("c", "kind"), ("d", "kind"), ("kind", "e")}
@@ -83,6 +85,34 @@ def test_rare_events_and_rows_in_a_cycle_keep_their_links():
 def test_close_numbers_in_a_chain_are_linked_only_in_turn():
     steps = np.random.default_rng(0).normal(size=(20_000, 4)) * (1, 0.1, 0.1, 0.1)
     assert set(hgr.graph(steps.cumsum(axis=1)).edges) == {("x0", "x1"), ("x1", "x2"), ("x2", "x3")}
+
+
+@pytest.mark.parametrize("kind", ["bits", "signs", "sum of labels"])
+def test_columns_that_are_related_only_all_together(kind):
+    random = np.random.default_rng(0)
+    a, b, error, *others = random.normal(size=(9, 2000))
+    c = (a > 0) ^ (b > 0)
+    if kind == "bits":
+        a, b = a > 0, b > 0
+    elif kind == "sum of labels":
+        a, b = random.integers(3, size=(2, 2000))
+        a, b, c = (np.array(list("pqr"))[own] for own in (a, b, (a + b) % 3))
+    echo = (c == c[0]) + error / 2
+    found = hgr.graph({"a": a, "b": b, "c": c, "echo": echo, **dict(enumerate(others))})
+    assert set(found.edges) == {("a", "b"), ("a", "c"), ("b", "c"), ("c", "echo")}
+    if kind == "bits":  # they share one bit
+        assert found.strengths[:3] == pytest.approx([0.75**0.5] * 3, abs=0.01)
+
+
+def test_merged_rows_give_the_entropies_of_all_rows():
+    codes = np.random.default_rng(0).binomial((1, 2, 3, 2, 4), 0.3, (6000, 5)).astype(np.uint16)
+    cells = Cells(dict(enumerate(codes.T)), [2, 3, 4, 3, 5], None)
+    cells.expect(1, 0b11101)
+    cells.count(1, 0b00101, [3, 4])
+    for columns in (0b01111, 0b10111, 0b01101, 0b10101):
+        counts = np.unique(codes[:, members(columns)], axis=0, return_counts=True)[1]
+        assert cells.entropies[columns] == pytest.approx(entropy(counts))
+        assert cells.filled[columns] == len(counts)
 
 
 def test_copies_are_folded_and_nested_labels_are_not():

@@ -4,11 +4,13 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import chdtrc, chdtri
 
 from hgr.association.conditional import Conditional, Variable
 from hgr.base.stats import entropy
 from hgr.core.design import TableDesign
-from hgr.links.families import Families, members
+from hgr.links.cells import members
+from hgr.links.families import Families
 
 _MOST_GIVEN = 50  # functions
 _TESTED = 2  # modes
@@ -29,8 +31,6 @@ class Link(NamedTuple):
 
 def by_counts(families: Families, child: int, parent: int, given: int) -> Link:
     """What `parent` adds to the `given` columns, with the likelihood ratio's p-value."""
-    from scipy.special import chdtrc
-
     family, node = given | 1 << parent, families.nodes[child]
     if node.numeric:
         before, after = families.fit(child, given), families.fit(child, family)
@@ -50,7 +50,7 @@ def left_after(families: Families, x: int, y: int, given: int) -> Link:
     links = [
         by_counts(families, child, parent, given)
         for child, parent in ((x, y), (y, x))
-        if families.parameters(child, given | 1 << parent) < np.inf
+        if families.affords(child, given | 1 << parent)
     ]
     return max(links, key=lambda link: link.information, default=Link(x, y, given, np.inf, 0))
 
@@ -67,8 +67,6 @@ def by_rows(families: Families, link: Link, expected: float, care: int = 1) -> f
     A regression errs where parents act together or a spread changes, and a gap in one column lets
     another stand in for it. A true link would hold about the `expected` information.
     """
-    from scipy.special import chdtrc, chdtri
-
     design = families.source
     if not isinstance(design, TableDesign):
         return link.p_value
@@ -156,7 +154,6 @@ def _relabels(families: Families, i: int, j: int) -> bool:
 
 def explaining(families: Families, x: int, y: int, near: list[int]) -> list[int]:
     """Those of `near` that, one after another, leave the least of the relation of x and y."""
-
     now, chosen = left_after(families, x, y, 0), []
     first = now.information
     while now.p_value < 0.01 and now.information > first / 50:

@@ -1,27 +1,26 @@
 """How much a few columns say about another.
 
 Labels are counted in their joint cells, which is exact. What numbers add is a regression in B, and
-so is everything when there are only pairwise counts. A set of columns is an integer with a bit for
-each.
+so is everything when there are only pairwise counts.
 """
 
-from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import pairwise
 from math import exp, expm1, log, tanh
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
 
-from hgr.base.arrays import Codes, Floats, blocks_of, offsets_of
+from hgr.base.arrays import Codes, Floats, blocks_of
 from hgr.base.linalg import cholesky, inverse_root
 from hgr.base.stats import entropy
-from hgr.base.threads import spans
+from hgr.base.threads import spans, thread_map
 from hgr.core.basis import Whitening, basis, common_labels, default_smoothness, label_functions
-from hgr.core.design import TableDesign, count_pairs
-from hgr.core.levels import NO_WEIGHTS
+from hgr.core.design import TableDesign
 from hgr.core.marginals import Pairwise
+from hgr.links.cells import Cells, members
 
 _MOST_FUNCTIONS = 3000  # of all columns, for which B takes 72 MB
 _MOST_SMOOTH, _MOST_LABELS = 8, 100  # of one column
@@ -40,16 +39,6 @@ class Node(NamedTuple):
     # The entropy in each of its functions as a child, which no fit can gain more than. A number
     # has two, for its level and its spread.
     entropies: list[float]
-
-
-@lru_cache(1 << 14)
-def members(columns: int) -> tuple[int, ...]:
-    """The positions in a set."""
-    found = []
-    while columns:
-        found.append((lowest := columns & -columns).bit_length() - 1)
-        columns ^= lowest
-    return tuple(found)
 
 
 def _nodes(source: Pairwise, n: float) -> list[Node]:
@@ -83,16 +72,19 @@ def _covariance(source: Pairwise, features: Whitening) -> Floats:
     """B. From rows it takes a time that does not grow with the number of labels."""
     if not isinstance(source, TableDesign):
         return features.gram(source, range(len(source.schema)))
-    total, tables = np.zeros((features.offsets[-1],) * 2), features.bases
-    tables = [np.ascontiguousarray(own, np.float32) for own in tables]
-    for rows in spans(source.n_rows, 2000):
+    tables = [np.ascontiguousarray(own, np.float32) for own in features.bases]
+
+    def of_rows(rows: slice) -> Floats:
         block = np.hstack(
             [own.take(c[rows], axis=0) for own, c in zip(tables, source.codes, strict=True)]
         )
         if source.weights is not None:
             block *= np.sqrt(source.weights[rows, None])
-        total += block.T @ block
-    return total / source.n
+        return np.asarray(block.T @ block)
+
+    large = features.offsets[-1] > 300
+    parts = thread_map(of_rows, spans(source.n_rows, 2500 * (1 + large)), parallel=large)
+    return reduce(np.add, parts, np.zeros(parts[0].shape)) / source.n
 
 
 class Families:
@@ -111,8 +103,12 @@ class Families:
         has_rows = isinstance(source, TableDesign)
         self.counted = sum(has_rows << j for j, node in enumerate(self.nodes) if not node.numeric)
         self._places = [np.arange(*ends) for ends in pairwise(self.offsets)]
-        self._entropies: dict[int, float] = {0: 0.0}
-        self._filled = {0: 1}  # cells
+        self._ranks = [len(node.entropies) for node in self.nodes]
+        levels, weights = {}, None
+        if isinstance(source, TableDesign):
+            levels = {j: self.nodes[j].levels.take(source.codes[j]) for j in members(self.counted)}
+            weights = source.weights
+        self.cells = Cells(levels, [size + 1 for size in self.sizes], weights)
         self._fits: dict[tuple[int, int], list[float]] = {}
 
     def by_pair(self, squares: Floats) -> Floats:
@@ -123,31 +119,63 @@ class Families:
         """The parents in whose cells the child is counted."""
         return parents & self.counted if self.counted >> child & 1 else 0
 
-    def parameters(self, child: int, parents: int) -> float:
-        """The number that are free, or infinity if the rows cannot carry them."""
+    def _shape(self, child: int, parents: int) -> tuple[int, int]:
+        """The parents' number of cells, and the number of their functions beside those."""
         sizes, labels, cells, functions = self.sizes, self.labels(child, parents), 1, 0
         for j in members(parents):
             if labels >> j & 1:
                 cells *= sizes[j] + 1
             else:
                 functions += sizes[j]
-        cells = sizes[child] * (cells - 1)
-        if cells >= self.n or cells >= _MOST_CELLS or 3 * functions >= self.n:
-            return np.inf
-        return cells + len(self.nodes[child].entropies) * functions
+        return cells, functions
+
+    def _parameters(self, child: int, cells: int, functions: int) -> int:
+        """The number that are free, or 0 if the rows cannot carry them."""
+        free = self.sizes[child] * (cells - 1)
+        if free >= self.n or free >= _MOST_CELLS or 3 * functions >= self.n:
+            return 0
+        return free + self._ranks[child] * functions
+
+    def affords(self, child: int, parents: int) -> bool:
+        """Whether the rows can carry a family's parameters."""
+        return not parents or self._parameters(child, *self._shape(child, parents)) > 0
 
     def information(self, child: int, parents: int) -> float:
         """In nats a row, with no correction for chance."""
-        total, own = 0.0, 1 << child
+        total, own, known = 0.0, 1 << child, self.cells.entropies
         if labels := self.labels(child, parents):
-            total = self._entropy(own) + self._entropy(labels) - self._entropy(labels | own)
+            if not (labels | own in known and labels in known):
+                widest = max(members(labels), key=self.sizes.__getitem__)
+                self.cells.count(child, labels ^ 1 << widest, [widest])
+            total = known[own] + known[labels] - known[labels | own]
         if labels != parents:
             total += sum(self.fit(child, parents)) - sum(self.fit(child, labels))
         return total
 
+    def extended(
+        self, child: int, parents: int, others: Sequence[int]
+    ) -> Iterator[tuple[int, float, float]]:
+        """The parents with each of the `others` that the rows afford; and in nats, the
+        log-likelihood that each such family gains, and what its parameters cost."""
+        (cells, functions), sizes = self._shape(child, parents), self.sizes
+        counted, parameters, labels = self.labels(child, -1), {}, []
+        for j in others:
+            if counted >> j & 1:
+                if free := self._parameters(child, cells * (sizes[j] + 1), functions):
+                    parameters[parents | 1 << j] = free
+                    labels.append(j)
+            elif free := self._parameters(child, cells, functions + sizes[j]):
+                parameters[parents | 1 << j] = free
+        self.cells.count(child, parents & counted, labels)
+        # Nested labels fill few of their cells, and it is then cheaper to name those.
+        filled, naming = self.cells.filled.get, 1 + log(sizes[child] + 1)
+        for family, free in parameters.items():
+            gain = self.n * self.information(child, family)
+            yield family, gain, min(free, naming * filled(family | 1 << child, free))
+
     def determines(self, parents: int, child: int) -> bool:
         """Whether so little is left of the child that it would seem unrelated to anything."""
-        if self.parameters(child, parents) == np.inf:
+        if not self.affords(child, parents):
             return False
         if (node := self.nodes[child]).numeric:
             return self.fit(child, parents)[0] > 1.5  # 95% of its variance
@@ -159,14 +187,6 @@ class Families:
             return 0.0
         return min(1.5 * _HIDDEN * exp(self.fit(x, given)[0] + self.fit(y, given)[0]), 1) ** 2 / 2
 
-    def charge(self, child: int, parents: int) -> float:
-        """What a family's parameters cost in nats. Nested labels fill few of their cells, and it
-        is then cheaper to name those."""
-        parameters = self.parameters(child, parents)
-        if (filled := self._filled.get(parents | 1 << child)) is None:
-            return parameters
-        return min(parameters, filled * (1 + log(self.sizes[child] + 1)))
-
     def freedom(self, child: int, parents: int) -> int:
         """Twice the log-likelihood that chance gives a family, in the cells that have rows."""
         labels, own = self.labels(child, parents), 1 << child
@@ -174,7 +194,8 @@ class Families:
         total = len(self.nodes[child].entropies) * functions
         if labels:
             self.information(child, labels)
-            total += self._filled[labels | own] - self._filled[labels] - self._filled[own] + 1
+            filled = self.cells.filled
+            total += int(filled[labels | own] - filled[labels] - filled[own]) + 1
         return total
 
     def fit(self, child: int, parents: int) -> list[float]:
@@ -217,48 +238,3 @@ class Families:
             self.nodes[x].functions[:, :a] @ left.T @ u[:, :most],
             self.nodes[y].functions[:, :b] @ right.T @ v[:most].T,
         )
-
-    def count_ahead(self, child: int, parents: int, others: Sequence[int]) -> None:
-        """Count at once the cells for adding each of the `others` to a family."""
-        if self.counted >> child & 1:
-            labels = parents & self.counted
-            others = [j for j in others if self.counted >> j & 1]
-            self._count(labels | 1 << child, others)
-            self._count(labels, others)
-
-    def _entropy(self, labels: int) -> float:
-        if labels not in self._entropies:
-            widest = max(members(labels), key=self.sizes.__getitem__)
-            self._count(labels ^ 1 << widest, [widest])
-        return self._entropies[labels]
-
-    def _count(self, labels: int, others: Sequence[int]) -> None:
-        """The joint entropy of some labels with each of the `others`."""
-        if not (others := [j for j in others if labels | 1 << j not in self._entropies]):
-            return
-        codes, weights, height = self._codes, cast(TableDesign, self.source).weights, 1
-        cells = codes[-1]
-        cells[:] = 0
-        for j in members(labels):
-            cells *= np.uint16(self.sizes[j] + 1)
-            cells += codes[j]
-            height *= self.sizes[j] + 1
-        starts = offsets_of([self.sizes[j] + 1 for j in others])
-        table = np.zeros((height, starts[-1]))
-        given = NO_WEIGHTS if weights is None else weights
-        count_pairs(codes, given, len(codes) - 1, np.array(others), starts, table)
-        table /= self.source.n
-        keys = [labels | 1 << j for j in others]
-        sums = np.add.reduceat((table * np.log(table + 1e-300)).sum(axis=0), starts[:-1])
-        self._entropies.update(zip(keys, (-sums).tolist(), strict=True))
-        filled = np.add.reduceat((table > 0).sum(axis=0), starts[:-1])
-        self._filled.update(zip(keys, filled.tolist(), strict=True))
-
-    @cached_property
-    def _codes(self) -> Codes:
-        """The levels of each row, and last a column in which `_count` works."""
-        design = cast(TableDesign, self.source)
-        codes = np.zeros((len(self.nodes) + 1, design.n_rows), np.uint16)
-        for j in members(self.counted):
-            self.nodes[j].levels.take(design.codes[j], out=codes[j])
-        return codes

@@ -19,9 +19,10 @@ from hgr.core.design import TableDesign
 from hgr.core.encoding import Types, Weights
 from hgr.core.frames import Name, find_name
 from hgr.errors import InputError, require
+from hgr.links.cells import members
 from hgr.links.checks import explaining, find_copies
-from hgr.links.families import Families, members
-from hgr.links.learn import MOST_ROWS, drift_doubt, families_of, find_links
+from hgr.links.families import Families
+from hgr.links.learn import MOST_ROWS, drift_doubt, families_of, find_links, with_triples
 from hgr.prepare.inputs import Data, Groups, open_data, prepare
 from hgr.prepare.problem import Problem
 
@@ -181,7 +182,9 @@ def graph_of(problem: Problem, min_strength: float | None = None) -> Graph:
     if min_strength is None:
         min_strength, most = _MIN_STRENGTH, max(_LINKS_A_COLUMN * len(nodes), _LINKS_IN_ANY_CASE)
     least = -np.log1p(-(min_strength**2)) / 2
-    links, cut = find_links(families, nodes, least, most, drift_doubt(problem, families))
+    drifting = drift_doubt(problem, families)
+    links, cut = find_links(families, nodes, least, most, drifting)
+    links = with_triples(families, nodes, links, least, drifting)
     if cut:
         notes.append(
             f"Only the strongest links are kept: min_strength={min_strength} (--min-strength) "

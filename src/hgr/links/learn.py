@@ -9,13 +9,16 @@ from functools import cache, partial
 from itertools import combinations
 
 import numpy as np
+from scipy.special import chdtrc
 
 from hgr.base.arrays import Ints
 from hgr.base.stats import discoveries
 from hgr.core.design import TableDesign
+from hgr.links.cells import members
 from hgr.links.checks import Link, by_counts, by_rows, is_exact, left_after, without_gaps
-from hgr.links.families import Families, members
+from hgr.links.families import Families
 from hgr.links.search import best_parents
+from hgr.links.triples import find_triples
 from hgr.prepare.drift import ENOUGH_STEPS
 from hgr.prepare.problem import Problem
 
@@ -56,8 +59,6 @@ def drift_doubt(problem: Problem, families: Families) -> Doubt:
     drift = problem.effects.of_time(columns, columns)
 
     def doubt(link: Link) -> float:
-        from scipy.special import chdtrc
-
         x, y = link[:2]
         if drift[x, y] < 1.2:
             return 0.0
@@ -157,3 +158,15 @@ def find_links(
     ]
     cut = len(kept) < len(tested) or (len(links) < len(proposed) and len(kept) > most / 2)
     return [link for link in measured if link.information >= least], cut
+
+
+def with_triples(
+    families: Families, nodes: Ints, links: list[Link], least: float, drifting: Doubt
+) -> list[Link]:
+    """The links, and those of three columns that are related only all together."""
+    linked = {frozenset(link[:2]): link for link in links}
+    for triple in find_triples(families, nodes):
+        new = {frozenset(link[:2]): link for link in triple if link.information >= least}
+        if len(new.keys() & linked.keys()) < 2 and max(map(drifting, triple)) < _STILL_CLEAR:
+            linked = new | linked
+    return [*linked.values()]

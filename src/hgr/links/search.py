@@ -5,11 +5,15 @@ its best place in the order. Moving whole columns escapes the local optima in wh
 link at a time ends. The order is a device, and says nothing of causes.
 """
 
+from collections.abc import Sequence
+from statistics import fmean
+
 import numpy as np
+from scipy.linalg import lapack
 
 from hgr.base.arrays import Bools, Floats, Ints
-from hgr.base.linalg import inverse_root
-from hgr.links.families import Families, members
+from hgr.links.cells import members
+from hgr.links.families import Families
 
 _CANDIDATES = 8  # for each column, by each of two measures
 _MOST_PARENTS = 4
@@ -30,8 +34,7 @@ def best_parents(families: Families, nodes: Ints) -> dict[int, int]:
 def _candidates(families: Families, nodes: Bools) -> tuple[Bools, Floats]:
     """The pairs worth a search: those related most alone, or most after all the other columns."""
     matrix, sizes, count = families.matrix, np.array(families.sizes), len(nodes)
-    root = inverse_root(matrix, 0.02 + len(matrix) / families.n)
-    precision = root.T @ root
+    precision = _inverse(matrix, 0.02 + len(matrix) / families.n)
     scales = precision.diagonal() ** -0.5
     chosen, freedom = np.zeros((count, count), np.bool_), np.outer(sizes, sizes)
     for block in (precision * scales * scales[:, None], matrix):
@@ -44,6 +47,17 @@ def _candidates(families: Families, nodes: Bools) -> tuple[Bools, Floats]:
     return chosen | chosen.T, excess
 
 
+def _inverse(matrix: Floats, ridge: float) -> Floats:
+    """In single precision, which the ridge allows and which is four times as fast."""
+    lifted = matrix.astype(np.float32)
+    lifted.flat[:: len(lifted) + 1] += ridge
+    root, failed = lapack.spotrf(lifted.T, overwrite_a=True)
+    if failed:  # counts that were pooled need not fit together
+        return _inverse(matrix, 4 * ridge)
+    upper: Floats = lapack.spotri(root, overwrite_c=True)[0]
+    return upper + np.triu(upper, 1).T
+
+
 class _Search:
     def __init__(self, families: Families, allowed: Bools) -> None:
         self.families = families
@@ -53,81 +67,88 @@ class _Search:
         self._work = _WORK * max(len(allowed), 40)
         self._scores: list[dict[int, float]] = [{0: 0.0} for _ in allowed]
         self._steps: list[dict[int, list[int]]] = [{} for _ in allowed]
+        self._shrunk: list[dict[int, tuple[float, int]]] = [{} for _ in allowed]
         self._best: list[dict[int, tuple[float, int]]] = [{} for _ in allowed]
+        for child in members(families.counted):
+            families.cells.expect(child, self.near[child] & families.counted)
 
-    def _cost(self, child: int, parents: int) -> float:
-        cost = self.families.charge(child, parents) + self._link * parents.bit_count()
-        if self._effects:
-            cost *= sum([self._effects[child][j] for j in members(parents)]) / parents.bit_count()
-        return cost
-
-    def _score(self, child: int, parents: int) -> float:
-        """The log-likelihood that the parents gain, less their cost."""
-        if (found := self._scores[child].get(parents)) is None:
-            gain = self.families.n * self.families.information(child, parents)
-            found = self._scores[child][parents] = gain - self._cost(child, parents)
-        return found
-
-    def _additions(self, child: int, parents: int) -> list[int]:
-        """The columns that would improve a family, best first, as bits."""
-        if (found := self._steps[child].get(parents)) is None:
-            families, scores, now = self.families, self._scores[child], self._score(child, parents)
-            others = members(self.near[child] & ~parents) * (parents.bit_count() < _MOST_PARENTS)
-            new = [
-                j
-                for j in others
-                if parents | 1 << j not in scores
-                and families.parameters(child, parents | 1 << j) < np.inf
-            ]
-            families.count_ahead(child, parents, new)
-            for j in new:
-                self._score(child, parents | 1 << j)
+    def _score(self, child: int, parents: int, others: Sequence[int]) -> None:
+        """For the parents with each of the `others`: the log-likelihood gained, less its cost."""
+        scores, links = self._scores[child], self._link * (parents.bit_count() + 1)
+        if new := [j for j in others if parents | 1 << j not in scores]:
+            for family, gain, cost in self.families.extended(child, parents, new):
+                effect = 1.0
+                if self._effects:
+                    effect = fmean([self._effects[child][j] for j in members(family)])
+                scores[family] = gain - (cost + links) * effect
             self._work -= len(new)
-            scored = sorted([(-scores.get(parents | 1 << j, now), 1 << j) for j in others])
-            found = self._steps[child][parents] = [bit for loss, bit in scored if -loss > now]
+
+    def _additions(self, child: int, parents: int, pool: int) -> list[int]:
+        """Those of the `pool` that would improve a family, best first, as bits."""
+        others = members(pool & ~parents) * (parents.bit_count() < _MOST_PARENTS)
+        self._score(child, parents, others)
+        scores = self._scores[child]
+        now = scores[parents]
+        gains = [(now - scores.get(parents | 1 << j, now), 1 << j) for j in others]
+        return [bit for loss, bit in sorted(gains) if loss < 0]
+
+    def _shrink(self, child: int, parents: int) -> tuple[float, int]:
+        scores = self._scores[child]
+        found = scores[parents], parents
+        while parents.bit_count() > 1:
+            fewer = [parents ^ 1 << j for j in members(parents)]
+            for own in fewer:
+                if own not in scores:
+                    self._score(child, own & own - 1, members(own)[:1])
+            if (shrunk := max([(scores[own], own) for own in fewer])) < found:
+                break
+            found, parents = shrunk, shrunk[1]
         return found
 
     def best(self, child: int, before: int) -> tuple[float, int]:
         """The score and the parents that growing and then shrinking finds among `before`."""
-        before &= self.near[child]
+        before &= (pool := self.near[child])
         if (found := self._best[child].get(before)) is None:
-            parents = 0
-            while before != parents and (
-                bit := next((b for b in self._additions(child, parents) if b & before), 0)
-            ):
-                parents |= bit
-            found = self._score(child, parents), parents
-            while parents.bit_count() > 1:
-                fewer = [parents ^ 1 << j for j in members(parents)]
-                if (shrunk := max((self._score(child, own), own) for own in fewer)) < found:
+            parents, steps, shrunk = 0, self._steps[child], self._shrunk[child]
+            while before != parents:
+                if (bits := steps.get(parents)) is None:
+                    bits = steps[parents] = self._additions(child, parents, pool)
+                for bit in bits:
+                    if bit & before:
+                        break
+                else:
                     break
-                found, parents = shrunk, shrunk[1]
-            self._best[child][before] = found
+                if parents:  # a column that adds nothing to one parent seldom adds to more
+                    pool = sum(bits)
+                parents |= bit
+            if parents not in shrunk:
+                shrunk[parents] = self._shrink(child, parents)
+            found = self._best[child][before] = shrunk[parents]
         return found
 
     def _move(self, order: list[int], column: int) -> bool:
         """Put a column in its best place, and say whether that gained."""
-        now, own, near = order.index(column), 1 << column, self.near[column]
+        now, own, near, best = order.index(column), 1 << column, self.near[column], self.best
         del order[now]
-        before, change, score = 0, 0.0, self.best(column, 0)[0]
-        best, place, present = score, 0, score
+        before, place, change, record, present = 0, 0, 0.0, 0.0, 0.0
         for position, other in enumerate(order):
-            if near >> other & 1:
-                change += self.best(other, before)[0] - self.best(other, before | own)[0]
-                score = change + self.best(column, before | 1 << other)[0]
-                if score > best + 1e-6:
-                    best, place = score, position + 1
-            before |= 1 << other
-            present = score if position < now else present
-        gained = best > present + 1e-6
+            before |= (bit := 1 << other)
+            if near & bit:
+                served, parents = best(other, before | own)
+                if parents & own:
+                    change += best(other, before)[0] - served
+                if (score := change + best(column, before)[0]) > record + 1e-6:
+                    record, place = score, position + 1
+                present = score if position < now else present
+        gained = record > present + 1e-6
         order.insert(place if gained else now, column)
         return gained
 
     def _settle(self, order: list[int], waiting: int) -> None:
         """Move the waiting columns, and those near any that moved, until none gains."""
         for _ in range(_MOST_SWEEPS):
-            columns, waiting = [column for column in order if waiting >> column & 1], 0
-            for column in columns:
+            for column in [column for column in order if waiting >> column & 1]:
+                waiting &= ~(1 << column)
                 if self._move(order, column):
                     waiting |= self.near[column]
             if self._work < 0:
