@@ -7,7 +7,7 @@ Under conditional independence what is left of x is uncorrelated with what is le
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -55,25 +55,14 @@ class Terms(NamedTuple):
 
     @classmethod
     def of(cls, variables: Sequence[Variable], most: int, taken: int = 0) -> "Terms":
-        """The smoothest, by the hyperbolic cross, but for those of the first `taken` alone."""
-        orders, roughness = np.zeros((1, 0), np.int64), np.zeros(1)
-        for place, variable in enumerate(variables):
-            own = np.arange(min(variable.functions.shape[1], most) + 1)
-            orders = np.c_[orders.repeat(len(own), axis=0), np.tile(own, len(orders))]
-            labels = np.array([not v.numeric for v in variables[: place + 1]])
-            alone = (np.count_nonzero(orders, axis=1) == 1) & orders[:, labels].any(axis=1)
-            costs = np.where(labels & (orders > 0), (orders + 7) / 8, orders)  # labels are alike
-            roughness = np.where(alone, 1, (1 + costs).prod(axis=1) - 1)
-            spent = ~orders[:, taken:].any(axis=1)
-            kept = np.lexsort((orders.sum(axis=1), roughness))
-            kept = np.r_[kept[spent[kept]][:most], kept[~spent[kept]][:most]]
-            orders, roughness = orders[kept], roughness[kept]
-        wanted = orders[:, taken:].any(axis=1)
+        """The `most` smoothest, but for those of the first `taken` variables alone."""
+        kinds = tuple((min(v.functions.shape[1], most), v.numeric) for v in variables)
+        orders, roughness = _smoothest(kinds, most, taken)
         factors = [
-            np.c_[np.ones(len(v.functions)), v.functions].take(own, axis=1)
-            for v, own in zip(variables, orders[wanted].T, strict=True)
+            np.hstack([np.ones((len(v.functions), 1)), v.functions]).take(own, axis=1)
+            for v, own in zip(variables, orders.T, strict=True)
         ]
-        return cls([v.codes for v in variables], factors, roughness[wanted])
+        return cls([v.codes for v in variables], factors, roughness)
 
     def at(self, rows: slice) -> Floats:
         """[row, term]."""
@@ -81,6 +70,26 @@ class Terms(NamedTuple):
         for codes, factor in zip(self.codes[1:], self.factors[1:], strict=True):
             values *= factor.take(codes[rows], axis=0)
         return values
+
+
+@lru_cache(256)
+def _smoothest(kinds: tuple[tuple[int, bool], ...], most: int, taken: int) -> tuple[Ints, Floats]:
+    """[term, variable] of which function each takes, with 0 for none, by the hyperbolic cross; and
+    each term's roughness. `kinds` has each variable's count of functions, and if it is a number."""
+    orders, roughness = np.zeros((1, 0), np.int64), np.zeros(1)
+    for place, (count, _) in enumerate(kinds):
+        own = np.arange(count + 1)
+        orders = np.c_[orders.repeat(len(own), axis=0), np.tile(own, len(orders))]
+        labels = np.array([not numeric for _, numeric in kinds[: place + 1]])
+        alone = (np.count_nonzero(orders, axis=1) == 1) & orders[:, labels].any(axis=1)
+        costs = np.where(labels & (orders > 0), (orders + 7) / 8, orders)  # labels are alike
+        roughness = np.where(alone, 1, (1 + costs).prod(axis=1) - 1)
+        spent = ~orders[:, taken:].any(axis=1)
+        kept = np.lexsort((orders.sum(axis=1), roughness))
+        kept = np.r_[kept[spent[kept]][:most], kept[~spent[kept]][:most]]
+        orders, roughness = orders[kept], roughness[kept]
+    wanted = orders[:, taken:].any(axis=1)
+    return orders[wanted], roughness[wanted]
 
 
 class Trial(NamedTuple):
@@ -352,13 +361,9 @@ class Conditional:
             variance = (np.bincount(self.units, self.weights * influence) ** 2).sum()
         variance = max(variance / self.n, (1 - value**2) ** 2) / self.free
         reach = constants.width * np.sqrt(variance) + 1 / rows
-        luck = (
-            np.sqrt(trial.squares[0]) - value
-        )  # what was taken off for noise is known only roughly
-        lower, upper = (
-            float(max(value - reach - luck / 2, 0)),
-            float(min(value + reach + luck / 2, 1)),
-        )
+        # What was taken off for noise is known only roughly.
+        reach += (np.sqrt(trial.squares[0]) - value) / 2
+        lower, upper = float(max(value - reach, 0)), float(min(value + reach, 1))
         if p_value >= LEVEL:
             return 0.0, 0.0, upper, 0.0
         return float(value), lower, upper, self._information(trial, value)

@@ -6,6 +6,7 @@ import numpy as np
 
 from hgr.base.arrays import Floats, Ints
 from hgr.base.linalg import whitener
+from hgr.base.threads import one_blas_thread
 from hgr.core.frames import Name
 from hgr.findings.finding import Finding, percent
 
@@ -15,6 +16,7 @@ _MOST_TERMS = 8
 _FEWEST_ROWS = 30
 
 
+@one_blas_thread()
 def find_formulas(numbers: Mapping[Name, Floats]) -> list[Finding]:
     """From some rows of the numeric columns."""
     found: dict[frozenset[Name], Finding] = {}
