@@ -11,7 +11,7 @@ from scipy.stats import entropy
 import hgr
 from hgr.cli.main import main
 from hgr.links.cells import Cells, members
-from hgr.plots.graph import labels, layout
+from hgr.plots.layout import labels, layout
 
 LINKS = {("a", "b"), ("b", "c"), ("c", "kind"), ("d", "kind"), ("kind", "e")}
 

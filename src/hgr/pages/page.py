@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
+from typing import TYPE_CHECKING, TypeAlias
 
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
-from matplotlib.figure import Figure
 
 from hgr.base.text import cell, shorten
-from hgr.plots.charts import to_svg
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -21,19 +23,24 @@ class Panel:
     """A figure with a heading. Panels that follow each other share rows."""
 
     title: str
-    figure: Figure
+    figure: "Figure | int"  # or the number of one that the page's script draws
     caption: str = ""
-    wide: bool = False  # it takes a row to itself
 
 
 # Text is a paragraph, a list of texts a bulleted list, and Markup is trusted as it is.
-Block = str | pl.DataFrame | Figure | Sequence[Panel] | Sequence[str]
+Block: TypeAlias = "str | pl.DataFrame | Figure | Sequence[Panel] | Sequence[str]"
 
 
 @dataclass(frozen=True)
 class Section:
     title: str
     blocks: Sequence[Block]
+
+
+def _svg(figure: "Figure") -> Markup:
+    from hgr.plots.charts import to_svg  # matplotlib takes longer to load than a small report
+
+    return Markup(to_svg(figure))
 
 
 @cache
@@ -49,11 +56,11 @@ def _templates() -> Environment:
     environment.filters |= {
         "cell": cell,
         "shorten": shorten,
-        "svg": lambda figure: Markup(to_svg(figure)),
+        "svg": _svg,
     }
     environment.tests |= {
         "frame": lambda block: isinstance(block, pl.DataFrame),
-        "figure": lambda block: isinstance(block, Figure),
+        "figure": lambda block: hasattr(block, "savefig"),
     }
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment

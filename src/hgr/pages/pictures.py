@@ -2,21 +2,24 @@
 
 import numpy as np
 
+from hgr.association.correlation import Correlation, Function
 from hgr.association.estimate import strips
 from hgr.association.matrix import Dependence
 from hgr.base.arrays import Bools, Floats, Ints, blocks_of, offsets_of
 from hgr.base.text import printable
 from hgr.base.threads import thread_map
 from hgr.core.basis import coarse_groups
-from hgr.plots.pair import CHANCE, LEGEND, PALETTE, affordable_bins, group_names, shades
+from hgr.plots.shades import CHANCE, LEGEND, PALETTE, affordable_bins, group_names, shades
 
 _MOST_CELLS = 2_500_000  # in all, at a byte each
 _MOST_LABELS = 36
 _FIRST_SHADE = ord("a")
 
 
-def pictures(found: Dependence, wanted: Bools, linked: Bools) -> dict[str, object]:
-    """The wanted pairs that are related, by how much they share."""
+def pictures(
+    found: Dependence, wanted: Bools, linked: Bools, featured: list[Correlation]
+) -> dict[str, object]:
+    """The wanted pairs that are related, by how much they share; and f and g of the featured."""
     source, (left, right, frame) = found.source, found.ranked(wanted)
     side = max(int((_MOST_CELLS / max(len(left), 1)) ** 0.5), 6)
     bins, labels = min(side, affordable_bins(source.n)), min(2 * side, _MOST_LABELS)
@@ -52,7 +55,18 @@ def pictures(found: Dependence, wanted: Bools, linked: Bools) -> dict[str, objec
     fields = [own.tolist() for own in (left, right, linked[left, right] * 1)]
     fields += [own.to_list() for own in (*figures, frame["direction"].fill_null(""))]
     pairs = [*zip(*fields, texts, strict=True)]
-    return {"palette": PALETTE, "legend": LEGEND, "chance": CHANCE, "columns": axes, "pairs": pairs}
+
+    def by_group(function: Function) -> tuple[int, list[float]]:
+        own = groups[j := source.schema.index(function.column.name)][:-1]
+        sums, rows = (
+            np.bincount(own, function.counts * x, sizes[j])[1:] for x in (function.scores, 1)
+        )
+        return j, (sums / rows.clip(min=1e-300)).round(2).tolist()
+
+    return {
+        "palette": PALETTE, "legend": LEGEND, "chance": CHANCE, "columns": axes, "pairs": pairs,
+        "featured": [dict(map(by_group, (pair.f, pair.g))) for pair in featured],
+    }  # fmt: skip
 
 
 def _summed(table: Floats, groups: Ints, count: int) -> Floats:

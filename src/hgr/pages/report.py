@@ -139,7 +139,7 @@ def report(
 
 
 def _table_page(title: str, subtitle: str, report: Report) -> str:
-    from hgr.pages.table import table_page  # matplotlib is slow to load
+    from hgr.pages.table import table_page  # only a page needs Jinja
 
     assert report.dependence is not None
     return table_page(

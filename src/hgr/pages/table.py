@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from markupsafe import Markup
 
+from hgr.association.correlation import Correlation
 from hgr.association.matrix import Dependence
 from hgr.base.arrays import Floats
 from hgr.base.text import printable
@@ -16,18 +17,15 @@ from hgr.findings.finding import Finding, joined, leading
 from hgr.links.graph import MAX_COLUMNS, Graph
 from hgr.pages.page import Block, Panel, Section, fragment, render_page
 from hgr.pages.pictures import pictures
-from hgr.plots.association import (
-    MOST_IN_PAGE,
-    MOST_LABELLED,
-    MOST_NUMBERED,
-    clustered,
-    plot_heat_map,
-)
-from hgr.plots.graph import labels, layout
+from hgr.plots.layout import MOST_IN_PAGE, MOST_LABELLED, clustered, labels, layout
 from hgr.selection.result import Selection
 
 _PLOTTED_PAIRS = 6
 _LISTED = 500
+_MOST_NUMBERED = 20  # columns of a matrix whose cells show their values
+_PAIR_FIELDS = (
+    "x", "y", "information", "direction", "correlation", "lower", "upper", "adjusted_p_value", "n",
+)  # fmt: skip
 _EM = 15  # pixels
 _TITLES = {
     "leak": "Leak", "target": "Target", "interaction": "Together", "links": "Links",
@@ -49,15 +47,18 @@ def table_page(
     order, values = clustered(found, MOST_IN_PAGE)
     left, right, pairs = found.ranked()
     shown[np.ix_(order, order)] = shown[left[:_LISTED], right[:_LISTED]] = True
+    featured = _featured(found, pairs, graph)
+    for pair in featured:
+        shown[place[pair.f.column.key], place[pair.g.column.key]] = True
     sections = [
         Section("Findings", [_findings(findings, place)]),
         _links(graph, findings, place, selection.target if selection else None),
         _matrix(found, order.tolist(), values),
         *([_prediction(selection)] if selection else []),
-        _strongest(found, pairs, graph),
+        _strongest(pairs, featured),
         _columns(found, selection),
     ]
-    return render_page(title, subtitle, sections, pictures(found, linked | shown, linked))
+    return render_page(title, subtitle, sections, pictures(found, linked | shown, linked, featured))
 
 
 def _findings(findings: Sequence[Finding], place: dict[Name, int]) -> Markup:
@@ -122,59 +123,50 @@ def _matrix(found: Dependence, order: list[int], values: Floats) -> Section:
     ]
     if (usable := len(found.columns) - len(found.left_out)) > MOST_LABELLED:
         which = f"the {MOST_IN_PAGE} most related" if usable > MOST_IN_PAGE else "the same"
-        blocks += [plot_heat_map(found), f"Below are {which} columns by name."]
+        blocks += [found.plot(), f"Below are {which} columns by name."]
     table = fragment(
         "heatmap.html",
         columns=[(j, found.source.names[j]) for j in order],
         values=np.where(np.eye(len(order)), np.nan, values).tolist(),
-        numbers=len(order) <= MOST_NUMBERED,
+        numbers=len(order) <= _MOST_NUMBERED,
     )
     return Section("Every pair", [*blocks, table])
 
 
-def _strongest(found: Dependence, pairs: pl.DataFrame, graph: Graph | None) -> Section:
-    hidden = found.units_named
+def _featured(found: Dependence, pairs: pl.DataFrame, graph: Graph | None) -> list[Correlation]:
+    """The first few pairs. Neither copies, nor a column with many near copies, take every place."""
+    copies = {str(name) for own in graph.copies.values() for name in own} if graph else set()
+    skipped, chosen, times = found.units_named | copies, list[Correlation](), Counter[str]()
+    for x, y in zip(pairs["x"][:5000], pairs["y"][:5000], strict=True):
+        if len(chosen) < _PLOTTED_PAIRS and not {x, y} & skipped and max(times[x], times[y]) < 2:
+            times.update((x, y))
+            chosen.append(found.pair(x, y))
+    return chosen
+
+
+def _strongest(pairs: pl.DataFrame, featured: list[Correlation]) -> Section:
     if not pairs.height:
         return Section("Strongest pairs", ["No pair stands out from chance."])
-    # Neither copies, nor one column with many near copies, must take every plot.
-    skipped = (
-        hidden | {str(name) for own in graph.copies.values() for name in own} if graph else hidden
-    )
-    panels, times = list[Panel](), Counter[str]()
-    for x, y in zip(pairs["x"][:5000], pairs["y"][:5000], strict=True):
-        if len(panels) < _PLOTTED_PAIRS and not {x, y} & skipped and max(times[x], times[y]) < 2:
-            times.update((x, y))
-            # Labels read best on the vertical axis, and the more of them the more so.
-            across, down = sorted(
-                (found.source.schema[x], found.source.schema[y]), key=lambda c: len(c.levels)
-            )
-            pair = found.pair(across.name, down.name)
-            caption = f"Maximal correlation {pair.summary()}. {pair.event or ''}"
-            panels.append(Panel(f"{x} and {y}", pair.plot(), caption, wide=True))
+    panels = [
+        Panel(
+            f"{pair.f.column.name} and {pair.g.column.name}",
+            k,
+            f"Maximal correlation {pair.summary()}. {pair.event or ''}",
+        )
+        for k, pair in enumerate(featured)
+    ]
     listed = f"The first {_LISTED}" if pairs.height > _LISTED else "All"
-    names = (
-        "x",
-        "y",
-        "information",
-        "direction",
-        "correlation",
-        "lower",
-        "upper",
-        "adjusted_p_value",
-        "n",
-    )
+    shown = pl.DataFrame([pairs[name] for name in _PAIR_FIELDS])
     return Section(
         "Strongest pairs",
         [
             f"{listed} of the related pairs, by how much they share: their mutual information in "
             "nats, beyond chance. Beside it is the maximal correlation, with its 95% interval. "
             "Click a row for its picture, or a heading to sort.",
-            take_rows(
-                pl.DataFrame([pairs[name] for name in names]), np.arange(min(pairs.height, _LISTED))
-            ),
-            "Below, the first panel shows where rows are more and less common than chance would "
-            "have them. The others show f and g, the functions of the two columns that correlate "
-            "best: values with like scores go together. Numbers are spaced by rank.",
+            take_rows(shown, np.arange(min(pairs.height, _LISTED))),
+            "The cells below show where rows are more and less common than chance would have them. "
+            "The bars along the edges are f and g, the functions of the two columns that correlate "
+            "best: values with like bars go together. Numbers are spaced by rank.",
             panels,
         ],
     )

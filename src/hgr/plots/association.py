@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.figure import Figure
 
-from hgr.base.arrays import Floats, Ints
 from hgr.base.text import shorten
 from hgr.errors import InputError
 from hgr.plots.charts import BLUE, GREY, ORANGE, correlation_bars, new_figure
+from hgr.plots.layout import MOST_LABELLED, clustered
 
 if TYPE_CHECKING:
     from hgr.association.matrix import Dependence
@@ -16,9 +16,6 @@ if TYPE_CHECKING:
     from hgr.association.scan import Scan
 
 _MOST_BARS = 30
-MOST_LABELLED = 60
-MOST_IN_PAGE = 300
-MOST_NUMBERED = 20
 _MOST_NAMED = 40
 
 
@@ -29,31 +26,6 @@ def plot_scan(scan: "Scan") -> Figure:
     values = values[~np.isnan(values)][:_MOST_BARS]  # columns with no estimate come last
     names = [shorten(name, 36) for name in ranked["column"][: len(values)]]
     return correlation_bars(names, values, f"maximal correlation with {shorten(scan.target, 36)}")
-
-
-def clustered(found: "Dependence", most: int) -> tuple[Ints, Floats]:
-    """The `most` most related columns, with like ones side by side, and their values.
-
-    Values that are not significant among so many pairs are 0, so that luck draws no pattern.
-    """
-    values = found.clear_values
-    usable = np.flatnonzero(values.diagonal() == 1)
-    strength = np.nansum(values, axis=0)[usable]
-    chosen = np.sort(usable[np.argsort(-strength, kind="stable")[:most]])
-    chosen = chosen[_leaf_order(np.nan_to_num(values[np.ix_(chosen, chosen)]))]
-    return chosen, values[np.ix_(chosen, chosen)]
-
-
-def _leaf_order(values: Floats) -> Ints:
-    if len(values) < 3:
-        return np.arange(len(values))
-    from scipy.cluster.hierarchy import leaves_list, linkage
-
-    distances = 1 - values[np.triu_indices(len(values), 1)]
-    tree = linkage(distances, "average", optimal_ordering=len(values) <= MOST_IN_PAGE)
-    order: Ints = leaves_list(tree).astype(np.int64)
-    strength = values.sum(axis=0)[order]
-    return order if strength @ np.linspace(1, -1, len(order)) >= 0 else order[::-1]
 
 
 def plot_heat_map(found: "Dependence") -> Figure:

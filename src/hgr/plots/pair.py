@@ -3,61 +3,22 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap, to_hex
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
-from hgr.base.arrays import Floats, Ints
+from hgr.base.arrays import Ints
 from hgr.base.text import shorten
 from hgr.core.basis import coarse_groups
-from hgr.core.schema import OTHER, Column, min_rows
 from hgr.errors import InputError
 from hgr.plots.charts import BLUE, GREY, ORANGE, new_figure
+from hgr.plots.shades import LEGEND, PALETTE, affordable_bins, group_names, shades
 
 if TYPE_CHECKING:
     from hgr.association.correlation import Correlation, Function
 
-# White is for no rows. The other shades go in thirds of a doubling, from a quarter of what chance
-# gives to eight times that.
-CHANCE, _DARKEST = 7, 16
-PALETTE = [
-    "#ffffff",
-    *(to_hex(colormaps["Oranges"](x)) for x in np.linspace(0.3, 0.11, CHANCE - 1)),
-    "#dfe3e8",
-    *(to_hex(colormaps["Blues"](x)) for x in np.linspace(0.27, 1, _DARKEST - CHANCE)),
-]
-LEGEND = {0: "no rows", 1: "¼ ×", CHANCE: "chance", CHANCE + 3: "2 ×", _DARKEST: "8 ×"}
-_MOST_DOWN, _MOST_ACROSS, _MOST_BINS = 36, 16, 28
+_MOST_DOWN, _MOST_ACROSS = 36, 16
 _WIDTH, _FONT = 11.6, 10
-
-
-def shades(seen: Floats, expected: Floats) -> Ints:
-    """Each cell's place in `PALETTE`. Two rows more on each side keep luck pale."""
-    steps = np.rint(3 * np.log2((seen + 2) / (expected + 2))).astype(np.int64)
-    return np.where(seen > 0, (CHANCE + steps).clip(1, _DARKEST), 0)
-
-
-def affordable_bins(n: float) -> int:
-    """So many stretches of each of two numbers leave a few rows in a cell."""
-    return int(np.clip(np.sqrt(n / 6), 3, _MOST_BINS))
-
-
-def group_names(column: Column, groups: Ints, counts: Floats) -> list[str]:
-    """A name for each group from 1 on: a stretch's middle value, or the label."""
-    names = []
-    for group in range(1, groups.max() + 1):
-        codes = np.flatnonzero(groups == group)
-        text = str(column.labels[codes[len(codes) // 2]])
-        if column.kind == "numeric":
-            names.append(text[:10] if column.unit == "date" else text)
-        elif len(codes) > 1 or text == OTHER:
-            names.append(OTHER)
-        else:  # a label of a few rows may name a person
-            names.append(
-                shorten(text, 20) if counts[codes[0]] >= min_rows(counts.sum()) else "(rare)"
-            )
-    return names
 
 
 class _Axis:
@@ -103,7 +64,7 @@ def plot_pair(pair: "Correlation") -> Figure:
         seen = x.members @ pair.counts @ y.members.T
         image = joint.imshow(
             shades(seen, np.outer(x.counts, y.counts) / seen.sum()).T, ListedColormap(PALETTE),
-            vmin=-0.5, vmax=_DARKEST + 0.5, aspect="auto", origin="lower", interpolation="none",
+            vmin=-0.5, vmax=len(PALETTE) - 0.5, aspect="auto", origin="lower", interpolation="none",
         )  # fmt: skip
         figure.colorbar(image, key).set_ticks([*LEGEND], labels=[*LEGEND.values()])
         joint.set_xticks(*x.ticks(4))

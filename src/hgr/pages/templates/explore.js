@@ -35,7 +35,7 @@ function make(tag, attributes = {}, ...children) {
   return node;
 }
 
-function explore({ palette, legend, chance, columns, pairs }) {
+function explore({ palette, legend, chance, columns, pairs, featured }) {
   const panel = document.getElementById("detail"), search = document.getElementById("search");
   const place = new Map(columns.map((column, j) => [column.name, j]));
   pairs = pairs.map(([i, j, linked, information, value, lower, upper, n, direction, shades]) => (
@@ -70,7 +70,8 @@ function explore({ palette, legend, chance, columns, pairs }) {
     show(columns[j].name, own.length ? make("table", {}, head, ...rows) : make("p", {}, "It is not clearly related to any column."));
   }
 
-  function picture({ i, j, shades }) {
+  // With `scores`, which has f and g by column, those are drawn along two edges.
+  function picture({ i, j, shades }, scores) {
     const [first, second] = [columns[i], columns[j]];
     // Labels read best down the side.
     const swap = !first.numeric && (second.numeric || first.ticks.length > second.ticks.length);
@@ -84,7 +85,10 @@ function explore({ palette, legend, chance, columns, pairs }) {
       const centre = (a) => Math.round((8 * sum(a, (k) => k)) / (sum(a, () => 1) || 1));
       return own.sort((a, b) => centre(a) - centre(b));
     };
-    for (let round = 0; round < 6; round++) {
+    const [f, g] = swap ? [scores?.[j], scores?.[i]] : [scores?.[i], scores?.[j]], edge = scores ? 48 : 0;
+    if (f && !x.numeric) across.sort((a, b) => f[a] - f[b]);
+    if (g && !y.numeric) up.sort((a, b) => g[a] - g[b]);
+    for (let round = 0; round < 6 && !scores; round++) {
       if (!y.numeric) up = arranged(up, across, (b, a) => shade(a, b));
       if (!x.numeric) across = arranged(across, up, shade);
     }
@@ -92,7 +96,8 @@ function explore({ palette, legend, chance, columns, pairs }) {
     const left = 34 + Math.max(longest(y), x.numeric ? 0 : 0.7 * longest(x) - 40);
     const width = Math.max(470 - left, x.numeric ? 0 : 15 * across.length), height = Math.max(240, y.numeric ? 0 : 14 * up.length);
     const foot = height + (x.numeric ? 40 : 40 + 0.7 * longest(x)), [w, h] = [width / across.length, height / up.length];
-    const svg = make("svg", { width: left + width + 40, height: foot + 50 });
+    const size = { width: left + width + Math.max(edge + 4, 40), height: foot + 50 + edge };
+    const svg = make("svg", { ...size, viewBox: `0 ${-edge} ${size.width} ${size.height}`, class: "picture" });
     const write = (text, a, b, anchor, turn = 0, name = "") => svg.append(
       make("text", { transform: `translate(${a} ${b}) rotate(${turn})`, "text-anchor": anchor, class: name }, text));
     const box = (a, b, width, height, fill) => svg.append(make("rect", { x: a, y: b, width, height, fill }));
@@ -102,6 +107,14 @@ function explore({ palette, legend, chance, columns, pairs }) {
       if (ticked(x, k, width / (longest(x) + 20))) write(x.ticks[a], left + (k + 0.5) * w, height + 15, x.numeric ? "middle" : "end", x.numeric ? 0 : -45);
     });
     up.forEach((b, m) => ticked(y, m, 8) && write(y.ticks[b], left - 6, height - (m + 0.5) * h + 4, "end"));
+    const bars = (values) => {
+      const low = Math.min(0, ...values), scale = (edge - 8) / (Math.max(0, ...values) - low || 1);
+      return values.map((value) => [6 + scale * (Math.min(value, 0) - low), scale * Math.abs(value)]);
+    };
+    if (scores) {
+      bars(across.map((a) => f[a])).forEach(([from, length], k) => box(left + (k + 0.1) * w, -from - length, 0.8 * w, length, "#7b8794"));
+      bars(up.map((b) => g[b])).forEach(([from, length], m) => box(left + width + from, height - (m + 0.9) * h, length, 0.8 * h, "#7b8794"));
+    }
     svg.append(make("rect", { x: left, y: 0.5, width, height, class: "frame" }));
     write(x.name, left + width / 2, foot - 4, "middle", 0, "name");
     write(y.name, 13, height / 2, "middle", -90, "name");
@@ -109,6 +122,11 @@ function explore({ palette, legend, chance, columns, pairs }) {
     svg.append(make("rect", { x: 36, y: foot + 12, width: 22, height: 12, class: "frame" }));
     for (const [k, text] of Object.entries(legend)) write(text, 71 + 22 * k - 24 * !+k, foot + 40, "middle");
     return svg;
+  }
+
+  for (const holder of all("[data-featured]")) {
+    const scores = featured[holder.dataset.featured];
+    holder.append(picture(pairOf(...Object.keys(scores).map(Number)), scores));
   }
 
   const heat = document.querySelector(".heat"), order = heat ? all("tbody th", heat).map((th) => +th.dataset.column) : [];
