@@ -139,7 +139,9 @@ def test_series_that_only_trend_alike_are_neither_leaks_nor_copies(rng):
     table |= {f"w{j}": rng.normal(size=300).cumsum() for j in range(3)}
     found = hgr.report(table, "y").findings
     assert found[0].startswith("y is best predicted by")
-    assert not any("a copy of" in finding and "prices" in finding for finding in found)
+    copies = [finding for finding in found if finding.kind == "copy"]
+    assert copies
+    assert all("in step with" in finding for finding in copies)
     [leak] = said(table | {"cents": 100 * table["y"]}, "leak", "y")
     assert leak.columns == ("cents", "y")
 
@@ -152,6 +154,7 @@ def test_a_column_that_gives_away_one_class_is_a_leak(plain, rng, as_label):
     table = plain | {"y": status, "owed": owed}
     leak, target = hgr.report(table, "y").findings[:2]
     assert leak.columns == ("owed", "y")
+    assert as_label or "it is always 0 where y is 'paid'." in leak
     assert target.startswith("Without owed, y is best predicted by a")
     assert target.endswith("for the classes that are easiest to tell apart.")
 
@@ -164,7 +167,34 @@ def test_each_kind_of_copy_is_called_what_it_is(plain, rng):
     price = np.select([plain["kind"] == own for own in "pqrs"], [3, 1, 4, 2])
     table = plain | {"price": price, "grown": np.exp(plain["a"]), "rounded": plain["b"].round(2)}
     assert said(table, "copy") == [
-        "grown follows the ranks of a.",
+        "grown is a rising function of a.",
         "rounded is nearly a copy of b.",
         "price is one to one with kind.",
     ]
+
+
+def test_the_terms_of_a_target_and_its_bands_are_leaks(plain, rng):
+    low, high = plain["y"] + rng.normal(size=(2, N))
+    table = plain | {"low": low, "high": high, "y": (low + high) / 2}
+    leak, target = hgr.report(table, "y").findings[:2]
+    assert (leak.kind, {*leak.columns}) == ("leak", {"low", "high", "y"})
+    assert "y is best predicted by a and kind" in target
+    [leak] = said(plain | {"grade": np.where(plain["y"] > 1, "high", "low")}, "leak", "y")
+    assert leak.columns == ("grade", "y")
+
+
+def test_formulas_are_short_and_their_links_are_no_news(plain, rng):
+    a, b, off_a, off_b = rng.normal(10, 1, (4, N))
+    table = {"p": a, "q": b, "off_p": off_a, "off_q": off_b, "net_p": a - off_a, "net_q": b - off_b}
+    table |= {"net_gap": a - off_a - b + off_b, "gap": a - b, "rate": a * b / 1e6}
+    table |= {"age": a + off_b / 12, "c": plain["a"], "y": plain["y"]}
+    findings = hgr.report(table).findings
+    assert {own for own in findings if own.kind == "derived"} == {
+        "p is exactly off_p + net_p.",
+        "q is exactly off_q + net_q.",
+        "net_p is exactly net_q + net_gap.",
+        "p is exactly q + gap.",
+        "age is exactly p + off_q / 12.",
+        "rate is exactly p × q / 1,000,000.",
+    }
+    assert "derived and nested columns aside" in findings[0]

@@ -1,6 +1,6 @@
 """One sentence on a table."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
 from typing import Literal, get_args
 
@@ -31,8 +31,16 @@ class Finding(str):
         return {"kind": self.kind, "text": str(self), "columns": list(self.columns)}
 
 
-def in_order(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: get_args(Kind).index(finding.kind))
+def among(columns: Collection[Name], findings: list[Finding]) -> bool:
+    """Whether one finding is about all these columns."""
+    return any({*columns} <= {*finding.columns} for finding in findings)
+
+
+def in_order(findings: Sequence[Finding]) -> list[Finding]:
+    """By their kind, and without the rare event that a leak has already named."""
+    leaks = [own for own in findings if own.kind == "leak"]
+    kept = [own for own in findings if own.kind != "event" or not among(own.columns, leaks)]
+    return sorted(kept, key=lambda finding: get_args(Kind).index(finding.kind))
 
 
 def leading(findings: Iterable[Finding]) -> tuple[list[Finding], list[Finding]]:

@@ -7,13 +7,18 @@ import numpy as np
 from hgr.base.arrays import Floats, Ints
 from hgr.base.linalg import whitener
 from hgr.base.threads import one_blas_thread
-from hgr.core.frames import Name
+from hgr.core.frames import Name, Table
 from hgr.findings.finding import Finding, percent
 
 _LEFT = 1e-4  # of a column's variance, as rounding to three digits leaves
 _NEEDED = 25  # times what is left, which leaving out a term must cost
 _MOST_TERMS = 8
-_FEWEST_ROWS = 30
+_FEWEST_ROWS, _MOST_ROWS = 30, 4000
+
+
+def sample_of(rows: Table) -> Ints:
+    """The rows in which formulas are looked for."""
+    return np.random.default_rng(0).permutation(rows.n_rows)[:_MOST_ROWS]
 
 
 @one_blas_thread()
@@ -28,15 +33,17 @@ def find_formulas(numbers: Mapping[Name, Floats]) -> list[Finding]:
                 own = [names[j] for j in members]
                 errors = np.abs(values[members[0]] - weights @ values[members[1:]] - constant)
                 errors /= values[members[0]].std()
+                held = float(np.mean(errors < 1e-6))
                 if rows is values:
-                    how = "is exactly {}" if errors.max() < 1e-6 else "is almost exactly {}"
+                    how = "is exactly {}" if held == 1 else "is almost exactly {}"
                 else:
-                    how = f"is {{}} in {percent(np.mean(errors < 1e-6))} of the rows"
+                    how = f"is {{}} in {percent(held)} of the rows"
                 # Columns that vary little are as nearly sums as they are products.
-                known = any(len({*own} - other) < 2 for other in found)
+                known = any(len({*own} - other) < 1 + (held < 1) for other in found)
                 known |= rows is not values and {*own} <= {name for f in found for name in f}
-                if not known and (rows is values or np.mean(errors < 1e-6) > 0.9):
-                    text = f"{own[0]} {how.format(write(own[1:], weights, constant))}."
+                if not known and (rows is values or held > 0.9):
+                    formula = write(own[1:], weights, constant, 5 if held > 0.9 else 3)
+                    text = f"{own[0]} {how.format(formula)}."
                     found[frozenset(own)] = Finding(text, "derived", own)
     return list(found.values())
 
@@ -63,7 +70,7 @@ def _identities(values: Floats) -> Iterator[tuple[Ints, Floats, float]]:
     means, spreads = values.mean(axis=1), values.std(axis=1)
     correlations = np.atleast_2d(np.corrcoef(values))
     # Gaussian elimination: what is left of each column, given those kept before it.
-    left, kept = correlations.copy(), list[int]()
+    left, kept, derived = correlations.copy(), list[int](), list[Ints]()
     for j in range(len(values)):
         if left[j, j] > _LEFT:
             left -= np.outer(left[j], left[j]) / left[j, j]
@@ -74,10 +81,18 @@ def _identities(values: Floats) -> Iterator[tuple[Ints, Floats, float]]:
         terms = terms[costs > _NEEDED * max(rest, 1e-13)]
         if not 2 <= len(terms) <= _MOST_TERMS:
             continue
-        weights, rest, _ = _regress(correlations, j, terms)
-        if rest > _LEFT:
+        if (rest := _regress(correlations, j, terms)[1]) > _LEFT:
             continue
-        members = np.append(terms, j)
+        for earlier in derived:  # which may stand for several of the terms
+            shorter = np.append(np.setdiff1d(terms, earlier), earlier[-1])
+            if 2 <= len(shorter) < len(terms) and np.isin(earlier[:-1], terms).all():
+                terms = (
+                    shorter
+                    if _regress(correlations, j, shorter)[1] < 2 * abs(rest) + 1e-12
+                    else terms
+                )
+        weights = _regress(correlations, j, terms)[0]
+        derived.append(members := np.append(terms, j))
         weights = np.append(weights, -1) / spreads[members]
         # The subject is the total, which stands alone on its side.
         alone = np.flatnonzero([np.count_nonzero(weights * own > 0) == 1 for own in weights])
@@ -108,16 +123,28 @@ def _regress(correlations: Floats, j: int, terms: Ints) -> tuple[Floats, float, 
     return weights, 1 - weights @ correlations[terms, j], weights**2 / inverse.diagonal()
 
 
-def _number(value: float) -> str:
-    whole = round(value) and abs(value / round(value) - 1) < 0.01
-    return f"{round(value):,}" if whole else f"{value:.3g}"
-
-
-def _sum(names: list[Name], weights: Floats, constant: float) -> str:
-    terms = [f"{_number(abs(w))} × {name}" for w, name in zip(weights, names, strict=True)]
-    terms = [term.removeprefix("1 × ") for term in terms] + [_number(abs(constant))] * bool(
-        constant
+def _number(value: float, digits: int) -> str:
+    """To so many digits. A rough fit is a whole number if it is within 1% of one."""
+    if digits < 5 and abs(value - round(value)) < 0.01 * min(value, 10):
+        value = round(value)
+    return (
+        f"{float(f'{value:.{digits}g}'):,.12f}".rstrip("0").rstrip(".")
+        if value > 1e-9
+        else f"{value:.{digits}g}"
     )
+
+
+def _times(factor: float, text: str, digits: int) -> str:
+    """Such as "3 × a", or "a / 12" where that is the shorter number."""
+    over, under = _number(factor, digits), _number(1 / factor, digits)
+    if len(under.replace(",", "")) < len(over.replace(",", "")):
+        return f"{text} / {under}"
+    return text if over == "1" else f"{over} × {text}"
+
+
+def _sum(names: list[Name], weights: Floats, constant: float, digits: int) -> str:
+    terms = [_times(abs(w), str(name), digits) for w, name in zip(weights, names, strict=True)]
+    terms += [_number(abs(constant), digits)] * bool(constant)
     signs = [" − " if weight < 0 else " + " for weight in (*weights, constant)]
     signed = sorted(
         map(str.__add__, signs, terms), key=lambda term: (weights < 0).all() and term[1] != "+"
@@ -125,8 +152,9 @@ def _sum(names: list[Name], weights: Floats, constant: float) -> str:
     return "".join(signed).removeprefix(" + ").strip()
 
 
-def _product(names: list[Name], powers: Floats, constant: float) -> str:
-    text = _number(np.exp(constant))
+def _product(names: list[Name], powers: Floats, constant: float, digits: int) -> str:
+    text = "1"
     for power, name in zip(powers, names, strict=True):
-        text += f" {'/' if power < 0 else '×'} {name}^{_number(abs(power))}".removesuffix("^1")
-    return text.removeprefix("1 × ")
+        exponent = _number(abs(power), digits)
+        text += f" {'/' if power < 0 else '×'} {name}" + f"^{exponent}" * (exponent != "1")
+    return _times(np.exp(constant), text.removeprefix("1 × "), digits).replace(" × 1 /", " /", 1)

@@ -2,11 +2,15 @@
 
 import numpy as np
 
+from hgr.association.events import describe_levels
 from hgr.base.arrays import Bools, Floats, Ints
 from hgr.core.design import TableDesign
+from hgr.core.encoding import read_numbers
+from hgr.core.frames import Table
 from hgr.core.schema import Column
 from hgr.findings.finding import Finding, joined, percent
-from hgr.findings.shares import explained, is_linear, is_one_to_one
+from hgr.findings.formulas import find_formulas, sample_of
+from hgr.findings.shares import explained, is_banded, is_linear, is_one_to_one
 from hgr.prepare.problem import Problem
 from hgr.selection.result import Selection
 from hgr.selection.select import select_columns
@@ -19,7 +23,9 @@ _MARKED = 0.25  # of the variance of being empty, which one group of classes exp
 _STRAY = 0.002  # of a class's rows
 
 
-def find_leaks(problem: Problem, selection: Selection) -> tuple[list[Finding], Selection | None]:
+def find_leaks(
+    problem: Problem, selection: Selection, rows: Table | None
+) -> tuple[list[Finding], Selection | None]:
     """The leaks, and the selection without them if any column is left."""
     schema, name, usable = problem.source.schema, problem.target.key, problem.usable
     whole, best = np.zeros((2, problem.n_columns))
@@ -27,15 +33,18 @@ def find_leaks(problem: Problem, selection: Selection) -> tuple[list[Finding], S
     for j in usable.tolist():
         table = problem.source.counts([j], [len(schema) - 1])
         whole[j], best[j] = _shares(problem, schema[j], table[:, :-1])
-        # Two series that only rise explain each other, but no better than the last value does.
-        if _LEAD * (1 - whole[j]) > past and not (
-            is_one_to_one(table) and is_linear(schema[j], problem.target, table)
-        ):
+        if is_one_to_one(table) and is_linear(schema[j], problem.target, table):
+            reasons[j] = "is a copy of it"
+        elif _LEAD * (1 - whole[j]) > past:
+            # Two series that only rise explain each other, but no better than the last value does.
             whole[j] = best[j] = 0
-        if whole[j] >= _GIVEN_AWAY:
+        elif whole[j] >= _GIVEN_AWAY:
             reasons[j] = f"gives {percent(whole[j])} of its variance"
-        elif _has_few_values(problem) and (empty := _empty_by_class(schema[j], table[:, :-1])):
-            reasons[j] = f"is {empty} for some outcomes and not for others"
+        elif _has_few_values(problem):
+            if empty := _empty_by_class(schema[j], problem.target, table[:, :-1]):
+                reasons[j] = empty
+        elif is_banded(table[:-1, :-1].T, problem.target, schema[j]):
+            reasons[j] = "has one value for each range of it"
 
     def without(columns: Ints) -> Selection | None:
         if not len(others := np.setdiff1d(usable, columns)):
@@ -43,6 +52,10 @@ def find_leaks(problem: Problem, selection: Selection) -> tuple[list[Finding], S
         return select_columns(problem.keep(others), None, as_stated=selection.classes is None)
 
     rest = without(np.array([*reasons])) if reasons else selection
+    parts = _parts_of_target(problem, rest, rows) if rest and rows else []
+    if parts:
+        reasons |= dict.fromkeys(parts, "is a term of a formula that gives it")
+        rest = without(np.array([*reasons]))
     while len(others := np.setdiff1d(usable, [*reasons])) > 2 and best[others].max() >= _SUSPECT:
         j = int(others[best[others].argmax()])
         rivals = without(np.array([*reasons, j]))
@@ -62,6 +75,23 @@ def find_leaks(problem: Problem, selection: Selection) -> tuple[list[Finding], S
             )
         )
     return findings, rest
+
+
+def _parts_of_target(problem: Problem, selection: Selection, rows: Table) -> list[int]:
+    """The selected columns of which the target is a sum or a product."""
+    schema, some = problem.source.schema, sample_of(rows)
+    columns = [schema[str(name)] for name in selection.columns] + [problem.target]
+    columns = [c for c in columns if c.kind == "numeric" and c.unit == "number"]
+    if (
+        len(columns) < 3
+        or columns[-1] is not problem.target
+        or problem.target.name not in rows.names
+    ):
+        return []
+    numbers = {c.key: read_numbers(c, rows.column(c.name))[some] for c in columns}
+    name = problem.target.key
+    formulas = [own.columns for own in find_formulas(numbers) if name in own.columns]
+    return [schema.index(part) for own in formulas[:1] for part in own if part != name]
 
 
 def _has_few_values(problem: Problem) -> bool:
@@ -96,16 +126,17 @@ def _shares(problem: Problem, column: Column, table: Floats) -> tuple[float, flo
     return whole, max([whole, *(share for share in own if share >= _GIVEN_AWAY)])
 
 
-def _empty_by_class(column: Column, table: Floats) -> str | None:
-    """What the column is, missing or 0, always or never for some classes and not for others."""
+def _empty_by_class(column: Column, target: Column, table: Floats) -> str | None:
+    """In words, that the column is missing or 0, always or never, for some classes alone."""
     by_class, blanks = table.sum(axis=0), {"missing": table[-1]}
     if column.kind == "numeric" and column.size > _CLASS_ROWS:  # an amount, and not a flag
         blanks["0"] = table[:-1][column.centres == 0].sum(axis=0)
     for word, empty in blanks.items():
-        for rows in empty, by_class - empty:
+        for how, rows in ("always", by_class - empty), ("never", empty):
             never = (rows <= _STRAY * by_class) & (by_class >= _CLASS_ROWS / 2)
             if _agreement(never, by_class - rows, by_class) > (_MARKED, _SUSPECT)[word == "0"]:
-                return word
+                where = describe_levels(target, never, by_class)
+                return f"is {'almost ' * bool(rows[never].any())}{how} {word} where {where}"
     return None
 
 

@@ -7,8 +7,9 @@ import numpy as np
 from hgr.association.matrix import Dependence
 from hgr.base.arrays import Floats
 from hgr.core.frames import Name
-from hgr.core.schema import Column
+from hgr.core.schema import Schema
 from hgr.findings.finding import Finding, joined
+from hgr.findings.shares import is_banded
 
 _STRONG = 0.9
 _PLAIN_EVENT = 15  # rows
@@ -27,7 +28,7 @@ def find_overlaps(found: Dependence, skipped: Collection[Name]) -> list[Finding]
         pair = found.pair(found.columns[i], found.columns[j])
         x, y = pair.f.column, pair.g.column
         for fine, coarse, table in (x, y, pair.counts), (y, x, pair.counts.T):
-            if fine.kind == "numeric" and _is_banded(table, fine, coarse):
+            if is_banded(table, fine, coarse):
                 text = (
                     f"{coarse.name} follows from {fine.name}: each of its values covers one range."
                 )
@@ -35,11 +36,7 @@ def find_overlaps(found: Dependence, skipped: Collection[Name]) -> list[Finding]
                 break
             if fine.unresolved or coarse.unresolved or (strays := _strays(table)) is None:
                 continue
-            if fine.kind == "numeric":
-                text = f"{coarse.name} follows from {fine.name}{_but_for(strays)}."
-                findings.append(Finding(text, "derived", (coarse.key, fine.key)))
-            else:
-                within.setdefault(fine.key, {})[coarse.key] = strays
+            within.setdefault(fine.key, {})[coarse.key] = strays
             break
         else:
             # The few most extreme rows of two close measures may be the same by luck.
@@ -50,7 +47,7 @@ def find_overlaps(found: Dependence, skipped: Collection[Name]) -> list[Finding]
         text = f"The same {rows:,.0f} rows stand apart in {len(states)} columns: "
         text += f"{joined([*states.values()], 4)}. That alone makes their correlation high."
         findings.append(Finding(text, "event", states))
-    return [*findings, *_nested(within)]
+    return [*findings, *_nested(found.source.schema, within)]
 
 
 def _strays(table: Floats) -> float | None:
@@ -62,23 +59,16 @@ def _strays(table: Floats) -> float | None:
     return strays if by_chance >= 10 and strays <= _EXCEPTIONS * by_chance else None
 
 
-def _is_banded(table: Floats, fine: Column, coarse: Column) -> bool:
-    """Whether each of a few columns of the table has its own stretch of the rows."""
-    used = (table > 0)[table.any(axis=1)][:, table.any(axis=0)]
-    if coarse.unresolved or 3 * used.shape[1] > len(used) or (used.sum(axis=0) > 1).sum() < 2:
-        return False
-    first, last = used.argmax(axis=0), len(used) - 1 - used[::-1].argmax(axis=0)
-    order = np.lexsort((last, first))
-    # Two stretches may meet inside a bin.
-    return bool((first[order][1:] >= last[order][:-1] + (not fine.unresolved)).all())
-
-
-def _nested(within: dict[Name, dict[Name, float]]) -> Iterator[Finding]:
+def _nested(schema: Schema, within: dict[Name, dict[Name, float]]) -> Iterator[Finding]:
     """A town lies in a county and the county in a state, which need not be said of the town."""
     for fine, parents in within.items():
         direct = [p for p in parents if not any(p in within.get(q, ()) for q in parents)]
         direct = direct or [*parents]
         strays = max(parents[name] for name in direct)
+        if schema[str(fine)].kind == "numeric":
+            text = f"{joined(direct)} follow{'s' * (len(direct) == 1)} from {fine}"
+            yield Finding(f"{text}{_but_for(strays)}.", "derived", (*direct, fine))
+            continue
         text = f"{fine} is nested in {joined(direct)}: each {fine} has one "
         text += "of each" if len(direct) > 1 else str(direct[0])
         yield Finding(f"{text}{_but_for(strays)}.", "nested", (fine, *direct))

@@ -47,3 +47,16 @@ def is_linear(x: Column, y: Column, table: Floats) -> bool:
     with np.errstate(all="ignore"):  # a value may be infinite
         moments = np.cov(x.centres[rows], y.centres[columns], aweights=table[rows, columns], ddof=0)
         return bool(moments[0, 1] ** 2 > _LINEAR * moments[0, 0] * moments[1, 1])
+
+
+def is_banded(table: Floats, fine: Column, coarse: Column) -> bool:
+    """Whether each of a few columns of the table has its own stretch of the rows."""
+    if fine.kind != "numeric":
+        return False
+    used = (table > 0)[table.any(axis=1)][:, table.any(axis=0)]
+    if coarse.unresolved or 3 * used.shape[1] > len(used) or (used.sum(axis=0) > 1).sum() < 2:
+        return False
+    first, last = used.argmax(axis=0), len(used) - 1 - used[::-1].argmax(axis=0)
+    order = np.lexsort((last, first))
+    # Two stretches may meet inside a bin.
+    return bool((first[order][1:] >= last[order][:-1] + (not fine.unresolved)).all())

@@ -1,20 +1,22 @@
 """All the findings on a table."""
 
 from collections.abc import Collection, Iterator
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from hgr.association.matrix import Dependence
-from hgr.base.arrays import Floats
+from hgr.base.arrays import Array, Floats
 from hgr.base.stats import LEVEL
 from hgr.base.threads import thread_map
+from hgr.core.design import TableDesign
 from hgr.core.encoding import read_numbers
 from hgr.core.frames import Name, Table
 from hgr.core.schema import Column
 from hgr.core.values import label_of
-from hgr.findings.finding import Finding, joined
-from hgr.findings.formulas import find_formulas
+from hgr.findings.finding import Finding, among, joined
+from hgr.findings.formulas import find_formulas, sample_of
 from hgr.findings.gaps import find_gaps
 from hgr.findings.overlaps import find_overlaps
 from hgr.findings.shares import is_linear, is_one_to_one
@@ -25,7 +27,6 @@ from hgr.prepare.targets import far_values
 if TYPE_CHECKING:
     from hgr.links.graph import Graph
 
-_FORMULA_ROWS = 4000
 _NAMED_LINKS = 3
 
 
@@ -37,8 +38,6 @@ def find_in_table(
     target: Name | None,
 ) -> Iterator[Finding]:
     """All but what predicts the target. Marginals have no `rows`, and so no formula or outlier."""
-    if graph is not None:
-        yield _links(found, graph)
     codes = missing_codes(problem.source.schema)
     for value, names in codes.items():
         yield Finding(note_missing_code(value, names), "missing code", names)
@@ -47,12 +46,17 @@ def find_in_table(
         yield from _copies(problem, name, others)
     skipped = {*found.left_out, *(name for others in copies.values() for name in others)}
     coded = {name for own in codes.values() for name in own}
-    yield from (exact := _of_numbers(problem, rows, skipped, coded) if rows else [])
-    for finding in find_overlaps(found, skipped | found.units_named):
-        if not any({*finding.columns} <= {*other.columns} for other in exact):
-            yield finding
+    exact = _of_numbers(problem, rows, skipped, coded) if rows else []
+    overlaps = find_overlaps(found, skipped | found.units_named)
+    yield from (told := exact + [own for own in overlaps if not among(own.columns, exact)])
+    if graph is not None:
+        yield _links(found, graph, [own for own in told if own.kind in ("derived", "nested")])
     yield from find_gaps(problem, target)
-    yield from (Finding(note, "rows") for note in problem.sampling.notes)
+    said = set[str]()
+    for note in problem.sampling.notes:  # several end in the same advice
+        fact, _, advice = note.partition(". ")
+        yield Finding(f"{fact}." if advice and advice in said else note, "rows")
+        said.add(advice)
     for why in dict.fromkeys(found.left_out.values()):
         names = [name for name, own in found.left_out.items() if own == why]
         subject = f"{joined(names)} {'are' if len(names) > 1 else 'is'} left out of the pairs"
@@ -66,10 +70,13 @@ def _copies(problem: Problem, name: Name, others: list[Name]) -> Iterator[Findin
         i, j = schema.index(name), schema.index(other)
         x, y, table = schema[i], schema[j], problem.source.counts([i], [j])
         nearly = "" if is_one_to_one(table) else "nearly "
-        if is_linear(x, y, table) or x.kind == y.kind == "categorical":
+        linear = is_linear(x, y, table)
+        if (nearly or not linear) and _trends(problem, i):
+            way = "trends in step with", "trend in step with"
+        elif linear or x.kind == y.kind == "categorical":
             way = f"is {nearly}a copy of", f"are {nearly}copies of"
-        elif x.kind == y.kind and _is_monotone(table):
-            way = f"{nearly}follows the ranks of", f"{nearly}follow the ranks of"
+        elif x.kind == y.kind and (direction := _direction(*np.nonzero(table[:-1, :-1]))):
+            way = f"is {nearly}a {direction} function of", f"are {nearly}{direction} functions of"
         else:
             way = f"is {nearly}one to one with", f"are {nearly}one to one with"
         ways.setdefault(way, []).append(other)
@@ -77,19 +84,34 @@ def _copies(problem: Problem, name: Name, others: list[Name]) -> Iterator[Findin
         yield Finding(f"{joined(names)} {way[len(names) > 1]} {name}.", "copy", [name, *names])
 
 
-def _is_monotone(table: Floats) -> bool:
-    cells = np.argwhere(table[:-1, :-1]).T.astype(np.float64)
-    return len(cells[0]) > 1 and bool(abs(np.corrcoef(cells[0], cells[1])[0, 1]) > 0.98)
+def _direction(x: Array, y: Array) -> str | None:
+    """Whether one set of ranks is rising or falling with another, if it is either."""
+    with np.errstate(all="ignore"):
+        together = np.corrcoef(x, y)[0, 1] if len(x) > 1 else 0
+    return "rising" if together > 0.98 else "falling" if together < -0.98 else None
 
 
-def _links(found: Dependence, graph: "Graph") -> Finding:
+def _trends(problem: Problem, j: int) -> bool:
+    """Whether a number only rises, or only falls, in a table that follows time."""
+    source, time = problem.source, problem.sampling.time
+    if time is None or not isinstance(source, TableDesign) or source.schema[j].kind != "numeric":
+        return False
+    return _direction(np.arange(len(time.order)), source.codes[j][time.order]) is not None
+
+
+def _links(found: Dependence, graph: "Graph", told: list[Finding]) -> Finding:
     related, count = np.count_nonzero(np.triu(found.adjusted_p_values < LEVEL, 1)), len(graph.edges)
     if not count:
         return Finding(graph.summary(), "links")
-    first = graph.edges[:_NAMED_LINKS]
+    # What a formula or a nesting makes is strong, and is no news.
+    fresh = islice((edge for edge in graph.edges if not among(edge, told)), _NAMED_LINKS)
+    first = strongest = graph.edges[:_NAMED_LINKS]
+    if count > _NAMED_LINKS:
+        first = [*fresh] or strongest
     text = "1 pair of columns is" if count == 1 else f"{count:,} pairs of columns are"
     text += " linked directly" + f", of {related:,} that are related" * bool(related > count)
-    text += ". The strongest: " if count > len(first) else ": "
+    but = ", derived and nested columns aside" * (first != strongest)
+    text += f". The strongest{but}: " if count > len(first) else ": "
     text += "; ".join(f"{x} with {y}" for x, y in first)
     return Finding(text + ".", "links", dict.fromkeys(name for edge in first for name in edge))
 
@@ -99,7 +121,7 @@ def _of_numbers(
 ) -> list[Finding]:
     """Formulas and outliers, from one more reading of each column of numbers."""
     columns = [c for c in problem.source.schema if c.kind == "numeric" and c.key not in skipped]
-    some = np.random.default_rng(0).permutation(rows.n_rows)[:_FORMULA_ROWS]
+    some = sample_of(rows)
 
     def read(column: Column) -> tuple[Floats, Finding | None]:
         values = read_numbers(column, rows.column(column.name))

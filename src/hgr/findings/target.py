@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from hgr.core.design import TableDesign
-from hgr.core.frames import Name
+from hgr.core.frames import Name, Table
 from hgr.findings.finding import Finding, joined
 from hgr.findings.leaks import find_leaks
 from hgr.findings.shares import explained
@@ -23,9 +23,11 @@ _MOST_PAIRS = 3
 _SAME = 0.9  # of a column's variance, with which another stands in for it
 
 
-def find_predictors(problem: Problem, selection: Selection) -> Iterator[Finding]:
+def find_predictors(
+    problem: Problem, selection: Selection, rows: Table | None
+) -> Iterator[Finding]:
     """The leaks, and then the columns and the pairs that matter once those are out."""
-    leaks, rest = find_leaks(problem, selection)
+    leaks, rest = find_leaks(problem, selection, rows)
     yield from leaks
     if rest is not None:
         names = [name for leak in leaks for name in leak.columns[:-1]]
@@ -70,21 +72,26 @@ def _interactions(problem: Problem, selection: Selection, columns: list[int]) ->
     of_pairs = strengths[len(strengths) - len(model.pairs) :]
     pairs = list[tuple[Name, Name]]()
     for k in np.argsort(-of_pairs):
-        pair, strong = model.pairs[k], of_pairs[k] > _STRONG_PAIR * strengths.max()
-        if strong and len(pairs) < _MOST_PAIRS and not any(_same(few, pair, own) for own in pairs):
-            pairs.append(pair)
+        if of_pairs[k] > _STRONG_PAIR * strengths.max() and len(pairs) < _MOST_PAIRS:
+            named = [*selection.columns, *(name for pair in pairs for name in pair)]
+            a, b = (_as_named(few, name, named) for name in model.pairs[k])
+            if a != b and not {(a, b), (b, a)} & {*pairs}:
+                pairs.append((a, b))
     if pairs:
         text = f"These columns act on {selection.target} together, and not only each by itself: "
         text += "; ".join(f"{a} with {b}" for a, b in pairs)
         yield Finding(text + ".", "interaction", dict.fromkeys(n for pair in pairs for n in pair))
 
 
-def _same(problem: Problem, pair: tuple[Name, Name], other: tuple[Name, Name]) -> bool:
-    """Whether two pairs have one column in common, and their other two are nearly copies."""
-    source, differing = problem.source, {*pair} ^ {*other}
-    if len(differing) != 2:
-        return False
-    i, j = sorted(map(source.schema.index, differing))
-    table = source.counts([i], [j])
-    ranks = table.sum(axis=0).cumsum() if source.schema[j].kind == "numeric" else None
-    return explained(source.schema[i], table, ranks)[0] > _SAME
+def _as_named(problem: Problem, name: Name, named: list[Name]) -> Name:
+    """A column, or the one that the findings have named of which it is nearly a copy."""
+    source, schema = problem.source, problem.source.schema
+    for other in [] if name in named else [own for own in named if own in schema.keys]:
+        i, j = schema.index(other), schema.index(name)
+        table, shares = source.counts([i], [j]), []
+        for first, second, own in (i, j, table), (j, i, table.T):
+            ranks = own.sum(axis=0).cumsum() if schema[second].kind == "numeric" else None
+            shares.append(explained(schema[first], own, ranks)[0])
+        if min(shares) > _SAME:
+            return other
+    return name

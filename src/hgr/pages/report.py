@@ -122,16 +122,15 @@ def report(
         raise InputError("k and covariates need a target to predict.")
     check_columns(opened.names, types)
     prepared = partial(prepare, opened, weights=weights, groups=groups, types=types)
-    findings, chosen = list[Finding](), None
+    findings, chosen, rows = list[Finding](), None, opened if isinstance(opened, Table) else None
     if target is not None:
         predicting = prepared(target, covariates)
         chosen = select_columns(predicting, k, eager=True)
-        findings += find_predictors(predicting, chosen)
+        findings += find_predictors(predicting, chosen, rows)
         del predicting  # and its codes
     problem = prepared(min_count=0)
     found = dependence_of(problem)
     graph = graph_of(problem) if len(problem.usable) <= MAX_COLUMNS else None
-    rows = opened if isinstance(opened, Table) else None
     findings += find_in_table(problem, rows, found, graph, chosen.target if chosen else None)
     size = f"{found.total:,.10g} rows, {len(found.columns):,} columns"
     render = partial(_table_page, title, f"{size}. {credit}")
