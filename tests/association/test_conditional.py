@@ -150,3 +150,15 @@ def test_a_frame_of_one_column_is_that_column(random):
     assert (
         hgr.correlation(frame[["a"]], frame["b"]).value == hgr.correlation(frame.a, frame.b).value
     )
+
+
+def test_a_weak_switch_between_grades_is_seen_along_the_grades():
+    found = 0
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        (z, other), (u, v) = random.integers(5, size=(2, 2000)), random.normal(size=(2, 2000))
+        x, y = random.normal(size=(2, 5, 5))[:, z, other] + (u, v + 0.17 * u * np.sign(z - 1.5))
+        x, y = (np.digitize(own, (-1, 0, 1)) for own in (x, y))
+        x, y, *given = (np.array(list("qapbr"))[own] for own in (x, y, z, other))
+        found += hgr.correlation(x, y, given).p_value < 0.05
+    assert found >= 17

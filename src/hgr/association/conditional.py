@@ -28,12 +28,26 @@ _MOST_HELD = 40_000_000  # values of one side's functions
 _MOST_MODIFIERS = 24  # given functions with which a relation may change
 _LEAST_LEFT = 1e-5  # of a function's variance
 _CHUNK = 1 << 20
-# Each test's roughness of x and of y, and its share of the level. None is a side's two smoothest
-# functions and their products with the given ones, which show `y = x xor z`.
-_TESTS: dict[tuple[float | None, float | None], float] = {
-    (1, 1): 0.45, (2, 2): 0.15, (4, 4): 0.07, (8, 1): 0.05, (1, 8): 0.05, (8, 8): 0.02,
-    (np.inf, np.inf): 0.01, (None, 1): 0.1, (1, None): 0.1,
+
+
+class Resolution(NamedTuple):
+    """Which of a side's functions are tested."""
+
+    roughness: float  # the most; or 0 for the one function that the given columns move most
+    varying: bool = False  # times the given functions too, which shows `y = x xor z`
+
+
+# Each test's roughness of x and of y, and its share of the level.
+_STEADY = {
+    (0, 0): 0.15, (1, 1): 0.3, (2, 2): 0.15, (4, 4): 0.07, (8, 1): 0.05, (1, 8): 0.05, (8, 8): 0.02,
+    (np.inf, np.inf): 0.01,
 }  # fmt: skip
+_VARYING = {0: 0.06, 1: 0.04}  # of both; once as x varies, and once as y does
+_TESTS = {(Resolution(x), Resolution(y)): share for (x, y), share in _STEADY.items()} | {
+    (Resolution(own, first), Resolution(own, not first)): share
+    for own, share in _VARYING.items()
+    for first in (True, False)
+}
 
 
 class Variable(NamedTuple):
@@ -95,8 +109,8 @@ def _smoothest(kinds: tuple[tuple[int, bool], ...], most: int, taken: int) -> tu
 class Trial(NamedTuple):
     """One resolution of each side."""
 
-    x: float | None
-    y: float | None
+    x: Resolution
+    y: Resolution
     share: float
     squares: Floats  # the sample's canonical correlations, squared
     a: int
@@ -214,27 +228,33 @@ class Conditional:
         return float(self.weights @ self._rests[1])
 
     @cached_property
-    def _whitened(self) -> dict[tuple[int, int], Floats]:
+    def _whitened(self) -> dict[tuple[int, int, bool], Floats]:
         return {}
 
-    def _width(self, side: int, roughness: float | None) -> int:
-        """How many functions; or -1 for those that change with the given ones."""
-        if roughness is None and self.given and self.thorough:
-            return -1
-        return int(np.count_nonzero(self._sides[side].roughness <= (roughness or 1)))
+    def _shape(self, side: int, resolution: Resolution) -> tuple[int, bool]:
+        """How many functions, with 0 for the leading one of a label's; and whether they vary."""
+        own, full = self._sides[side], bool(self.given) and self.thorough
+        count = int(np.count_nonzero(own.roughness <= (resolution.roughness or 1)))
+        leading = full and not resolution.roughness and count > 1 and len(own.codes) == 1
+        return 0 if leading else max(count, 1), full and resolution.varying
 
-    def _functions(self, side: int, roughness: float | None) -> Floats:
+    def _functions(self, side: int, resolution: Resolution) -> Floats:
         """[row, function] of what is left of one side, with an identity covariance."""
-        if (key := (side, self._width(side, roughness))) not in self._whitened:
-            rest = self._rests[0][side][:, : max(key[1], 0) or max(self._width(side, 1), 1)]
-            if key[1] < 0:
+        count, varying = self._shape(side, resolution)
+        if (key := (side, count, varying)) not in self._whitened:
+            rest = self._rests[0][side][:, : count or self._shape(side, Resolution(1))[0]]
+            if not count:
+                # Labels have no smoothest function. But those that are grades of something move
+                # along it under any cause, so the given columns show it, with no look at y.
+                left, turns = np.linalg.eigh(self._cross(rest, rest))
+                rest = rest @ turns[:, left > _LEAST_LEFT][:, :1]
+            if varying and rest.size:
                 most = min(self.n / 25, MOST_TESTED, _MOST_HELD / len(rest)) / rest.shape[1] - 1
                 terms = Terms.of(self.given, int(np.clip(most, 1, _MOST_MODIFIERS)))
                 count = np.count_nonzero(terms.roughness <= 2) * (most >= 1)
                 modifiers = np.c_[np.ones(len(rest)), terms.at(slice(None))[:, :count]]
                 rest = (modifiers[:, :, None] * rest[:, None]).reshape(len(rest), -1)
-            covariance = rest.T @ (rest * self.weights[:, None]) / self.n
-            self._whitened[key] = rest @ whitener(covariance, _LEAST_LEFT)
+            self._whitened[key] = rest @ whitener(self._cross(rest, rest), _LEAST_LEFT)
         return self._whitened[key]
 
     def _cross(self, x: Floats, y: Floats) -> Floats:
@@ -242,9 +262,9 @@ class Conditional:
 
     @cached_property
     def _trials(self) -> list[Trial]:
-        found: dict[tuple[int, int], Trial] = {}
+        found: dict[object, Trial] = {}
         for (of_x, of_y), share in _TESTS.items():
-            if (key := (self._width(0, of_x), self._width(1, of_y))) in found:
+            if (key := (self._shape(0, of_x), self._shape(1, of_y))) in found:
                 found[key] = found[key]._replace(share=found[key].share + share)
                 continue
             x, y = self._functions(0, of_x), self._functions(1, of_y)
@@ -262,7 +282,7 @@ class Conditional:
     @property
     def is_determined(self) -> bool:
         """Whether the given columns leave nothing of x, or nothing of y."""
-        return not all(self._functions(side, np.inf).size for side in (0, 1))
+        return not all(self._functions(side, Resolution(np.inf)).size for side in (0, 1))
 
     def _by_law(self, trial: Trial) -> float:
         rows = self.free / (self.effect if self.units is None else 1)
@@ -308,15 +328,15 @@ class Conditional:
     @cached_property
     def p_value(self) -> float:
         """A weighted Bonferroni bound over the resolutions. NaN if too few rows are left."""
-        if not self._trials:
+        if not (trials := self._trials):
             return 1.0 if self.is_determined and self.free > 4 else np.nan
-        total, best = sum(trial.share for trial in self._trials), 1.0
-        bounds = [self._by_law(trial) * total / trial.share for trial in self._trials]
+        total, best = sum(trial.share for trial in trials), 1.0
+        bounds = [self._by_law(trial) * total / trial.share for trial in trials]
         for place in np.argsort(bounds, kind="stable"):
             if bounds[place] > 4 * LEVEL:  # no finding, whatever the variance
                 return float(min(best, bounds[place]))
             if bounds[place] < best and best > 1e-30:
-                by_units = self._by_units(self._trials[place]) * total / self._trials[place].share
+                by_units = self._by_units(trials[place]) * total / trials[place].share
                 best = min(best, max(bounds[place], by_units))
         return best
 
@@ -339,10 +359,13 @@ class Conditional:
 
     def estimate(self, p_value: float) -> tuple[float, float, float, float]:
         """The largest correlation of what is left, its 95% interval, and the information."""
-        if not self._trials:
+        # A leading function shows only part of a relation.
+        trials = [t for t in self._trials if self._shape(0, t.x)[0] and self._shape(1, t.y)[0]]
+        trials = trials or self._trials
+        if not trials:
             return 0.0, 0.0, 0.0, 0.0
         rows, constants = self.free / self.effect, Constants()
-        least = min(trial.a + trial.b for trial in self._trials)
+        least = min(trial.a + trial.b for trial in trials)
 
         def merit(trial: Trial) -> tuple[bool, float]:
             # A mode that a few extreme rows make does not stand out of its own noise.
@@ -352,7 +375,7 @@ class Conditional:
             deviance = -rows * np.log(1 - 0.9 * self._square(trial)) * clear
             return clear, deviance - constants.roughness * np.sqrt(trial.a + trial.b - least)
 
-        trial = max(self._trials, key=merit)
+        trial = max(trials, key=merit)
         (f, g), value = self._mode(trial), np.sqrt(self._square(trial))
         influence = f * g - np.sqrt(trial.squares[0]) * (f * f + g * g) / 2  # the delta method
         if self.units is None:
@@ -381,7 +404,8 @@ class Conditional:
             shares = share_of_strip(counts.reshape(shape[0], -1), starts, False, labels)[:, 0]
             return float(np.bincount(cells, self.weights) @ np.nan_to_num(shares) / self.n)
         # Rougher functions' modes are echoes of the first ones', and labels' modes do not add up.
-        others = trial.squares[1:] * (trial.x == trial.y == 1 and not exact)
+        smoothest = {trial.x, trial.y} <= {Resolution(0), Resolution(1)}
+        others = trial.squares[1:] * (smoothest and not exact)
         others = (others - (trial.a + trial.b) * self.effect / self.free).clip(min=0)
         gain = float(-np.log1p(-np.append(others, value**2).clip(max=0.9999)).sum() / 2)
         if not exact:
