@@ -14,7 +14,6 @@ from hgr.cli.options import (
     open_source,
 )
 from hgr.cli.output import check_output, note, show, write_page
-from hgr.cli.select import describe_selection
 from hgr.core.frames import Table
 from hgr.data import CREDIT, PENGUINS
 from hgr.errors import InputError
@@ -113,4 +112,8 @@ def _describe(found: "Report") -> dict[str, object]:
             "left_out": pairs.left_out,
             "notes": pairs.notes,
         }
-    return facts | {"selection": found.selection and describe_selection(found.selection)}
+    if found.selection is None:
+        return facts | {"selection": None}
+    from hgr.cli.select import describe_selection  # which loads every model
+
+    return facts | {"selection": describe_selection(found.selection)}

@@ -52,11 +52,7 @@ def find_in_table(
     if graph is not None:
         yield _links(found, graph, [own for own in told if own.kind in ("derived", "nested")])
     yield from find_gaps(problem, target)
-    said = set[str]()
-    for note in problem.sampling.notes:  # several end in the same advice
-        fact, _, advice = note.partition(". ")
-        yield Finding(f"{fact}." if advice and advice in said else note, "rows")
-        said.add(advice)
+    yield from (Finding(note, "rows") for note in problem.sampling.notes)
     for why in dict.fromkeys(found.left_out.values()):
         names = [name for name, own in found.left_out.items() if own == why]
         subject = f"{joined(names)} {'are' if len(names) > 1 else 'is'} left out of the pairs"

@@ -19,7 +19,6 @@ from hgr.core.frames import Table
 from hgr.errors import InputError
 from hgr.findings.finding import Finding, in_order, leading
 from hgr.findings.table import find_in_table
-from hgr.findings.target import find_predictors
 from hgr.genome.genotypes import Genotypes
 from hgr.genome.study import StudyCovariates
 from hgr.io.archive import atomic_write
@@ -124,6 +123,8 @@ def report(
     prepared = partial(prepare, opened, weights=weights, groups=groups, types=types)
     findings, chosen, rows = list[Finding](), None, opened if isinstance(opened, Table) else None
     if target is not None:
+        from hgr.findings.target import find_predictors  # which loads every model
+
         predicting = prepared(target, covariates)
         chosen = select_columns(predicting, k, eager=True)
         findings += find_predictors(predicting, chosen, rows)
