@@ -8,7 +8,8 @@ Under conditional independence what is left of x is uncorrelated with what is le
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from itertools import permutations
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -28,26 +29,30 @@ _MOST_HELD = 40_000_000  # values of one side's functions
 _MOST_MODIFIERS = 24  # given functions with which a relation may change
 _LEAST_LEFT = 1e-5  # of a function's variance
 _CHUNK = 1 << 20
+_FIRST = np.ones(1)
 
 
 class Resolution(NamedTuple):
     """Which of a side's functions are tested."""
 
     roughness: float  # the most; or 0 for the one function that the given columns move most
-    varying: bool = False  # times the given functions too, which shows `y = x xor z`
+    # They may also be times the given functions, which shows `y = x xor z`; or times curves in
+    # the side's own fit, since what a value says of it depends on the value that was due.
+    varying: Literal["given", "fit", None] = None
 
 
 # Each test's roughness of x and of y, and its share of the level.
 _STEADY = {
-    (0, 0): 0.15, (1, 1): 0.3, (2, 2): 0.15, (4, 4): 0.07, (8, 1): 0.05, (1, 8): 0.05, (8, 8): 0.02,
+    (0, 0): 0.15, (1, 1): 0.2, (2, 2): 0.15, (4, 4): 0.07, (8, 1): 0.05, (1, 8): 0.05, (8, 8): 0.02,
     (np.inf, np.inf): 0.01,
 }  # fmt: skip
-_VARYING = {0: 0.06, 1: 0.04}  # of both; once as x varies, and once as y does
+_VARYING = {Resolution(0, "given"): 0.06, Resolution(1, "given"): 0.04, Resolution(1, "fit"): 0.05}
 _TESTS = {(Resolution(x), Resolution(y)): share for (x, y), share in _STEADY.items()} | {
-    (Resolution(own, first), Resolution(own, not first)): share
+    sides: share
     for own, share in _VARYING.items()
-    for first in (True, False)
+    for sides in permutations([own, Resolution(own.roughness)])
 }
+_FIT_CURVES = 5
 
 
 class Variable(NamedTuple):
@@ -158,11 +163,19 @@ class Conditional:
         most = max(min(int(self.n / 10), MOST_TESTED, _MOST_HELD // len(self.weights)), 1)
         return [Terms.of(side, most) for side in (self.x, self.y)]
 
-    def _fit(self, side: int) -> Floats:
-        """The fit of a side's first function, by row."""
-        own = self._sides[side]
-        first = own._replace(factors=[factor[:, :1] for factor in own.factors]).at(slice(None))
-        return np.asarray(first[:, 0] - self.leading_rests[side]).round(7)
+    def _fit(self, side: int, turn: Floats = _FIRST) -> Floats:
+        """The fit of a side's first function, or of a sum of its first few, by row."""
+        own, count = self._sides[side], len(turn)
+        first = own._replace(factors=[factor[:, :count] for factor in own.factors]).at(slice(None))
+        return np.asarray((first - self._rests[0][side][:, :count]) @ turn).round(7)
+
+    def _curves(self, values: Floats, count: int) -> Terms:
+        """Smooth functions of the ranks of a value for each row."""
+        places = np.unique(values, return_inverse=True)[1]
+        ranks = np.bincount(places, self.weights).cumsum() / self.n
+        codes = np.unique((ranks * 499.9).astype(np.int64), return_inverse=True)[1][places]
+        shapes = smooth_shapes(np.bincount(codes, self.weights).astype(float), count)
+        return Terms([codes], [shapes], np.ones(shapes.shape[1]))
 
     def _indices(self) -> list[Terms]:
         """Curves in a plain fit of each side. Even if x is a sum of many given columns, its square
@@ -170,14 +183,7 @@ class Conditional:
         x, y = ([own._replace(functions=own.functions[:, :1])] for own in (self.x[0], self.y[0]))
         most = min(4 * len(self.given), int(self.n / 20))
         plain, size = replace(self, x=x, y=y, most_given=most, thorough=False), int(self.n**0.4)
-        found = []
-        for side in (0, 1):
-            places = np.unique(plain._fit(side), return_inverse=True)[1]
-            ranks = np.bincount(places, self.weights).cumsum() / self.n
-            codes = np.unique((ranks * 499.9).astype(np.int64), return_inverse=True)[1][places]
-            shapes = smooth_shapes(np.bincount(codes, self.weights).astype(float), min(size, 40))
-            found.append(Terms([codes], [shapes], np.ones(shapes.shape[1])))
-        return found
+        return [self._curves(plain._fit(side), min(size, 40)) for side in (0, 1)]
 
     @cached_property
     def _rests(self) -> tuple[list[Floats], Floats]:
@@ -228,31 +234,47 @@ class Conditional:
         return float(self.weights @ self._rests[1])
 
     @cached_property
-    def _whitened(self) -> dict[tuple[int, int, bool], Floats]:
+    def _whitened(self) -> dict[tuple[int, int, str | None], Floats]:
         return {}
 
-    def _shape(self, side: int, resolution: Resolution) -> tuple[int, bool]:
-        """How many functions, with 0 for the leading one of a label's; and whether they vary."""
+    def _shape(self, side: int, resolution: Resolution) -> tuple[int, str | None]:
+        """How many functions, with 0 for the leading one of a label's; and how they vary."""
         own, full = self._sides[side], bool(self.given) and self.thorough
         count = int(np.count_nonzero(own.roughness <= (resolution.roughness or 1)))
         leading = full and not resolution.roughness and count > 1 and len(own.codes) == 1
-        return 0 if leading else max(count, 1), full and resolution.varying
+        return 0 if leading else max(count, 1), resolution.varying if full else None
+
+    def _leading(self, side: int) -> Floats:
+        """The weights of the sum of a side's smoothest functions that the given columns move most.
+
+        Labels have no smoothest function. But those that are grades of something move along it
+        under any cause, so the given columns show it, with no look at the other side.
+        """
+        if self._shape(side, Resolution(0))[0]:
+            return _FIRST
+        rest = self._rests[0][side][:, : self._shape(side, Resolution(1))[0]]
+        left, turns = np.linalg.eigh(self._cross(rest, rest))
+        return np.asarray(turns[:, (left > _LEAST_LEFT).argmax()])
+
+    def _modifiers(self, side: int, varying: str, most: int) -> Floats:
+        """[row, function] of what a relation may change with."""
+        if varying == "fit":
+            fit = self._fit(side, self._leading(side))
+            return self._curves(fit, min(most, _FIT_CURVES)).at(slice(None))
+        terms = Terms.of(self.given, min(most, _MOST_MODIFIERS))
+        return terms.at(slice(None))[:, : np.count_nonzero(terms.roughness <= 2)]
 
     def _functions(self, side: int, resolution: Resolution) -> Floats:
         """[row, function] of what is left of one side, with an identity covariance."""
         count, varying = self._shape(side, resolution)
         if (key := (side, count, varying)) not in self._whitened:
-            rest = self._rests[0][side][:, : count or self._shape(side, Resolution(1))[0]]
+            rest = self._rests[0][side][:, : count or None]
             if not count:
-                # Labels have no smoothest function. But those that are grades of something move
-                # along it under any cause, so the given columns show it, with no look at y.
-                left, turns = np.linalg.eigh(self._cross(rest, rest))
-                rest = rest @ turns[:, left > _LEAST_LEFT][:, :1]
-            if varying and rest.size:
-                most = min(self.n / 25, MOST_TESTED, _MOST_HELD / len(rest)) / rest.shape[1] - 1
-                terms = Terms.of(self.given, int(np.clip(most, 1, _MOST_MODIFIERS)))
-                count = np.count_nonzero(terms.roughness <= 2) * (most >= 1)
-                modifiers = np.c_[np.ones(len(rest)), terms.at(slice(None))[:, :count]]
+                turn = self._leading(side)
+                rest = rest[:, : len(turn)] @ turn[:, None]
+            most = min(self.n / 25, MOST_TESTED, _MOST_HELD / len(rest)) / max(rest.shape[1], 1) - 1
+            if varying and most >= 1:
+                modifiers = np.c_[np.ones(len(rest)), self._modifiers(side, varying, int(most))]
                 rest = (modifiers[:, :, None] * rest[:, None]).reshape(len(rest), -1)
             self._whitened[key] = rest @ whitener(self._cross(rest, rest), _LEAST_LEFT)
         return self._whitened[key]
