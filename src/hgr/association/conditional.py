@@ -18,6 +18,7 @@ from hgr.association.information import share_of_strip
 from hgr.association.kernel import Constants, despiked
 from hgr.base.arrays import Array, Floats, Ints
 from hgr.base.linalg import inverse_root, whitener
+from hgr.base.progress import track
 from hgr.base.stats import LEVEL, entropy, pillai_p_value
 from hgr.base.threads import spans
 from hgr.core.basis import smooth_shapes
@@ -208,7 +209,8 @@ class Conditional:
         pieces = spans(len(cells), _CHUNK // width + 1)
 
         def values() -> Iterator[Floats]:
-            return (np.hstack([t.at(rows) for t in (*fitted, *self._sides)]) for rows in pieces)
+            for rows in track(pieces, "Taking out the given columns", len(pieces)):
+                yield np.hstack([terms.at(rows) for terms in (*fitted, *self._sides)])
 
         held = list(values()) if len(pieces) < 8 else None
         gram, means = np.zeros((width, width)), np.zeros((len(sizes), width))

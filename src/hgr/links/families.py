@@ -83,7 +83,8 @@ def _covariance(source: Pairwise, features: Whitening) -> Floats:
         return np.asarray(block.T @ block)
 
     large = features.offsets[-1] > 300
-    parts = thread_map(of_rows, spans(source.n_rows, 2500 * (1 + large)), parallel=large)
+    pieces = spans(source.n_rows, 2500 * (1 + large))
+    parts = thread_map(of_rows, pieces, parallel=large, progress="Relating columns")
     return reduce(np.add, parts, np.zeros(parts[0].shape)) / source.n
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from hgr.base.arrays import Ints
+from hgr.base.progress import track
 from hgr.base.stats import discoveries
 from hgr.core.design import TableDesign
 from hgr.links.cells import members
@@ -143,7 +144,7 @@ def find_links(
     web.hold(links)
     # One at a time, so that of two columns that say the same, one keeps its link.
     level = _FALSE_SHARE * len(links) / pairs
-    for link in sorted(links, key=lambda link: link.information):
+    for link in track(sorted(links, key=lambda own: own.information), "Testing links", len(links)):
         p_value = drifting(link)
         p_value = max(p_value, web.doubt(link, least)) if p_value <= level else 1.0
         if p_value <= level:

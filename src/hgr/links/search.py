@@ -12,6 +12,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from hgr.base.arrays import Bools, Floats, Ints
+from hgr.base.progress import track
 from hgr.links.cells import members
 from hgr.links.families import Families
 
@@ -144,10 +145,11 @@ class _Search:
         order.insert(place if gained else now, column)
         return gained
 
-    def _settle(self, order: list[int], waiting: int) -> None:
+    def _settle(self, order: list[int], waiting: int, doing: str | None = None) -> None:
         """Move the waiting columns, and those near any that moved, until none gains."""
         for _ in range(_MOST_SWEEPS):
-            for column in [column for column in order if waiting >> column & 1]:
+            columns = [column for column in order if waiting >> column & 1]
+            for column in track(columns, doing, len(columns)):
                 waiting &= ~(1 << column)
                 if self._move(order, column):
                     waiting |= self.near[column]
@@ -163,11 +165,11 @@ class _Search:
 
     def run(self, order: list[int]) -> dict[int, int]:
         """Each column's parents, in the best order that is found from this one."""
-        self._settle(order, -1)
+        self._settle(order, -1, "Searching for links")
         record, parents = self._families(order)
         # A part that is the wrong way round shows as a column with several parents, and no single
         # move mends it. Starting again with that column first raised F1 on ten networks by 0.02.
-        for column in list(order):
+        for column in track(list(order), "Searching for links", len(order)):
             if parents[column].bit_count() > 1 and self._work > 0:
                 trial = [column, *(other for other in order if other != column)]
                 self._settle(trial, parents[column])

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from hgr.base.arrays import Array, Floats, Ints
+from hgr.base.progress import track
 from hgr.core.design import TableDesign
 from hgr.links.checks import Link, is_exact, left_after
 from hgr.links.families import Families
@@ -81,7 +82,7 @@ def _screen(families: Families, design: TableDesign, nodes: Ints, related: Float
     values -= values.mean(axis=1, keepdims=True)
     values /= values.std(axis=1, keepdims=True).clip(min=0.5)
     triples, sizes = [], []
-    for first in range(len(nodes) - 2):
+    for first in track(range(len(nodes) - 2), "Screening triples", len(nodes) - 2):
         later = values[first + 1 :]
         squares = ((later * (values[first] / count)) @ later.T) ** 2
         second, third = np.divmod(np.flatnonzero(squares > _SCREEN**2 / count), len(later))
