@@ -130,6 +130,8 @@ def _of_numbers(
         text += f"{joined(shown, 4)}, far from all its other values."
         return values[some], Finding(text, "outlier", [column.key])
 
-    read_back = thread_map(read, columns, parallel=rows.n_rows > 20_000, progress="Checking numbers")
+    read_back = thread_map(
+        read, columns, parallel=rows.n_rows > 20_000, progress="Checking numbers"
+    )
     numbers = {c.key: x for c, (x, _) in zip(columns, read_back, strict=True) if c.unit == "number"}
     return [*find_formulas(numbers), *(finding for _, finding in read_back if finding)]
