@@ -170,9 +170,13 @@ class Families:
         self.cells.count(child, parents & counted, labels)
         # Nested labels fill few of their cells, and it is then cheaper to name those.
         filled, naming = self.cells.filled.get, 1 + log(sizes[child] + 1)
+        known, own, n = self.cells.entropies, 1 << child, self.n
         for family, free in parameters.items():
-            gain = self.n * self.information(child, family)
-            yield family, gain, min(free, naming * filled(family | 1 << child, free))
+            if family & ~counted:
+                gain = self.information(child, family)
+            else:  # the same with no call, since most of a search on labels is this line
+                gain = known[own] + known[family] - known[family | own]
+            yield family, n * gain, min(free, naming * filled(family | own, free))
 
     def determines(self, parents: int, child: int) -> bool:
         """Whether so little is left of the child that it would seem unrelated to anything."""

@@ -86,12 +86,13 @@ class _Search:
 
     def _additions(self, child: int, parents: int, pool: int) -> list[int]:
         """Those of the `pool` that would improve a family, best first, as bits."""
-        others = members(pool & ~parents) * (parents.bit_count() < _MOST_PARENTS)
+        if parents.bit_count() >= _MOST_PARENTS or not (others := members(pool & ~parents)):
+            return []
         self._score(child, parents, others)
-        scores = self._scores[child]
-        now = scores[parents]
-        gains = [(now - scores.get(parents | 1 << j, now), 1 << j) for j in others]
-        return [bit for loss, bit in sorted(gains) if loss < 0]
+        score = self._scores[child].get
+        now = self._scores[child][parents]
+        losses = [(now - own, j) for j in others if (own := score(parents | 1 << j, now)) > now]
+        return [1 << j for _, j in sorted(losses)]
 
     def _shrink(self, child: int, parents: int) -> tuple[float, int]:
         scores = self._scores[child]
