@@ -19,8 +19,8 @@ from hgr.links.families import Families
 _CANDIDATES = 8  # for each column, by each of two measures
 _MOST_PARENTS = 4
 # Families scored for each column, after which the search ends with what it has. It bounds the time
-# on dense tables, and the benchmark's networks gain under 0.01 in F1 from more.
-_WORK = 150
+# on dense tables, and the benchmark's networks gain 0.003 in mean F1 from twice as many.
+_WORK = 80
 _PER_LINK = 1.2  # nats, for each nat in the number of columns; a parameter costs 1
 _MOST_SWEEPS = 6
 
