@@ -9,6 +9,7 @@ import hgr
 from hgr.classifier import clipping, training
 from hgr.core.encoding import encode
 from hgr.glm import penalties, ridge
+from hgr.glm import rows as products
 from hgr.plots.charts import to_svg
 
 
@@ -70,7 +71,7 @@ def test_clipped_h_is_the_least_dependent_conditional_with_the_marginals():
 @pytest.mark.parametrize("clip", [False, True])
 @pytest.mark.parametrize(
     ("module", "name", "value", "n"),
-    [(ridge, "_DENSE_WORK", 0, 1500), (training, "_is_wide", lambda *_: True, 400)],
+    [(products, "_DENSE_WORK", 0, 1500), (training, "_is_wide", lambda *_: True, 400)],
     ids=["counted", "dual"],
 )
 def test_every_factorised_route_gives_the_same_fit(monkeypatch, module, name, value, n, clip):
@@ -205,6 +206,13 @@ def test_many_levels_give_the_same_fit_by_gradients_as_by_factorising(
         iterated.predict_proba(data), factorised.predict_proba(data), atol=tolerance
     )
     np.testing.assert_allclose(iterated.model.intercept, factorised.model.intercept, atol=tolerance)
+
+
+def test_too_many_rows_for_their_classes_are_refused():
+    rows = np.arange(250_000)
+    x = np.random.default_rng(0).standard_normal((len(rows), 1))
+    with pytest.raises(hgr.InputError, match="200,000 rows"):
+        hgr.RenyiClassifier().fit(x, rows % 500, groups=False)
 
 
 def test_marginals_with_too_many_features_are_refused(monkeypatch):

@@ -4,7 +4,6 @@ Gradients are exact, and come from sums by level. The Hessian only steers L-BFGS
 degrees of freedom, so it may be stale, come from a sample of the rows, or be just its diagonal.
 """
 
-from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -13,11 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from hgr.base.arrays import Bools, Floats, Ints
+from hgr.base.progress import track
 from hgr.core.basis import Whitening
 from hgr.core.design import TableDesign
 from hgr.glm.families import Family, logit, null_scores
 from hgr.glm.penalties import CONSTANT, MAIN, MOST, next_penalties, pull_of
-from hgr.glm.ridge import Factor, Rows, independent_shares
+from hgr.glm.ridge import Factor, independent_shares
+from hgr.glm.rows import Rows
+from hgr.glm.secants import Secants
 from hgr.glm.terms import Term, stacked
 
 _MAX_STEPS = 500
@@ -26,7 +28,6 @@ _SETTLED = 0.03  # the share of the degrees of freedom that may still move betwe
 _STALE = 0.15  # the share of the rows' curvature that may move before the Hessian is made anew
 _ON_CONSTANT = 1e-4
 _MOST_WORK, _MOST_FACTORISED = 4e10, 1600  # multiplications and features, for a Hessian
-_DENSE_ENTRIES = 2_000_000
 
 
 def most_factorised(n: float, outputs: int) -> float:
@@ -63,18 +64,7 @@ class Task:
     def rows(self) -> Rows:
         """Without weights."""
         design, features = replace(self.design, weights=None, counted=None), self._stacked[0]
-        dense = self.factorises and design.n_rows * len(self.groups) < _DENSE_ENTRIES
-        return Rows.dense(design, features) if dense else Rows(design, features)
-
-    def products(self, curvatures: Floats, rows: Ints) -> Floats:
-        """For each output, the features' products over these rows, weighted by its curvatures."""
-        designs = (replace(self.rows.design, weights=own.copy()) for own in curvatures.T)
-        return np.array([replace(self.rows, design=design).gram(rows) for design in designs])
-
-    @cached_property
-    def squares(self) -> Rows:
-        """The same for the features' squares."""
-        return Rows(self.rows.design, Whitening([b**2 for b in self.rows.features.bases]))
+        return (Rows.for_factorising if self.factorises else Rows)(design, features)
 
     def design_effects(self, residuals: Floats) -> Floats:
         """How many times too sure of each group a fit is that takes the rows for independent: the
@@ -88,7 +78,7 @@ class Task:
             shape = (units.max() + 1, basis.shape[0])
             by_unit = (csr_array((self.weights * r, (units, codes)), shape) for r in residuals.T)
             between.append(sum(((sums @ basis) ** 2).sum(axis=0) for sums in by_unit))
-        within = self.squares.sums((self.weights * (residuals**2).sum(axis=1))[:, None])[:, 0]
+        within = rows.squared().sums((self.weights * (residuals**2).sum(axis=1))[:, None])[:, 0]
         total = np.bincount(self.groups, np.concatenate(between))
         return np.asarray((total / np.bincount(self.groups, within).clip(min=1e-300)).clip(min=1))
 
@@ -111,16 +101,15 @@ class Hessian:
     @classmethod
     def of(cls, task: Task, curvatures: Floats) -> "Hessian":
         if not task.factorises:
-            return cls(task.squares.sums(curvatures).T, curvatures)
-        return cls(task.products(curvatures, np.arange(len(curvatures))), curvatures)
+            return cls(task.rows.squared().sums(curvatures).T, curvatures)
+        return cls(np.array(list(map(task.rows.gram, curvatures.T))), curvatures)
 
-    def without(self, task: Task, rows: Ints, shares: Floats) -> "Hessian":
-        """Less these shares of these rows."""
-        gone = np.zeros(self.curvatures.shape)
-        gone[rows] = self.curvatures[rows] * shares[:, None]
+    def without(self, task: Task, shares: Floats) -> "Hessian":
+        """Less this share of each row."""
+        gone = self.curvatures * shares[:, None]
         if not task.factorises:
             return Hessian.of(task, self.curvatures - gone)
-        return Hessian(self.products - task.products(gone, rows), self.curvatures - gone)
+        return Hessian(self.products - Hessian.of(task, gone).products, self.curvatures - gone)
 
 
 class Posterior:
@@ -205,7 +194,7 @@ def solve(
     penalties, factors, noise, hessian = fit.penalties, fit.factors, fit.noise, fit.hessian
     before, pull = np.full(len(groups), np.inf), pull_of(len(groups), n, outputs)
     point = _Point.at(task, fit.family, fit.coefficients, task.rows.scores(fit.coefficients))
-    for update in range(updates + 1):
+    for update in track(range(updates + 1), "Tuning penalties", None):
         if refresh:
             curvatures = point.variances * weights[:, None]
             moved = np.inf if hessian is None else np.abs(curvatures - hessian.curvatures).sum()
@@ -260,24 +249,20 @@ def _descend(
 ) -> tuple[_Point, bool]:
     """L-BFGS from the posterior's inverse, and whether it converged. `rough` is most of the way."""
     penalties, enough = posterior.penalties[:, None], _TOLERANCE * noise
-    history: deque[tuple[Floats, Floats, float]] = deque(maxlen=20)
+    secants = Secants()
 
     def loss_at(point: _Point) -> float:
         return float(weights @ point.losses + (penalties * point.coefficients**2).sum() / 2)
 
-    loss, last = loss_at(point), None
-    for _ in range(_MAX_STEPS):
+    loss, last, weighted = loss_at(point), None, (weights != 1).any()
+    for _ in track(range(_MAX_STEPS), "Fitting", None):
         gradient = penalties * point.coefficients
-        gradient -= task.rows.sums(point.residuals * weights[:, None])
-        if last is not None and (bend := float(np.vdot(last[0], gradient - last[1]))) > 0:
-            history.append((last[0], gradient - last[1], bend))
-        step, along = gradient, []
-        for moved, change, bend in reversed(history):
-            along.append(np.vdot(moved, step) / bend)
-            step = step - along[-1] * change
-        step = posterior.solve(step)
-        for moved, change, bend in history:
-            step = step + (along.pop() - np.vdot(change, step) / bend) * moved
+        gradient -= task.rows.sums(
+            point.residuals * weights[:, None] if weighted else point.residuals
+        )
+        if last is not None:
+            secants.add(last[0], gradient - last[1])
+        step = secants.solve(gradient, posterior.solve)
         promised, rounding = float(np.vdot(step, gradient)) / 2, 1e-13 * abs(loss)
         if last is not None and promised < max(enough, rounding):
             return point, True
