@@ -7,8 +7,9 @@ Under conditional independence what is left of x is uncorrelated with what is le
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, lru_cache
+from itertools import permutations
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from hgr.association.information import share_of_strip
 from hgr.association.kernel import Constants, despiked
 from hgr.base.arrays import Array, Floats, Ints
 from hgr.base.linalg import inverse_root, whitener
+from hgr.base.progress import track
 from hgr.base.stats import LEVEL, entropy, pillai_p_value
 from hgr.base.threads import spans
 from hgr.core.basis import smooth_shapes
@@ -28,12 +30,30 @@ _MOST_HELD = 40_000_000  # values of one side's functions
 _MOST_MODIFIERS = 24  # given functions with which a relation may change
 _LEAST_LEFT = 1e-5  # of a function's variance
 _CHUNK = 1 << 20
-# Each test's roughness of x and of y, and its share of the level. None is a side's two smoothest
-# functions and their products with the given ones, which show `y = x xor z`.
-_TESTS: dict[tuple[float | None, float | None], float] = {
-    (1, 1): 0.45, (2, 2): 0.15, (4, 4): 0.07, (8, 1): 0.05, (1, 8): 0.05, (8, 8): 0.02,
-    (np.inf, np.inf): 0.01, (None, 1): 0.1, (1, None): 0.1,
+_FIRST = np.ones(1)
+
+
+class Resolution(NamedTuple):
+    """Which of a side's functions are tested."""
+
+    roughness: float  # the most; or 0 for the one function that the given columns move most
+    # They may also be times the given functions, which shows `y = x xor z`; or times curves in
+    # the side's own fit, since what a value says of it depends on the value that was due.
+    varying: Literal["given", "fit", None] = None
+
+
+# Each test's roughness of x and of y, and its share of the level.
+_STEADY = {
+    (0, 0): 0.15, (1, 1): 0.2, (2, 2): 0.15, (4, 4): 0.07, (8, 1): 0.05, (1, 8): 0.05, (8, 8): 0.02,
+    (np.inf, np.inf): 0.01,
 }  # fmt: skip
+_VARYING = {Resolution(0, "given"): 0.06, Resolution(1, "given"): 0.04, Resolution(1, "fit"): 0.05}
+_TESTS = {(Resolution(x), Resolution(y)): share for (x, y), share in _STEADY.items()} | {
+    sides: share
+    for own, share in _VARYING.items()
+    for sides in permutations([own, Resolution(own.roughness)])
+}
+_FIT_CURVES = 5
 
 
 class Variable(NamedTuple):
@@ -55,25 +75,14 @@ class Terms(NamedTuple):
 
     @classmethod
     def of(cls, variables: Sequence[Variable], most: int, taken: int = 0) -> "Terms":
-        """The smoothest, by the hyperbolic cross, but for those of the first `taken` alone."""
-        orders, roughness = np.zeros((1, 0), np.int64), np.zeros(1)
-        for place, variable in enumerate(variables):
-            own = np.arange(min(variable.functions.shape[1], most) + 1)
-            orders = np.c_[orders.repeat(len(own), axis=0), np.tile(own, len(orders))]
-            labels = np.array([not v.numeric for v in variables[: place + 1]])
-            alone = (np.count_nonzero(orders, axis=1) == 1) & orders[:, labels].any(axis=1)
-            costs = np.where(labels & (orders > 0), (orders + 7) / 8, orders)  # labels are alike
-            roughness = np.where(alone, 1, (1 + costs).prod(axis=1) - 1)
-            spent = ~orders[:, taken:].any(axis=1)
-            kept = np.lexsort((orders.sum(axis=1), roughness))
-            kept = np.r_[kept[spent[kept]][:most], kept[~spent[kept]][:most]]
-            orders, roughness = orders[kept], roughness[kept]
-        wanted = orders[:, taken:].any(axis=1)
+        """The `most` smoothest, but for those of the first `taken` variables alone."""
+        kinds = tuple((min(v.functions.shape[1], most), v.numeric) for v in variables)
+        orders, roughness = _smoothest(kinds, most, taken)
         factors = [
-            np.c_[np.ones(len(v.functions)), v.functions].take(own, axis=1)
-            for v, own in zip(variables, orders[wanted].T, strict=True)
+            np.hstack([np.ones((len(v.functions), 1)), v.functions]).take(own, axis=1)
+            for v, own in zip(variables, orders.T, strict=True)
         ]
-        return cls([v.codes for v in variables], factors, roughness[wanted])
+        return cls([v.codes for v in variables], factors, roughness)
 
     def at(self, rows: slice) -> Floats:
         """[row, term]."""
@@ -83,11 +92,31 @@ class Terms(NamedTuple):
         return values
 
 
+@lru_cache(256)
+def _smoothest(kinds: tuple[tuple[int, bool], ...], most: int, taken: int) -> tuple[Ints, Floats]:
+    """[term, variable] of which function each takes, with 0 for none, by the hyperbolic cross; and
+    each term's roughness. `kinds` has each variable's count of functions, and if it is a number."""
+    orders, roughness = np.zeros((1, 0), np.int64), np.zeros(1)
+    for place, (count, _) in enumerate(kinds):
+        own = np.arange(count + 1)
+        orders = np.c_[orders.repeat(len(own), axis=0), np.tile(own, len(orders))]
+        labels = np.array([not numeric for _, numeric in kinds[: place + 1]])
+        alone = (np.count_nonzero(orders, axis=1) == 1) & orders[:, labels].any(axis=1)
+        costs = np.where(labels & (orders > 0), (orders + 7) / 8, orders)  # labels are alike
+        roughness = np.where(alone, 1, (1 + costs).prod(axis=1) - 1)
+        spent = ~orders[:, taken:].any(axis=1)
+        kept = np.lexsort((orders.sum(axis=1), roughness))
+        kept = np.r_[kept[spent[kept]][:most], kept[~spent[kept]][:most]]
+        orders, roughness = orders[kept], roughness[kept]
+    wanted = orders[:, taken:].any(axis=1)
+    return orders[wanted], roughness[wanted]
+
+
 class Trial(NamedTuple):
     """One resolution of each side."""
 
-    x: float | None
-    y: float | None
+    x: Resolution
+    y: Resolution
     share: float
     squares: Floats  # the sample's canonical correlations, squared
     a: int
@@ -135,11 +164,19 @@ class Conditional:
         most = max(min(int(self.n / 10), MOST_TESTED, _MOST_HELD // len(self.weights)), 1)
         return [Terms.of(side, most) for side in (self.x, self.y)]
 
-    def _fit(self, side: int) -> Floats:
-        """The fit of a side's first function, by row."""
-        own = self._sides[side]
-        first = own._replace(factors=[factor[:, :1] for factor in own.factors]).at(slice(None))
-        return np.asarray(first[:, 0] - self.leading_rests[side]).round(7)
+    def _fit(self, side: int, turn: Floats = _FIRST) -> Floats:
+        """The fit of a side's first function, or of a sum of its first few, by row."""
+        own, count = self._sides[side], len(turn)
+        first = own._replace(factors=[factor[:, :count] for factor in own.factors]).at(slice(None))
+        return np.asarray((first - self._rests[0][side][:, :count]) @ turn).round(7)
+
+    def _curves(self, values: Floats, count: int) -> Terms:
+        """Smooth functions of the ranks of a value for each row."""
+        places = np.unique(values, return_inverse=True)[1]
+        ranks = np.bincount(places, self.weights).cumsum() / self.n
+        codes = np.unique((ranks * 499.9).astype(np.int64), return_inverse=True)[1][places]
+        shapes = smooth_shapes(np.bincount(codes, self.weights).astype(float), count)
+        return Terms([codes], [shapes], np.ones(shapes.shape[1]))
 
     def _indices(self) -> list[Terms]:
         """Curves in a plain fit of each side. Even if x is a sum of many given columns, its square
@@ -147,14 +184,7 @@ class Conditional:
         x, y = ([own._replace(functions=own.functions[:, :1])] for own in (self.x[0], self.y[0]))
         most = min(4 * len(self.given), int(self.n / 20))
         plain, size = replace(self, x=x, y=y, most_given=most, thorough=False), int(self.n**0.4)
-        found = []
-        for side in (0, 1):
-            places = np.unique(plain._fit(side), return_inverse=True)[1]
-            ranks = np.bincount(places, self.weights).cumsum() / self.n
-            codes = np.unique((ranks * 499.9).astype(np.int64), return_inverse=True)[1][places]
-            shapes = smooth_shapes(np.bincount(codes, self.weights).astype(float), min(size, 40))
-            found.append(Terms([codes], [shapes], np.ones(shapes.shape[1])))
-        return found
+        return [self._curves(plain._fit(side), min(size, 40)) for side in (0, 1)]
 
     @cached_property
     def _rests(self) -> tuple[list[Floats], Floats]:
@@ -179,7 +209,8 @@ class Conditional:
         pieces = spans(len(cells), _CHUNK // width + 1)
 
         def values() -> Iterator[Floats]:
-            return (np.hstack([t.at(rows) for t in (*fitted, *self._sides)]) for rows in pieces)
+            for rows in track(pieces, "Taking out the given columns", len(pieces)):
+                yield np.hstack([terms.at(rows) for terms in (*fitted, *self._sides)])
 
         held = list(values()) if len(pieces) < 8 else None
         gram, means = np.zeros((width, width)), np.zeros((len(sizes), width))
@@ -205,27 +236,49 @@ class Conditional:
         return float(self.weights @ self._rests[1])
 
     @cached_property
-    def _whitened(self) -> dict[tuple[int, int], Floats]:
+    def _whitened(self) -> dict[tuple[int, int, str | None], Floats]:
         return {}
 
-    def _width(self, side: int, roughness: float | None) -> int:
-        """How many functions; or -1 for those that change with the given ones."""
-        if roughness is None and self.given and self.thorough:
-            return -1
-        return int(np.count_nonzero(self._sides[side].roughness <= (roughness or 1)))
+    def _shape(self, side: int, resolution: Resolution) -> tuple[int, str | None]:
+        """How many functions, with 0 for the leading one of a label's; and how they vary."""
+        own, full = self._sides[side], bool(self.given) and self.thorough
+        count = int(np.count_nonzero(own.roughness <= (resolution.roughness or 1)))
+        leading = full and not resolution.roughness and count > 1 and len(own.codes) == 1
+        return 0 if leading else max(count, 1), resolution.varying if full else None
 
-    def _functions(self, side: int, roughness: float | None) -> Floats:
+    def _leading(self, side: int) -> Floats:
+        """The weights of the sum of a side's smoothest functions that the given columns move most.
+
+        Labels have no smoothest function. But those that are grades of something move along it
+        under any cause, so the given columns show it, with no look at the other side.
+        """
+        if self._shape(side, Resolution(0))[0]:
+            return _FIRST
+        rest = self._rests[0][side][:, : self._shape(side, Resolution(1))[0]]
+        left, turns = np.linalg.eigh(self._cross(rest, rest))
+        return np.asarray(turns[:, (left > _LEAST_LEFT).argmax()])
+
+    def _modifiers(self, side: int, varying: str, most: int) -> Floats:
+        """[row, function] of what a relation may change with."""
+        if varying == "fit":
+            fit = self._fit(side, self._leading(side))
+            return self._curves(fit, min(most, _FIT_CURVES)).at(slice(None))
+        terms = Terms.of(self.given, min(most, _MOST_MODIFIERS))
+        return terms.at(slice(None))[:, : np.count_nonzero(terms.roughness <= 2)]
+
+    def _functions(self, side: int, resolution: Resolution) -> Floats:
         """[row, function] of what is left of one side, with an identity covariance."""
-        if (key := (side, self._width(side, roughness))) not in self._whitened:
-            rest = self._rests[0][side][:, : max(key[1], 0) or max(self._width(side, 1), 1)]
-            if key[1] < 0:
-                most = min(self.n / 25, MOST_TESTED, _MOST_HELD / len(rest)) / rest.shape[1] - 1
-                terms = Terms.of(self.given, int(np.clip(most, 1, _MOST_MODIFIERS)))
-                count = np.count_nonzero(terms.roughness <= 2) * (most >= 1)
-                modifiers = np.c_[np.ones(len(rest)), terms.at(slice(None))[:, :count]]
+        count, varying = self._shape(side, resolution)
+        if (key := (side, count, varying)) not in self._whitened:
+            rest = self._rests[0][side][:, : count or None]
+            if not count:
+                turn = self._leading(side)
+                rest = rest[:, : len(turn)] @ turn[:, None]
+            most = min(self.n / 25, MOST_TESTED, _MOST_HELD / len(rest)) / max(rest.shape[1], 1) - 1
+            if varying and most >= 1:
+                modifiers = np.c_[np.ones(len(rest)), self._modifiers(side, varying, int(most))]
                 rest = (modifiers[:, :, None] * rest[:, None]).reshape(len(rest), -1)
-            covariance = rest.T @ (rest * self.weights[:, None]) / self.n
-            self._whitened[key] = rest @ whitener(covariance, _LEAST_LEFT)
+            self._whitened[key] = rest @ whitener(self._cross(rest, rest), _LEAST_LEFT)
         return self._whitened[key]
 
     def _cross(self, x: Floats, y: Floats) -> Floats:
@@ -233,9 +286,9 @@ class Conditional:
 
     @cached_property
     def _trials(self) -> list[Trial]:
-        found: dict[tuple[int, int], Trial] = {}
+        found: dict[object, Trial] = {}
         for (of_x, of_y), share in _TESTS.items():
-            if (key := (self._width(0, of_x), self._width(1, of_y))) in found:
+            if (key := (self._shape(0, of_x), self._shape(1, of_y))) in found:
                 found[key] = found[key]._replace(share=found[key].share + share)
                 continue
             x, y = self._functions(0, of_x), self._functions(1, of_y)
@@ -253,7 +306,7 @@ class Conditional:
     @property
     def is_determined(self) -> bool:
         """Whether the given columns leave nothing of x, or nothing of y."""
-        return not all(self._functions(side, np.inf).size for side in (0, 1))
+        return not all(self._functions(side, Resolution(np.inf)).size for side in (0, 1))
 
     def _by_law(self, trial: Trial) -> float:
         rows = self.free / (self.effect if self.units is None else 1)
@@ -299,15 +352,15 @@ class Conditional:
     @cached_property
     def p_value(self) -> float:
         """A weighted Bonferroni bound over the resolutions. NaN if too few rows are left."""
-        if not self._trials:
+        if not (trials := self._trials):
             return 1.0 if self.is_determined and self.free > 4 else np.nan
-        total, best = sum(trial.share for trial in self._trials), 1.0
-        bounds = [self._by_law(trial) * total / trial.share for trial in self._trials]
+        total, best = sum(trial.share for trial in trials), 1.0
+        bounds = [self._by_law(trial) * total / trial.share for trial in trials]
         for place in np.argsort(bounds, kind="stable"):
             if bounds[place] > 4 * LEVEL:  # no finding, whatever the variance
                 return float(min(best, bounds[place]))
             if bounds[place] < best and best > 1e-30:
-                by_units = self._by_units(self._trials[place]) * total / self._trials[place].share
+                by_units = self._by_units(trials[place]) * total / trials[place].share
                 best = min(best, max(bounds[place], by_units))
         return best
 
@@ -330,10 +383,13 @@ class Conditional:
 
     def estimate(self, p_value: float) -> tuple[float, float, float, float]:
         """The largest correlation of what is left, its 95% interval, and the information."""
-        if not self._trials:
+        # A leading function shows only part of a relation.
+        trials = [t for t in self._trials if self._shape(0, t.x)[0] and self._shape(1, t.y)[0]]
+        trials = trials or self._trials
+        if not trials:
             return 0.0, 0.0, 0.0, 0.0
         rows, constants = self.free / self.effect, Constants()
-        least = min(trial.a + trial.b for trial in self._trials)
+        least = min(trial.a + trial.b for trial in trials)
 
         def merit(trial: Trial) -> tuple[bool, float]:
             # A mode that a few extreme rows make does not stand out of its own noise.
@@ -343,7 +399,7 @@ class Conditional:
             deviance = -rows * np.log(1 - 0.9 * self._square(trial)) * clear
             return clear, deviance - constants.roughness * np.sqrt(trial.a + trial.b - least)
 
-        trial = max(self._trials, key=merit)
+        trial = max(trials, key=merit)
         (f, g), value = self._mode(trial), np.sqrt(self._square(trial))
         influence = f * g - np.sqrt(trial.squares[0]) * (f * f + g * g) / 2  # the delta method
         if self.units is None:
@@ -352,13 +408,9 @@ class Conditional:
             variance = (np.bincount(self.units, self.weights * influence) ** 2).sum()
         variance = max(variance / self.n, (1 - value**2) ** 2) / self.free
         reach = constants.width * np.sqrt(variance) + 1 / rows
-        luck = (
-            np.sqrt(trial.squares[0]) - value
-        )  # what was taken off for noise is known only roughly
-        lower, upper = (
-            float(max(value - reach - luck / 2, 0)),
-            float(min(value + reach + luck / 2, 1)),
-        )
+        # What was taken off for noise is known only roughly.
+        reach += (np.sqrt(trial.squares[0]) - value) / 2
+        lower, upper = float(max(value - reach, 0)), float(min(value + reach, 1))
         if p_value >= LEVEL:
             return 0.0, 0.0, upper, 0.0
         return float(value), lower, upper, self._information(trial, value)
@@ -376,7 +428,8 @@ class Conditional:
             shares = share_of_strip(counts.reshape(shape[0], -1), starts, False, labels)[:, 0]
             return float(np.bincount(cells, self.weights) @ np.nan_to_num(shares) / self.n)
         # Rougher functions' modes are echoes of the first ones', and labels' modes do not add up.
-        others = trial.squares[1:] * (trial.x == trial.y == 1 and not exact)
+        smoothest = {trial.x, trial.y} <= {Resolution(0), Resolution(1)}
+        others = trial.squares[1:] * (smoothest and not exact)
         others = (others - (trial.a + trial.b) * self.effect / self.free).clip(min=0)
         gain = float(-np.log1p(-np.append(others, value**2).clip(max=0.9999)).sum() / 2)
         if not exact:

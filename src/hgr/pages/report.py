@@ -19,7 +19,6 @@ from hgr.core.frames import Table
 from hgr.errors import InputError
 from hgr.findings.finding import Finding, in_order, leading
 from hgr.findings.table import find_in_table
-from hgr.findings.target import find_predictors
 from hgr.genome.genotypes import Genotypes
 from hgr.genome.study import StudyCovariates
 from hgr.io.archive import atomic_write
@@ -122,16 +121,17 @@ def report(
         raise InputError("k and covariates need a target to predict.")
     check_columns(opened.names, types)
     prepared = partial(prepare, opened, weights=weights, groups=groups, types=types)
-    findings, chosen = list[Finding](), None
+    findings, chosen, rows = list[Finding](), None, opened if isinstance(opened, Table) else None
     if target is not None:
+        from hgr.findings.target import find_predictors  # which loads every model
+
         predicting = prepared(target, covariates)
         chosen = select_columns(predicting, k, eager=True)
-        findings += find_predictors(predicting, chosen)
+        findings += find_predictors(predicting, chosen, rows)
         del predicting  # and its codes
     problem = prepared(min_count=0)
     found = dependence_of(problem)
     graph = graph_of(problem) if len(problem.usable) <= MAX_COLUMNS else None
-    rows = opened if isinstance(opened, Table) else None
     findings += find_in_table(problem, rows, found, graph, chosen.target if chosen else None)
     size = f"{found.total:,.10g} rows, {len(found.columns):,} columns"
     render = partial(_table_page, title, f"{size}. {credit}")
@@ -139,7 +139,7 @@ def report(
 
 
 def _table_page(title: str, subtitle: str, report: Report) -> str:
-    from hgr.pages.table import table_page  # matplotlib is slow to load
+    from hgr.pages.table import table_page  # only a page needs Jinja
 
     assert report.dependence is not None
     return table_page(
