@@ -238,3 +238,18 @@ def test_an_amount_that_is_mostly_zero_is_no_code(random):
     steps = random.integers(1, 60, 8000) * (random.random(8000) < 0.3)
     y = random.normal(size=60)[steps] + steps / 20
     assert hgr.select({"gain": 150 * steps}, y).model.schema[0].kind == "numeric"
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%Y-%m-%dT%H:%M:%S+00:00"])
+def test_dates_that_pandas_left_as_text_are_dates(random, spelling):
+    days = pd.date_range("2020-01-01", periods=400)
+    dates = pd.DataFrame({"day": days, "noise": random.normal(size=400)})
+    dates["sales"] = np.sin(np.arange(400) / 20) + random.normal(size=400)
+    text = dates.assign(day=days.strftime(spelling))
+    assert_allclose(hgr.dependence(text).values, hgr.dependence(dates).values)
+    assert hgr.dependence(text).values[0, 2] > 0.4
+    assert_allclose(hgr.fit(text, "sales").predict(text), hgr.fit(dates, "sales").predict(dates))
+    assert hgr.report(text, "sales").findings == hgr.report(dates, "sales").findings
+    days, high = text[["day"]], text["sales"] > 0
+    assert hgr.RenyiClassifier().fit(days, high).partial_fit(days, high).score(days, high) > 0.65
+    assert "day" in hgr.dependence(text, types={"day": "categorical"}).left_out

@@ -1,5 +1,7 @@
 """The `hgr` command. Each subcommand loads only when it is called."""
 
+import atexit
+import gc
 import io
 import os
 import re
@@ -43,6 +45,9 @@ for _place, (_path, _summary) in enumerate(_COMMANDS.items()):
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. Whatever the user can mend ends in one sentence and exit code 2."""
+    if arguments is None:  # collecting the libraries' objects took a quarter of a small command
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it cannot hold χ²
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from hgr.core.encoding import Weights, encode
+from hgr.core.encoding import Weights, encode, read_numbers
 from hgr.core.frames import Table
 from hgr.core.marginals import Marginals, check_total_levels
 from hgr.core.schema import MAX_LEVELS, Column, Schema, label_order, spelling, tally
-from hgr.core.values import as_labels, as_numbers
+from hgr.core.values import as_labels
 from hgr.errors import InputError
 
 _SMALL_BATCH = 100  # too few rows to show that a column is an identifier
@@ -60,7 +60,7 @@ def _with_new_labels(column: Column, table: Table) -> Column:
 def _check_bins(column: Column, table: Table) -> None:
     if table.n_rows < 20:
         return
-    values = as_numbers(table.column(column.name), column.name).values
+    values = read_numbers(column, table.column(column.name))
     if np.mean((values < column.centres[0]) | (values > column.centres[-1])) > 0.5:
         raise InputError(
             f"Most values of {column.name!r} lie outside the bins that the first batch set, as in "

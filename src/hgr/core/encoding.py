@@ -27,7 +27,7 @@ from hgr.core.schema import (
     spelling,
     tally,
 )
-from hgr.core.values import Numbers, Values, Vector, as_labels, as_numbers
+from hgr.core.values import Numbers, Values, Vector, as_labels, as_numbers, with_dates
 from hgr.errors import InputError, UnseenLevelWarning
 
 # How to read the named columns: "numeric", "categorical" or "ignore".
@@ -193,7 +193,7 @@ def read_weights(table: Table, weights: Weights) -> Floats | None:
 
 def read_numbers(column: Column, values: Values) -> Floats:
     """New values of a numeric column, with the fit's own codes for a missing one as NaN."""
-    numbers = as_numbers(values, column.name)
+    numbers = as_numbers(with_dates(values) if column.unit == "date" else values, column.name)
     if numbers.unit != column.unit and numbers.present.any():
         raise InputError(f"Column {column.name!r} should hold {column.unit}s, not {numbers.unit}s.")
     if not (column.notation and column.notation.missing):

@@ -2,7 +2,7 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Protocol
@@ -13,7 +13,7 @@ import polars as pl
 from hgr.base.arrays import Array, Ints
 from hgr.base.fork import check_polars_threads
 from hgr.base.text import listed
-from hgr.core.values import SupportsArray, Values, Vector, library_of, read_column
+from hgr.core.values import SupportsArray, Values, Vector, library_of, read_column, with_dates
 from hgr.errors import InputError
 
 Name = str | int  # pandas may number its columns
@@ -83,6 +83,15 @@ class Table:
             return read_column(fetch(j), names[j]).take(rows)
 
         return replace(self, n_rows=len(rows), fetch=taken, index=None)
+
+    def dated(self, names: Collection[str]) -> "Table":
+        """With those of these columns that are ISO dates in text read as dates."""
+        fetch, own = self.fetch, self.names
+
+        def read(j: int) -> Vector:
+            return with_dates(read_column(fetch(j), own[j])) if own[j] in names else fetch(j)
+
+        return replace(self, fetch=read)
 
     def beside(self, columns: Mapping[str, Vector]) -> "Table":
         """With more columns after its own."""

@@ -4,6 +4,7 @@ import datetime
 import decimal
 import math
 import numbers
+import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ class SupportsArray(Protocol):
 
 _FEW_ROWS = 200  # under which polars' fixed costs exceed a Python loop's
 _FEW_LABELS = 4096  # up to here a hash table stays in cache
+_ISO_MOMENT = re.compile(r"[12]\d{3}-\d\d-\d\d([ T]\d\d:\d\d[\d:.]*(Z|[+-]\d\d:?\d\d)?)?")
 _PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -138,6 +140,20 @@ def as_numbers(values: Values, name: str) -> Numbers:
             label = values.names[position]
             raise InputError(f"Column {name!r} should hold numbers but has {label!r}.") from None
     return Numbers(parsed[values.index])
+
+
+def with_dates(values: Values) -> Values:
+    """Text that is all ISO dates, as `pandas.read_csv` leaves them, as those dates."""
+    if isinstance(values, Numbers) or not values.names:
+        return values
+    if not all(type(name) is str and _ISO_MOMENT.fullmatch(name) for name in values.names):
+        return values
+    try:
+        moments = [_in_utc(datetime.datetime.fromisoformat(str(name))) for name in values.names]
+    except ValueError:  # such as 2024-13-45, which is some code
+        return values
+    seconds = [(moment - datetime.datetime(1970, 1, 1)).total_seconds() for moment in moments]
+    return Numbers(np.array([*seconds, np.nan])[values.index], "date")
 
 
 def label_of(value: float, unit: Unit) -> Label:

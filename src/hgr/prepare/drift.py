@@ -173,8 +173,8 @@ class Series:
         whitened = (response[:, 0] ** 2 * self._precisions[best].repeat(np.diff(self._bands)))[
             _SIZES[1] :
         ]
-        peak = (whitened[1:] + whitened[:-1]).max() / np.median(whitened) * 0.455  # χ²'s median
-        return bool(peak < 3 * np.log(1000 * len(whitened)))
+        peak = (whitened[1:] + whitened[:-1]).max() * 0.455  # χ²'s median
+        return bool(peak < 3 * np.log(1000 * len(whitened)) * np.median(whitened))
 
     def _explains(self, x: int, y: int) -> float:
         """A likelihood ratio test of y's regression on x, where the errors are a drift plus noise.

@@ -189,7 +189,7 @@ def _read_rows(
             *[table.find(g) for g in [groups] if is_given(g) and isinstance(g, Name)],
         }
         columns = [n for n in table.names if n not in spoken_for and kinds.get(n) != "ignore"]
-    rows, kept, notes = table.pick([*columns, *own]), None, []
+    rows, kept, notes = table.pick([*columns, *own]).dated({*columns} - {*kinds}), None, []
     if named is None:  # a name that the data has too is changed here, and never shown
         rows = rows.beside({f"\0{name}": given.column(name) for name in given.names})
     if row_weights is not None:

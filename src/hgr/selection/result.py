@@ -160,8 +160,8 @@ class Selection(Fitted, Tabular):
         if self.log10_p is not None:
             passing = np.sum(self.log10_p >= -np.log10(GENOME_WIDE))
             return (
-                f"{len(self.columns):,} SNPs selected for {target} from summary statistics, of "
-                f"which {passing:,} have a joint p < {GENOME_WIDE:g}"
+                f"{len(self.columns):,} SNP{'s' * (len(self.columns) != 1)} selected for {target} "
+                f"from summary statistics, {passing:,} with a joint p < {GENOME_WIDE:g}"
             )
         if not self.columns:
             return f"No {unit} predicts {target} better than chance (n = {self.n:,.0f})."
