@@ -157,7 +157,14 @@ def test_time_is_found_beside_a_rising_column_and_in_dates_as_text(random, dated
     if dated:
         days = (np.datetime64("2020-01-01") + np.arange(400)).astype(str)
         frame = frame.with_columns(day=days)[random.permutation(400)]
-    assert not related(frame) and not hgr.select(frame, "x0").columns
+    assert related(frame) == [("total", "day")] * dated
+    assert not hgr.select(frame, "x0").columns
+
+
+def test_long_walks_are_not_taken_for_seasons(random):
+    days = np.datetime64("2020-01-01") + np.arange(1000)
+    frame = noise(random, 1000, 300).select(pl.all().cum_sum()).with_columns(day=days)
+    assert sum(map(prepare(frame).effects.series.is_walk, range(300))) >= 298
 
 
 def test_a_table_sorted_by_its_classes_keeps_its_findings():

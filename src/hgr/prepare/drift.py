@@ -169,10 +169,11 @@ class Series:
         floor = noise[best] * (len(self._steps) ** 2 / 5) ** power[best] > 2
         if floor or deviances[best] > deviances[noise.argmax()] - _OTHER_DRIFT / 2:
             return False
-        # Fisher's test for a period, which shows in two neighbouring cosines.
-        whitened = (response[:, 0] ** 2 * self._precisions[best].repeat(np.diff(self._bands)))[
-            _SIZES[1] :
-        ]
+        # Fisher's test for a period, which shows in two neighbouring cosines. A flatter spectrum
+        # than a walk's would take the slow cosines of one walk in fifty for peaks.
+        walks = np.flatnonzero((power == 1) & (back == 0))
+        precisions = self._precisions[walks[deviances[walks].argmin()]]
+        whitened = (response[:, 0] ** 2 * precisions.repeat(np.diff(self._bands)))[_SIZES[1] :]
         peak = (whitened[1:] + whitened[:-1]).max() * 0.455  # χ²'s median
         return bool(peak < 3 * np.log(1000 * len(whitened)) * np.median(whitened))
 
