@@ -82,7 +82,7 @@ def wide(columns=5000):
     started = time.perf_counter()
     found = hgr.dependence(table)
     related, ours = found.to_frame(significant=True).height, time.perf_counter() - started
-    theirs = seconds(lambda: np.corrcoef(rankdata(table, axis=0).T))
+    theirs = seconds(lambda: np.corrcoef(rankdata(table, axis=0).T), 4)
     job = f"`dependence`, 1,000 x {columns:,}, and its {related} related pairs"
     show(job, ours, "ranks and `corrcoef`", theirs)
     show("With every value", ours + seconds(lambda: found.values, 0), "the same", theirs)

@@ -21,6 +21,7 @@ from hgr.association.kernel import (
     ROWS,
     SHAPES,
     Resolutions,
+    Side,
     judge_pairs,
     side_of,
 )
@@ -84,8 +85,11 @@ def _lay_out(design: TableDesign) -> tuple[_Rows, Resolutions]:
     priors, powers = np.zeros(ranks.shape), np.zeros((*ranks.shape, 2))
     numeric = np.array([column.kind == "numeric" for column in design.schema])
     ends, inverses, vectors, totals = [], [], [], np.zeros(count)
+    sides: dict[tuple[bool, bytes], Side] = {}
     for j, counts in enumerate(blocks_of(design.level_counts, design.offsets)):
-        side = side_of(counts[:-1], shapes_of(design, j)[:-1], numeric[j])
+        if (key := (numeric[j], counts.tobytes())) not in sides:  # numbers with no ties are alike
+            sides[key] = side_of(counts[:-1], shapes_of(design, j)[:-1], numeric[j])
+        side = sides[key]
         m, r, totals[j] = len(side.counts), len(side.prior), side.counts.sum()
         groups[j] = np.append(np.where(side.group < 0, m, side.group), m)[design.codes[j]]
         sizes[j, :r] = ((side.stop - side.start) * (side.stop > len(side.smooth)))[:r]
