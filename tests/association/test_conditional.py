@@ -162,3 +162,16 @@ def test_a_weak_switch_between_grades_is_seen_along_the_grades():
         x, y, *given = (np.array(list("qapbr"))[own] for own in (x, y, z, other))
         found += hgr.correlation(x, y, given).p_value < 0.05
     assert found >= 17
+
+
+def test_too_many_columns_are_refused_at_once(random):
+    rows = random.normal(size=(50, 3000))
+    with pytest.raises(hgr.InputError, match="300 columns in all, not 3,000"):
+        hgr.correlation(rows[:, 0], rows[:, 1], given=rows[:, 2:])
+
+
+def test_dates_in_text_can_be_given(random):
+    days = np.datetime64("2020-01-01") + np.arange(500)
+    x, y = np.arange(500) / 100 + random.normal(size=(2, 500))
+    assert hgr.correlation(x, y, groups=False).value > 0.5
+    assert hgr.correlation(x, y, given=days.astype(str), groups=False).value == 0

@@ -31,6 +31,7 @@ Several = Vector | TableLike | Sequence[Vector]
 # Finer than a column's own bins, within which a given number would still drive x and y.
 _BINS = 1000
 _TESTED_SHAPES, _GIVEN_SHAPES = 16, 60
+_MOST_COLUMNS = 300  # choosing their products takes the cube of this, and seconds here
 _MOST_INDICATORS = 2000  # of the given labels other than the widest column's
 
 
@@ -107,6 +108,11 @@ def joint_correlation(
     """Of the columns of x, y and given, in that order."""
     if not sides[0] or not sides[1]:
         raise InputError("x and y each need at least one column.")
+    if (count := sum(map(len, sides))) > _MOST_COLUMNS:
+        raise InputError(
+            f"x, y and given may have {_MOST_COLUMNS} columns in all, not {count:,}: `select` "
+            "finds those that matter."
+        )
     vectors: dict[str, Vector] = {}
     for role, side in zip(("x", "y", "given"), sides, strict=True):
         for name, vector in side:
@@ -123,6 +129,7 @@ def joint_correlation(
     }
     if "ignore" in (kinds := read_types(table, spelt)).values():
         raise InputError("To ignore a column, leave it out of x, y or given.")
+    table = table.dated({*table.names} - {*kinds})
     problem = prepare(table, weights=weights, groups=groups, types=kinds, min_count=0)
     design = cast(TableDesign, problem.source)
     for name in table.names[:b]:
