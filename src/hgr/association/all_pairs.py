@@ -35,7 +35,8 @@ class AllPairs:
         exact = not evidence and (self.results[ROWS] == cases.n_rows).all()
         wanted = self.results[P_VALUE] < LEVEL * (1.02 if exact else 3)
         if evidence:
-            singly, jointly = evidence.informative(*[np.arange(len(wanted))] * 2)
+            every = np.arange(len(wanted))
+            singly, jointly = evidence.informative(every, every)
             self.results[P_VALUE][jointly] = 0  # the cases alone say nothing of such a pair
             wanted |= singly
         # Holm's method multiplies by at least the number of the pairs that the screen cleared.

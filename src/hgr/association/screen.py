@@ -27,6 +27,7 @@ from hgr.association.kernel import (
 )
 from hgr.base.arrays import Array, Codes, Floats, Ints, aligned_zeros, blocks_of, offsets_of
 from hgr.base.jit import inlined, kernel
+from hgr.base.simd import in_every_lane
 from hgr.base.threads import spans, thread_map
 from hgr.core.design import TableDesign
 
@@ -116,9 +117,9 @@ def _at(builder: Any, address: Any, place: Any, kind: Any = _VECTOR) -> Any:
 
 def _spread(builder: Any, address: Any, place: Any) -> Any:
     """One number in every lane."""
-    number = builder.load(_at(builder, address, place, ir.FloatType()))
-    one = builder.insert_element(_VECTOR(None), number, _I64(0))
-    return builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), _LANES)(None))
+    return in_every_lane(
+        builder, builder.load(_at(builder, address, place, ir.FloatType())), _LANES
+    )
 
 
 def _summed(

@@ -14,6 +14,12 @@ from numba.extending import intrinsic
 LANES = 8
 
 
+def in_every_lane(builder: Any, number: Any, lanes: int) -> Any:
+    """Code for a vector of one number."""
+    one = builder.insert_element(ir.VectorType(number.type, lanes)(None), number, ir.IntType(64)(0))
+    return builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), lanes)(None))
+
+
 @intrinsic  # type: ignore[untyped-decorator]
 def add_row(typing: Any, out: Any, i: Any, given: Any, j: Any, factor: Any) -> Any:
     """In a kernel, `out[i] += factor * given[j]`, for C-ordered matrices of floats."""
@@ -27,8 +33,7 @@ def add_row(typing: Any, out: Any, i: Any, given: Any, j: Any, factor: Any) -> A
         whole = builder.and_(width, width.type(-LANES))
         for lanes, start, stop in (LANES, width.type(0), whole), (1, whole, width):
             kind = ir.VectorType(ir.DoubleType(), lanes)
-            one = builder.insert_element(kind(None), arguments[4], width.type(0))
-            scale = builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), lanes)(None))
+            scale = in_every_lane(builder, arguments[4], lanes)
             with cgutils.for_range_slice(builder, start, stop, width.type(lanes)) as (k, _):
                 target, source = (
                     builder.bitcast(builder.gep(row, [k]), kind.as_pointer()) for row in rows

@@ -7,6 +7,7 @@ import numpy as np
 
 from hgr.base.arrays import Codes, Floats, Ints, offsets_of, stacked_indices
 from hgr.base.jit import vector_kernel
+from hgr.base.simd import add_row
 from hgr.base.threads import spans, thread_map
 from hgr.core.basis import Whitening
 from hgr.core.design import TableDesign
@@ -124,6 +125,4 @@ def _sum_features(
     for j in range(len(columns)):
         x, y, sums = codes[columns[j]], codes[columns[-1]], out[starts[j] : starts[j + 1]]
         for i in range(len(x)):
-            a, b, weight = x[i], y[i], weights[i]
-            for k in range(basis.shape[1]):
-                sums[a, k] += weight * basis[b, k]
+            add_row(sums, x[i], basis, y[i], weights[i])
